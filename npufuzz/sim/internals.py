@@ -1,0 +1,102 @@
+"""Every use of torch's private API. Importing this is safe on versions that lack it."""
+
+import functools
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from types import ModuleType
+from typing import Any, TypeAlias, cast
+
+import torch
+from torch import Tensor, UntypedStorage
+
+Overload: TypeAlias = "torch._ops.OpOverload[..., Any]"
+Schema: TypeAlias = torch.FunctionSchema
+
+_C: Any = torch._C
+_CPU_KEYS = _C.DispatchKeySet(_C.DispatchKey.CPU)
+_SET_STORAGE = torch.ops.aten.set_.source_Storage_storage_offset
+
+# Storage methods that read or write device memory behind the dispatcher's back.
+STORAGE_WRITER = "_write_file"
+STORAGE_READER = "_set_from_file"
+
+
+def supports_python_devices() -> bool:
+    return hasattr(torch.utils.backend_registration, "_setup_privateuseone_for_python_backend")
+
+
+def custom_device_name() -> str | None:
+    """The name under which some back end already holds PrivateUse1, if one does."""
+    name: str = _C._get_privateuse1_backend_name()
+    return None if name == "privateuseone" else name
+
+
+def register_device(name: str, module: ModuleType) -> None:
+    # torch.manual_seed asks this of a device module before it seeds the device.
+    vars(module)["_is_in_bad_fork"] = lambda: False
+    torch.utils.backend_registration._setup_privateuseone_for_python_backend(name, module)
+
+
+def aten_ops_with_kernel(dispatch_key: str) -> set[str]:
+    """Names such as `add.Tensor` and `mm`."""
+    names = _C._dispatch_get_registrations_for_dispatch_key(dispatch_key)
+    return {name.removeprefix("aten::") for name in names if name.startswith("aten::")}
+
+
+def schema_of(op: Overload) -> Schema:
+    return op._schema
+
+
+def takes_numbers_as_tensors(packet_name: str) -> bool:
+    return bool(_C._should_allow_numbers_as_tensors(packet_name))
+
+
+def cpu_kernel(op: Overload) -> Callable[..., Any]:
+    """The CPU's kernel, to be given device tensors: only for ops that never touch the data."""
+    return functools.partial(op.redispatch, _CPU_KEYS)
+
+
+def composite_kernel(op: Overload) -> Callable[..., Any]:
+    """The decomposition that torch runs for an op that has no kernel of its own."""
+    return functools.partial(op._op_dk, _C.DispatchKey.CompositeImplicitAutograd)
+
+
+def without_autocast(dispatch_key: str) -> Callable[[], AbstractContextManager[None]]:
+    keys = _C.DispatchKeySet(getattr(_C.DispatchKey, dispatch_key))
+    return functools.partial(_C._ExcludeDispatchKeyGuard, keys)
+
+
+def borrow_storage(host: UntypedStorage, device: torch.device) -> UntypedStorage:
+    """A storage tagged with `device` that points at the bytes of `host` without owning them."""
+    storage = _C._construct_storage_from_data_pointer(host.data_ptr(), device, host.nbytes())
+    return cast(UntypedStorage, storage)
+
+
+def repoint_storage(storage: UntypedStorage, host: UntypedStorage) -> bool:
+    """Make a borrowed storage follow `host`. False on versions that cannot."""
+    swap = getattr(storage, "_swap_data_ptr_", None)
+    if swap is None:
+        return False
+    # Sizes may differ in a swap only if one of them is zero.
+    swap(_C._construct_storage_from_data_pointer(0, storage.device, 0))
+    swap(borrow_storage(host, storage.device))
+    return True
+
+
+def blank_device_tensor(dtype: torch.dtype) -> Tensor:
+    return cast(Tensor, _C._acc.create_empty_tensor((0,), dtype))
+
+
+def point_at(tensor: Tensor, storage: UntypedStorage, like: Tensor) -> None:
+    """Make a device tensor view `storage` in the way that `like` views its own."""
+    _SET_STORAGE.redispatch(
+        _CPU_KEYS, tensor, storage, like.storage_offset(), like.shape, like.stride()
+    )
+
+
+def copy_lazy_bits(source: Tensor, destination: Tensor) -> None:
+    """Carry over a pending conjugation or negation."""
+    if source.is_conj() != destination.is_conj():
+        _C._set_conj(destination, source.is_conj())
+    if source.is_neg() != destination.is_neg():
+        _C._set_neg(destination, source.is_neg())

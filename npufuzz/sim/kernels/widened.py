@@ -1,0 +1,49 @@
+"""Ops that compute half types in float32 and round once, at the end."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from npufuzz.sim.calls import Call, Kernel, cpu_kernel, tensors_in
+from npufuzz.sim.kernels.precision import HALVES
+
+_FAMILIES = """
+    nansum prod cumprod var std var_mean std_mean norm linalg_vector_norm dist trace
+    logsumexp _logcumsumexp addr
+    _softmax _log_softmax _safe_softmax _softmax_backward_data _log_softmax_backward_data
+    native_layer_norm native_layer_norm_backward native_group_norm native_group_norm_backward
+    native_batch_norm native_batch_norm_backward _native_batch_norm_legit
+    _batch_norm_with_update batch_norm_backward
+    mse_loss mse_loss_backward smooth_l1_loss smooth_l1_loss_backward
+    huber_loss huber_loss_backward soft_margin_loss soft_margin_loss_backward
+    binary_cross_entropy binary_cross_entropy_backward binary_cross_entropy_with_logits
+    avg_pool2d avg_pool2d_backward _adaptive_avg_pool2d _adaptive_avg_pool2d_backward
+    _adaptive_avg_pool3d _adaptive_avg_pool3d_backward
+    embedding_dense_backward _embedding_bag _embedding_bag_forward_only
+    _embedding_bag_backward _embedding_bag_dense_backward
+""".split()  # noqa: SIM905
+
+
+def in_float32(call: Call) -> Any:
+    halves = {tensor.dtype for tensor in call.tensors()} & HALVES
+    if len(halves) != 1:
+        return cpu_kernel(call)
+    (half,) = halves
+
+    def widened(value: Any) -> Any:
+        if isinstance(value, Tensor) and value.is_floating_point():
+            # A copy, so that running statistics are not updated twice.
+            return value.to(torch.float32 if value.dtype == half else value.dtype, copy=True)
+        return torch.float32 if value is half else value
+
+    wide_call = call.map(widened)
+    result = cpu_kernel(call)
+    wide_result = cpu_kernel(wide_call)
+    for tensor, wide in zip(tensors_in(result), tensors_in(wide_result), strict=True):
+        if tensor.is_floating_point():
+            tensor.copy_(wide)
+    return result
+
+
+KERNELS: dict[str, Kernel] = dict.fromkeys(_FAMILIES, in_float32)

@@ -1,0 +1,140 @@
+"""The one device kernel: view the arguments on the host, compute there, and bring results back."""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor, UntypedStorage
+
+from npufuzz.sim import internals
+from npufuzz.sim.calls import Call, Kernel, Operator, aten_overload, tensors_in
+from npufuzz.sim.memory import (
+    HOST,
+    Memory,
+    check_device_index,
+    device_tensor,
+    host_view,
+    memory_of,
+    reallocate,
+)
+from npufuzz.sim.pipeline import kernel_for
+
+# The arguments that may be host tensors of any rank. Elsewhere only 0-d operands may.
+_HOST_ARGUMENTS = {
+    "copy": ("self", "src"),
+    "_to_copy": ("self",),
+    "index": ("indices",),
+    "_index_put_impl": ("indices",),
+    "_ctc_loss": ("targets", "input_lengths", "target_lengths"),
+    "_ctc_loss_backward": ("targets", "input_lengths", "target_lengths"),
+}
+
+# The host views must not be narrowed by a CPU autocast region around the device call.
+_without_cpu_autocast = internals.without_autocast("AutocastCPU")
+
+
+def run_kernel(op: "internals.Overload | str", /, *args: Any, **kwargs: Any) -> Any:
+    """Run the device's own kernel for an overload, whatever has been registered over it since."""
+    operator, kernel = _prepared(op)
+    call = Call(operator, args, kwargs)
+    views = _HostViews()
+    host_call = call.map(views.translate)
+    host_call.origin = call
+    if views.met_host_tensor:
+        _check_devices(call)
+    with _without_cpu_autocast():
+        result = kernel(host_call)
+    if operator.written:
+        views.write_back(call, host_call)
+    if views.results_stay_on_host:
+        return result
+    if len(operator.returned) == 1:
+        return _result(call, operator.returned[0], result)
+    if not operator.returned:
+        return None
+    return tuple(_result(call, *pair) for pair in zip(operator.returned, result, strict=True))
+
+
+@functools.cache
+def _prepared(op: "internals.Overload | str") -> tuple[Operator, Kernel]:
+    # Done at the first call: reading a thousand schemas would slow every start.
+    operator = Operator(aten_overload(op) if isinstance(op, str) else op)
+    return operator, kernel_for(operator)
+
+
+class _HostViews:
+    """The host's view of one call. Each storage is unpacked once, so aliases stay aliases."""
+
+    __slots__ = ("met_host_tensor", "plain", "results_stay_on_host")
+
+    def __init__(self) -> None:
+        self.plain: dict[Memory, UntypedStorage] = {}
+        self.met_host_tensor = False
+        self.results_stay_on_host = False
+
+    def translate(self, value: Any) -> Any:
+        if isinstance(value, Tensor):
+            if value.is_cpu:
+                self.met_host_tensor = True
+                return value
+            memory = memory_of(value.untyped_storage())
+            if memory not in self.plain:
+                self.plain[memory] = memory.unpacked()
+            return host_view(self.plain[memory], value)
+        if type(value) is list:
+            return [self.translate(item) for item in value]
+        if type(value) is torch.device:
+            if value.type != "npu":
+                self.results_stay_on_host = True
+                return value
+            check_device_index(value)
+            return HOST
+        return value
+
+    def write_back(self, call: Call, host_call: Call) -> None:
+        for name in call.operator.written:
+            pairs = zip(tensors_in(call[name]), tensors_in(host_call[name]), strict=True)
+            for tensor, view in pairs:
+                if not tensor.is_cpu:
+                    self._write_back(tensor, view)
+
+    def _write_back(self, tensor: Tensor, view: Tensor) -> None:
+        storage, plain = tensor.untyped_storage(), view.untyped_storage()
+        memory = memory_of(storage)
+        reshaped = view.shape != tensor.shape
+        if reshaped or plain is not self.plain[memory]:
+            storage = reallocate(storage, view)
+        else:
+            memory.repack(plain)
+            if view.stride() == tensor.stride():
+                internals.copy_lazy_bits(view, tensor)
+                return
+        internals.point_at(tensor, storage, view)
+        internals.copy_lazy_bits(view, tensor)
+
+
+def _check_devices(call: Call) -> None:
+    operator = call.operator
+    exempt = _HOST_ARGUMENTS.get(operator.family, ())
+    for name in operator.defaults:
+        if name in exempt:
+            continue
+        for tensor in tensors_in(call[name]):
+            if tensor.is_cpu and (tensor.dim() > 0 or name in operator.written):
+                raise RuntimeError(
+                    "Expected all tensors to be on the same device, but found at least two "
+                    f"devices, npu:0 and cpu! (argument {name} of {operator.qualified_name})"
+                )
+
+
+def _result(call: Call, argument: str | None, value: Any) -> Any:
+    if argument is not None:
+        return call[argument]
+    if isinstance(value, Tensor):
+        if value.layout != torch.strided or value.is_quantized or value.is_nested:
+            name = call.operator.qualified_name
+            raise NotImplementedError(f"{name}: the software NPU holds only dense tensors")
+        return device_tensor(Memory.holding(value), value)
+    if isinstance(value, list):
+        return [_result(call, None, item) for item in value]
+    return value

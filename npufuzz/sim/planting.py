@@ -1,0 +1,34 @@
+"""What a fault is, and how the planted ones are wrapped around kernels."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from npufuzz.sim.calls import Call, Kernel, Operator
+
+FaultyKernel = Callable[[Kernel, Call], Any]
+
+
+@dataclass(frozen=True)
+class Fault:
+    name: str
+    summary: str
+    source: str | None
+    # A bare name such as `add` covers all its overloads; `sqrt.out` covers just that one.
+    ops: tuple[str, ...]
+    wrapper: FaultyKernel
+
+    def applies_to(self, name: str) -> bool:
+        packet, _, overload = name.partition(".")
+        return packet in self.ops or f"{packet}.{overload or 'default'}" in self.ops
+
+
+planted: list[Fault] = []
+
+
+def with_faults(operator: Operator, kernel: Kernel) -> Kernel:
+    for fault in planted:
+        if fault.applies_to(f"{operator.packet_name}.{operator.overload_name}"):
+            kernel = functools.partial(fault.wrapper, kernel)
+    return kernel

@@ -1,0 +1,84 @@
+"""What the device is (options, fixed at install) and how it is set (switches of `torch.npu`)."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+
+from npufuzz.errors import UsageError, unknown_name
+
+
+@dataclass(frozen=True)
+class Chip:
+    name: str
+    has_bfloat16: bool
+    has_hf32: bool
+    saturates: bool
+    # Compiles kernels on demand, allows private formats and feeds float16 to its matrix unit.
+    has_legacy_defaults: bool
+
+
+A2 = Chip(
+    "Ascend910B4", has_bfloat16=True, has_hf32=True, saturates=False, has_legacy_defaults=False
+)
+FIRST_GENERATION = Chip(
+    "Ascend910A", has_bfloat16=False, has_hf32=False, saturates=True, has_legacy_defaults=True
+)
+CHIPS = {chip.name: chip for chip in (A2, FIRST_GENERATION)}
+
+KEEP_DTYPE = "must_keep_origin_dtype"
+ALLOW_FLOAT16 = "allow_fp32_to_fp16"
+
+
+@dataclass(frozen=True)
+class Options:
+    chip: Chip = A2
+    fallback: frozenset[str] = frozenset()
+    start_delay: float = 0.0
+    compile_delay: float = 0.0
+
+
+@dataclass
+class State:
+    options: Options = field(default_factory=Options)
+    jit_compile: bool = False
+    allow_internal_format: bool = False
+    precision_mode: str = KEEP_DTYPE
+    conv_hf32: bool = True
+    matmul_hf32: bool = False
+
+    def power_on(self, options: Options) -> None:
+        legacy = options.chip.has_legacy_defaults
+        self.options = options
+        self.jit_compile = self.allow_internal_format = legacy
+        self.precision_mode = ALLOW_FLOAT16 if legacy else KEEP_DTYPE
+
+
+state = State()
+
+
+def parse_options(given: Mapping[str, str]) -> Options:
+    known = [option.name for option in fields(Options)]
+    for key in given:
+        if key not in known:
+            raise unknown_name("software NPU option", key, known)
+    chip = given.get("chip", A2.name)
+    if chip not in CHIPS:
+        raise unknown_name("chip", chip, CHIPS)
+    listed = (name.strip().removeprefix("aten::") for name in given.get("fallback", "").split(","))
+    return Options(
+        chip=CHIPS[chip],
+        fallback=frozenset(name for name in listed if name),
+        start_delay=_seconds(given, "start_delay"),
+        compile_delay=_seconds(given, "compile_delay"),
+    )
+
+
+def _seconds(given: Mapping[str, str], key: str) -> float:
+    text = given.get(key, "0")
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not 0 <= seconds < math.inf:
+        raise UsageError(f"option {key} needs a number of seconds, 0 or more, not {text!r}")
+    return seconds

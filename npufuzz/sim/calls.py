@@ -13,6 +13,8 @@ from npufuzz.sim.memory import Memory, memory_of
 # These update their running statistics although their schemas do not say so.
 _UNDECLARED_WRITERS = ("native_batch_norm", "batch_norm_update_stats")
 
+_NUMBERS = (bool, int, float, complex)
+
 
 def family_of(name: str) -> str:
     """`add` for `add.Tensor`, `add_.Tensor` and `add.out` alike."""
@@ -111,7 +113,7 @@ def cpu_kernel(call: Call) -> Any:
     """What the CPU does with a call on host tensors."""
     operator, args = call.operator, call.args
     for position in operator.strict_tensor_positions:
-        if isinstance(args[position], int | float | complex):
+        if type(args[position]) in _NUMBERS:
             return operator.op.overloadpacket(*args, **call.kwargs)
     return operator.op(*args, **call.kwargs)
 

@@ -88,6 +88,8 @@ def _computed_ops(options: Options, faults: Sequence[planting.Fault]) -> set[str
 
 
 def _check_fallback(wanted: frozenset[str], with_kernel: set[str]) -> None:
+    # softmax, for one, has a kernel only for out=, which ordinary calls never reach.
+    with_kernel = {name for name in with_kernel if not name.endswith("out") or "." not in name}
     families = {family_of(name) for name in with_kernel}
     for family in sorted(wanted):
         overloads = [aten_overload(name) for name in with_kernel if family_of(name) == family]

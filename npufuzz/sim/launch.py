@@ -19,10 +19,10 @@ from npufuzz.sim.memory import (
 )
 from npufuzz.sim.pipeline import kernel_for
 
-# The arguments that may be host tensors of any rank. Elsewhere only 0-d operands may.
+_CROSSES_DEVICES = ("copy", "_to_copy")
+
+# The other arguments that may be host tensors of any rank. Elsewhere only 0-d operands may.
 _HOST_ARGUMENTS = {
-    "copy": ("self", "src"),
-    "_to_copy": ("self",),
     "index": ("indices",),
     "_index_put_impl": ("indices",),
     "_ctc_loss": ("targets", "input_lengths", "target_lengths"),
@@ -40,7 +40,7 @@ def run_kernel(op: "internals.Overload | str", /, *args: Any, **kwargs: Any) -> 
     views = _HostViews()
     host_call = call.map(views.translate)
     host_call.origin = call
-    if views.met_host_tensor:
+    if views.met_host_tensor and operator.family not in _CROSSES_DEVICES:
         _check_devices(call)
     with _without_cpu_autocast():
         result = kernel(host_call)
@@ -65,10 +65,12 @@ def _prepared(op: "internals.Overload | str") -> tuple[Operator, Kernel]:
 class _HostViews:
     """The host's view of one call. Each storage is unpacked once, so aliases stay aliases."""
 
-    __slots__ = ("met_host_tensor", "plain", "results_stay_on_host")
+    __slots__ = ("met_host_tensor", "plain", "results_stay_on_host", "views")
 
     def __init__(self) -> None:
         self.plain: dict[Memory, UntypedStorage] = {}
+        # By id: kernels treat an out= that is their very input differently from an alias of it.
+        self.views: dict[int, Tensor] = {}
         self.met_host_tensor = False
         self.results_stay_on_host = False
 
@@ -77,10 +79,12 @@ class _HostViews:
             if value.is_cpu:
                 self.met_host_tensor = True
                 return value
-            memory = memory_of(value.untyped_storage())
-            if memory not in self.plain:
-                self.plain[memory] = memory.unpacked()
-            return host_view(self.plain[memory], value)
+            if id(value) not in self.views:
+                memory = memory_of(value.untyped_storage())
+                if memory not in self.plain:
+                    self.plain[memory] = memory.unpacked()
+                self.views[id(value)] = host_view(self.plain[memory], value)
+            return self.views[id(value)]
         if type(value) is list:
             return [self.translate(item) for item in value]
         if type(value) is torch.device:

@@ -1,4 +1,4 @@
-"""Copies and allocations that the CPU's kernels would get wrong for a device."""
+"""Copies and allocations whose default implementations do not work on this device."""
 
 from typing import Any
 
@@ -9,7 +9,9 @@ from npufuzz.sim.calls import Call, Kernel, cpu_kernel
 
 def _to_copy(call: Call) -> Any:
     # Every copy here is synchronous, and there is no pinned memory to ask for.
-    return cpu_kernel(call.replace(non_blocking=False, pin_memory=None))
+    if call["non_blocking"] or call["pin_memory"]:
+        call = call.replace(non_blocking=False, pin_memory=None)
+    return cpu_kernel(call)
 
 
 def _zeros(call: Call) -> Any:
@@ -19,6 +21,8 @@ def _zeros(call: Call) -> Any:
 
 KERNELS: dict[str, Kernel] = {
     "copy": cpu_kernel,
+    # Its in-place form looks for a native kernel instead of going through the dispatcher.
+    "conj_physical": cpu_kernel,
     "_to_copy": _to_copy,
     "_efficientzerotensor": _zeros,
 }

@@ -1,0 +1,170 @@
+"""A case: steps over named tensors, as plain data that crosses processes and is saved as it is."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, TypeAlias
+
+Shape: TypeAlias = tuple[int, ...]
+Number: TypeAlias = bool | int | float | complex
+Variant: TypeAlias = Literal["functional", "inplace", "out", "backward"]
+Distribution: TypeAlias = Literal["uniform", "integers", "binades"]
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """Where a tensor's elements lie in its storage. All other places hold guard values."""
+
+    strides: Shape
+    offset: int = 0
+    tail: int = 0
+    """How many guard elements follow the last one that the view reaches."""
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """The part of a recipe's stream that is left after a tensor was cut."""
+
+    strides: Shape
+    offset: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    """Values from a frozen random stream, for tensors too large to spell out."""
+
+    distribution: Distribution
+    low: int | float
+    high: int | float
+    seed: int = 0
+    planted: tuple[tuple[int, Number], ...] = ()
+    """Places in the stream, and the values that replace them."""
+    window: Window | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Tensor:
+    shape: Shape
+    dtype: str
+    values: tuple[Number, ...] | Recipe = (0,)
+    """In row-major order over `stored_shape`. A single value fills the tensor."""
+    view: View | None = None
+    format: str | None = None
+    device_dtype: str | None = None
+    host: bool = False
+    constant: bool = False
+    requires_grad: bool = False
+    shares: str | None = None
+    """The tensor whose storage this one views. Its own values are then unused."""
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def stored_shape(self) -> Shape:
+        """The shape with every expanded dimension at 1: one place for each distinct element."""
+        if self.view is None:
+            return self.shape
+        sizes = zip(self.shape, self.view.strides, strict=True)
+        return tuple(size if stride else min(size, 1) for size, stride in sizes)
+
+
+@dataclass(frozen=True, slots=True)
+class Ref:
+    """An argument that is one of the case's tensors, or an earlier step's output."""
+
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Symbol:
+    """An argument that is a torch object, such as a dtype: one of the names in `SYMBOLS`."""
+
+    name: str
+
+
+Argument: TypeAlias = "Number | str | Ref | Symbol | tuple[Argument, ...] | None"
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    op: str
+    args: tuple[Argument, ...] = ()
+    kwargs: Mapping[str, Argument] = field(default_factory=dict)
+    variant: Variant = "functional"
+    out: tuple[str, ...] = ()
+    """For the `out` variant, the tensor that receives each output."""
+    upstream: tuple[str | None, ...] = ()
+    """For the `backward` variant, the gradient fed to each output that has one."""
+    results: tuple[str, ...] = ()
+    """Names under which later steps can use the outputs."""
+
+    def operands(self) -> list[str]:
+        """The names of the tensor arguments, each once, in order."""
+        arguments = leaves((*self.args, *self.kwargs.values()))
+        return list(dict.fromkeys(leaf.name for leaf in arguments if isinstance(leaf, Ref)))
+
+    def companions(self) -> list[str]:
+        """The tensors that the variant adds, whose shapes follow the outputs."""
+        return [*self.out, *(name for name in self.upstream if name is not None)]
+
+    def map_arguments(self, change: Callable[[Any], Any]) -> Step:
+        return replace(
+            self,
+            args=map_leaves(change, self.args),
+            kwargs={key: map_leaves(change, value) for key, value in self.kwargs.items()},
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    tensors: Mapping[str, Tensor]
+    steps: tuple[Step, ...]
+
+    @property
+    def step(self) -> Step:
+        """The last step, which names the case."""
+        return self.steps[-1]
+
+    @property
+    def op(self) -> str:
+        return self.step.op
+
+    @property
+    def elements(self) -> int:
+        """The element count of the largest input."""
+        companions = {name for step in self.steps for name in step.companions()}
+        inputs = (tensor for name, tensor in self.tensors.items() if name not in companions)
+        return max((tensor.elements for tensor in inputs), default=0)
+
+    def with_tensors(self, changed: Mapping[str, Tensor]) -> Case:
+        return Case({**self.tensors, **changed}, self.steps)
+
+    def with_step(self, step: Step, index: int = -1) -> Case:
+        steps = list(self.steps)
+        steps[index] = step
+        return Case(self.tensors, tuple(steps)).pruned()
+
+    def pruned(self) -> Case:
+        """The case without the tensors that no step uses."""
+        used = {name for step in self.steps for name in (*step.operands(), *step.companions())}
+        owners = {self.tensors[name].shares for name in used if name in self.tensors}
+        kept = {name: tensor for name, tensor in self.tensors.items() if name in used | owners}
+        return Case(kept, self.steps)
+
+
+def leaves(argument: Any) -> Iterator[Any]:
+    if isinstance(argument, tuple | list):
+        for item in argument:
+            yield from leaves(item)
+    else:
+        yield argument
+
+
+def map_leaves(change: Callable[[Any], Any], argument: Any) -> Any:
+    if isinstance(argument, tuple | list):
+        return tuple(map_leaves(change, item) for item in argument)
+    return change(argument)

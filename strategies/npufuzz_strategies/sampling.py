@@ -1,0 +1,35 @@
+"""Draw one value from a strategy and a seed. The only module that uses Hypothesis's internals.
+
+`@given` does not fit a fuzzer's units of work: each run opens with the same simplest example,
+writes a `.hypothesis` folder, and mixes in constants from local source files, which would make
+draws differ between machines and leak the triggers of planted faults.
+"""
+
+from random import Random
+from typing import Any, TypeVar
+
+from hypothesis.control import BuildContext
+from hypothesis.errors import StopTest, UnsatisfiedAssumption
+from hypothesis.internal.conjecture.data import ConjectureData
+from hypothesis.internal.conjecture.providers import HypothesisProvider
+from hypothesis.strategies import SearchStrategy
+
+T = TypeVar("T")
+
+_ATTEMPTS = 100
+
+
+class _WithoutConstants(HypothesisProvider):
+    def _maybe_draw_constant(self, *args: Any, **kwargs: Any) -> None:
+        return None
+
+
+def sample(strategy: SearchStrategy[T], random: Random) -> T:
+    for _ in range(_ATTEMPTS):
+        data = ConjectureData(random=random, provider=_WithoutConstants)
+        try:
+            with BuildContext(data, wrapped_test=sample):
+                return data.draw(strategy)
+        except (StopTest, UnsatisfiedAssumption):
+            continue
+    raise ValueError(f"{strategy!r} rejected {_ATTEMPTS} draws in a row")

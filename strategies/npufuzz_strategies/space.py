@@ -1,0 +1,23 @@
+"""The part of all possible cases that a run draws from."""
+
+from dataclasses import dataclass
+
+from npufuzz_strategies.case import Variant
+from npufuzz_strategies.dtype_table import DTYPES
+from npufuzz_strategies.layouts import LAYOUTS
+from npufuzz_strategies.structure import DEFAULT_MAX_ELEMENTS
+
+
+@dataclass(frozen=True, kw_only=True)
+class Space:
+    dtypes: tuple[str, ...] = tuple(DTYPES)
+    layouts: tuple[str, ...] = LAYOUTS
+    formats: tuple[str, ...] = ()
+    variants: tuple[Variant, ...] = ("functional", "inplace", "out", "backward")
+    max_elements: int = DEFAULT_MAX_ELEMENTS
+    insist: bool = False
+    """The formats were asked for, so most cases should have one."""
+    int32_indices: bool = False
+    invalid_inputs: bool = False
+    values_only: bool = False
+    """Keep one signature for all the variations of a structure."""

@@ -1,0 +1,144 @@
+"""What an op's strategy draws: sizes, operands and a call, before dtypes, layouts and values."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from hypothesis import strategies as st
+
+from npufuzz_strategies.case import Number, Shape
+
+T = TypeVar("T")
+
+DEFAULT_MAX_ELEMENTS = 1 << 20
+MAX_RANK = 8
+
+_SMALL = (1, 2, 3, 1, 2, 3, 4, 5, 2, 1, 3, 2, 4, 6, 0)
+_TILE_EDGES = (*_SMALL, 7, 8, 9, 15, 16, 17, 31, 32, 33, 16, 17, 33, 63, 64, 65)
+_LONG = (255, 256, 257, 1023, 1024, 1025, 65535, 65536, 65537, 65537, 4097, 129, 480, 3003)
+_RANKS = (1, 2, 2, 3, 4, 0, 1, 2, 3, 4, 5, 1, 2, 3, 4, 5, 0, 2, 6, 7, 8)
+_SCALES = ("small",) * 9 + ("tile",) * 9 + ("long",) * 2
+_ORDINARY_BUDGET = 4096
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Operand:
+    """A tensor argument. Use the same object twice to pass the same tensor twice."""
+
+    shape: Shape
+    dtype: str | None = None
+    """None follows the case's dtype."""
+    within: tuple[float, float] | None = None
+    """Bounds that every value must keep."""
+    usually: tuple[float, float] | None = None
+    """Bounds that ordinary values keep, such as the domain of a logarithm."""
+    values: tuple[Number, ...] | None = None
+    planted: tuple[tuple[int, Number], ...] = ()
+    differentiable: bool = True
+    index: bool = False
+    narrowable: bool = False
+    """Whether devices that take int32 in place of int64 here should be given it too."""
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any]
+
+
+def call(*args: Any, **kwargs: Any) -> Call:
+    """The arguments of one call. A keyword that is None is left out."""
+    return Call(args, {key: value for key, value in kwargs.items() if value is not None})
+
+
+def tensor(
+    *shape: int,
+    dtype: str | None = None,
+    within: tuple[float, float] | None = None,
+    usually: tuple[float, float] | None = None,
+    values: tuple[Number, ...] | None = None,
+    differentiable: bool = True,
+) -> Operand:
+    return Operand(shape, dtype, within, usually, values, differentiable=differentiable)
+
+
+def indices(*shape: int, below: int, least: int = 0) -> Operand:
+    return Operand(shape, "int64", within=(least, max(below - 1, least)), index=True)
+
+
+@functools.cache
+def _positions(count: int) -> st.SearchStrategy[int]:
+    # Unlike `integers`, `sampled_from` keeps the weights that the tables above spell out.
+    return st.sampled_from(range(count))
+
+
+class Draw:
+    """Hypothesis's `draw`, plus sizes that keep a whole call within an element budget.
+
+    The product of all the sizes drawn stays within the budget, which bounds the work of a
+    matrix product as well as its operands.
+    """
+
+    def __init__(self, draw: st.DrawFn, max_elements: int = DEFAULT_MAX_ELEMENTS) -> None:
+        self._draw = draw
+        scale = self.choice(*_SCALES)
+        self._sizes = _SMALL if scale == "small" else _TILE_EDGES
+        self._budget = min(max_elements, _ORDINARY_BUDGET)
+        self._long: int | None = None
+        self._until_long = 0
+        if scale == "long" and (fitting := [size for size in _LONG if size <= max_elements]):
+            self._long = self.choice(*fitting)
+            self._until_long = self.choice(0, 0, 1, 1, 2, 3)
+            self._budget = min(max_elements // self._long, 64)
+            self._sizes = _SMALL
+
+    def __call__(self, strategy: st.SearchStrategy[T]) -> T:
+        return self._draw(strategy)
+
+    def choice(self, *options: T) -> T:
+        """One of the options. Put the simplest first, and repeat one to make it likelier."""
+        return options[self._draw(_positions(len(options)))] if len(options) > 1 else options[0]
+
+    def flag(self) -> bool:
+        return self.choice(False, True)
+
+    def integer(self, low: int, high: int) -> int:
+        return low + self._draw(_positions(high - low + 1))
+
+    def maybe(self, *options: T) -> T | None:
+        """None half of the time, else one of the options."""
+        return self.choice(*options) if self.flag() else None
+
+    def size(self, *, least: int = 0, most: int | None = None) -> int:
+        self._until_long -= 1
+        if self._long and self._until_long < 0 and least <= self._long <= (most or self._long):
+            size, self._long = self._long, None
+            return size
+        most = self._budget if most is None else min(most, self._budget)
+        size = self.choice(*[size for size in self._sizes if least <= size <= most] or [least])
+        self._budget = max(self._budget // max(size, 1), 1)
+        return size
+
+    def shape(self, *, min_rank: int = 0, max_rank: int = MAX_RANK, least: int = 0) -> Shape:
+        rank = self.choice(*[rank for rank in _RANKS if min_rank <= rank <= max_rank])
+        # Drawn apart, most shapes of high rank would be empty.
+        least = least if rank < 3 or self.choice(False, False, True) else max(least, 1)
+        sizes = [self.size(least=least) for _ in range(rank)]
+        # The first sizes get most of the budget, so let any dimension be first.
+        turn = self.integer(0, rank - 1) if rank > 1 else 0
+        return (*sizes[turn:], *sizes[:turn])
+
+    def dim(self, shape: Shape) -> int:
+        """A dimension of the shape, counted from either end."""
+        rank = max(len(shape), 1)
+        return self.choice(*range(rank), *range(-rank, 0))
+
+    def broadcastable(self, shape: Shape) -> Shape:
+        """A shape that broadcasts to this one, most often the same."""
+        if self.choice(True, True, False):
+            return shape
+        kept = shape[self.integer(0, len(shape)) :]
+        return tuple(self.choice(size, size, 1) for size in kept)

@@ -1,0 +1,43 @@
+"""The cases of one unit of work. They depend on (seed, op, index) and the space alone."""
+
+import functools
+from collections.abc import Iterator
+from random import Random
+
+from hypothesis import strategies as st
+
+from npufuzz_strategies.case import Case
+from npufuzz_strategies.registry import catalogue
+from npufuzz_strategies.sampling import sample
+from npufuzz_strategies.space import Space
+from npufuzz_strategies.structure import Draw
+from npufuzz_strategies.variations import Skeleton, revalue, skeleton_of, vary
+
+_VARIATIONS = 8
+# A large structure costs more to run than to draw, so repeating it saves nothing.
+_VARIATIONS_WHEN_LARGE = 3
+_LARGE = 16384
+
+
+@functools.cache
+def skeletons(op: str, max_elements: int) -> st.SearchStrategy[Skeleton]:
+    spec = catalogue()[op]
+
+    @st.composite
+    def structures(draw: st.DrawFn) -> Skeleton:
+        return skeleton_of(spec, spec.structure(Draw(draw, max_elements)))
+
+    return structures()
+
+
+def unit_cases(seed: int, op: str, index: int, space: Space) -> Iterator[Case]:
+    """An endless stream, of which a unit takes the start."""
+    random = Random(f"{seed}/{op}/{index}")
+    while True:
+        skeleton = sample(skeletons(op, space.max_elements), random)
+        yield (first := vary(skeleton, random, space))
+        for _ in range(1, _VARIATIONS_WHEN_LARGE if skeleton.elements > _LARGE else _VARIATIONS):
+            if space.values_only:
+                yield revalue(skeleton, first, random, space)
+            else:
+                yield vary(skeleton, random, space)

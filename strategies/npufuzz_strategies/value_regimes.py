@@ -1,0 +1,116 @@
+"""Value regimes: the kinds of numbers that a tensor is filled with."""
+
+import math
+from random import Random
+from typing import TypeAlias
+
+from npufuzz_strategies.case import Distribution, Number, Recipe
+from npufuzz_strategies.dtype_table import DTYPES, DType
+
+_Spread: TypeAlias = tuple[Distribution, int | float, int | float]
+
+# How often each regime is chosen.
+REGIMES = {
+    "ordinary": 8,
+    "positive": 2,
+    "negative": 2,
+    "ties": 2,
+    "constant": 1,
+    "wide": 2,
+    "large": 2,
+    "tiny": 1,
+    "limit": 2,
+    "special": 3,
+}
+_BY_WEIGHT = tuple(name for name, weight in REGIMES.items() for _ in range(weight))
+_SPECIAL_FLOATS = (math.nan, math.nan, math.inf, -math.inf, -0.0, 0.0, 1.0, -1.0, 0.5, 2.5)
+
+
+def pick_regime(random: Random) -> str:
+    return random.choice(_BY_WEIGHT)
+
+
+def pick_place(random: Random, count: int) -> int:
+    """A place among `count`, often the first or the last: tiles begin and end there."""
+    return random.choice((0, count - 1, random.randrange(count)))
+
+
+def pick_values(random: Random, regime: str, dtype: str, count: int) -> Recipe:
+    info = DTYPES[dtype]
+    if info.inexact:
+        spread = _float_spread(random, regime, info)
+        specials: tuple[Number, ...] = _SPECIAL_FLOATS
+    else:
+        low, high = _integer_bounds(random, regime, int(info.min), int(info.max))
+        spread = ("integers", int(max(low, info.min)), int(min(high, info.max)))
+        specials = (0, 1, int(info.min), int(info.max))
+    planted: dict[int, Number] = {}
+    if regime == "special" and count:
+        for _ in range(random.choice((1, 1, 2))):
+            planted[pick_place(random, count)] = random.choice(specials)
+    return Recipe(*spread, seed=random.getrandbits(32), planted=tuple(planted.items()))
+
+
+def values_within(random: Random, dtype: str, low: float, high: float) -> Recipe:
+    info, seed = DTYPES[dtype], random.getrandbits(32)
+    low, high = max(low, info.min), min(high, info.max)
+    if info.inexact:
+        return Recipe("uniform", low, high, seed)
+    return Recipe("integers", math.ceil(low), max(math.floor(high), math.ceil(low)), seed)
+
+
+def _float_spread(random: Random, regime: str, info: DType) -> _Spread:
+    match regime:
+        case "positive":
+            return "uniform", 0.125, 4.0
+        case "negative":
+            return "uniform", -4.0, -0.125
+        case "ties":
+            return "integers", -2, 2
+        case "constant":
+            value = random.choice((1.0, 0.0, -1.0, 0.1, 3.0, 100.0))
+            return "uniform", value, value
+        case "wide":
+            return "binades", -12, 6 if info.max < 2**16 else 26
+        case "large":
+            return "uniform", random.choice((-100.0, 100.0, -200.0)), 200.0
+        case "tiny":
+            normal = round(math.log2(info.smallest_normal))
+            subnormal = normal + round(math.log2(info.eps))
+            return random.choice(
+                (("binades", subnormal, normal + 4), ("binades", normal // 2 - 4, normal // 2 + 4))
+            )
+        case "limit":
+            top = math.frexp(info.max)[1] - 1
+            return random.choice(
+                (
+                    ("binades", top - 3, top + 0.98),
+                    ("binades", top // 2 - 2, top // 2 + 2),
+                    ("uniform", info.max / 8, info.max * 0.99),
+                    ("uniform", -info.max * 0.99, -info.max / 8),
+                )
+            )
+    return "uniform", -4.0, 4.0
+
+
+def _integer_bounds(random: Random, regime: str, least: int, most: int) -> tuple[int, int]:
+    match regime:
+        case "positive":
+            return 1, 9
+        case "negative":
+            return (-9, -1) if least else (0, 0)
+        case "ties":
+            return -1, 1
+        case "constant":
+            value = random.choice((1, 0, most))
+            return value, value
+        case "wide":
+            return max(least, -(2**40)), min(most, 2**40)
+        case "large":
+            # Past these, an integer no longer fits a float32, an int32 or a float64.
+            edges = [edge for edge in (2**24, 2**31, 2**32, 2**53) if edge < most] or [most // 2]
+            edge = random.choice(edges)
+            return (-edge - 99, -edge) if least and random.random() > 0.7 else (edge, edge + 99)
+        case "limit":
+            return random.choice(((most - 3, most), (least, least + 3)))
+    return -9, 9

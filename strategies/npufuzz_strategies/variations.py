@@ -1,0 +1,207 @@
+"""Dress a drawn call in dtypes, layouts, formats, values and a variant, to make a case.
+
+A structure costs far more to draw than to run, so each one is dressed several times.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from random import Random
+from typing import Any
+
+import torch
+
+from npufuzz_strategies import building
+from npufuzz_strategies.case import Case, Recipe, Ref, Shape, Step, Tensor, View, leaves
+from npufuzz_strategies.dtype_table import DTYPES
+from npufuzz_strategies.layouts import pick_view
+from npufuzz_strategies.value_regimes import pick_place, pick_regime, pick_values, values_within
+from npufuzz_strategies.registry import OpSpec
+from npufuzz_strategies.space import Space
+from npufuzz_strategies.storage_formats import legal_formats
+from npufuzz_strategies.structure import Call, Operand
+
+_DTYPE_WEIGHTS = {"float32": 4, "float16": 4, "bfloat16": 2, "int64": 3, "int32": 2}
+
+
+@dataclass(frozen=True)
+class Skeleton:
+    """A call with its operands named."""
+
+    spec: OpSpec
+    step: Step
+    operands: dict[str, Operand]
+
+    @property
+    def elements(self) -> int:
+        return max((math.prod(operand.shape) for operand in self.operands.values()), default=0)
+
+
+def skeleton_of(spec: OpSpec, drawn: Call) -> Skeleton:
+    names: dict[Operand, str] = {}
+
+    def named(argument: Any, param: str) -> Any:
+        if isinstance(argument, tuple | list):
+            return tuple(named(item, f"{param}{place}") for place, item in enumerate(argument))
+        if isinstance(argument, Operand):
+            return Ref(names.setdefault(argument, param))
+        return argument
+
+    params = [*spec.params, *(f"arg{n}" for n in range(len(spec.params), len(drawn.args)))]
+    args = tuple(named(argument, param) for argument, param in zip(drawn.args, params, strict=False))
+    kwargs = {key: named(value, key) for key, value in drawn.kwargs.items()}
+    operands = {name: operand for operand, name in names.items()}
+    return Skeleton(spec, Step(spec.name, args, kwargs), operands)
+
+
+def vary(skeleton: Skeleton, random: Random, space: Space) -> Case:
+    return _Variation(skeleton, random, space).case()
+
+
+def revalue(skeleton: Skeleton, case: Case, random: Random, space: Space) -> Case:
+    """The same signature with other values, for targets that compile each new one."""
+    variation = _Variation(skeleton, random, space)
+    return case.with_tensors(
+        {
+            name: replace(tensor, values=variation.values(skeleton.operands[name], tensor))
+            for name, tensor in case.tensors.items()
+            if name in skeleton.operands and tensor.stored_shape == tensor.shape
+        }
+    )
+
+
+class _Variation:
+    """One set of choices. Tensors mostly agree on them, since kernels take fast paths then."""
+
+    def __init__(self, skeleton: Skeleton, random: Random, space: Space) -> None:
+        self.skeleton, self.random, self.space = skeleton, random, space
+        self.dtypes = [dtype for dtype in skeleton.spec.dtypes if dtype in space.dtypes]
+        weighted = [dtype for dtype in self.dtypes for _ in range(_DTYPE_WEIGHTS.get(dtype, 1))]
+        self.dtype = random.choice(weighted)
+        self.regime = pick_regime(random)
+        self.view_share = random.choice((0.0, 0.0, 0.5, 1.0))
+        self.format_share = random.choice((0.5, 1.0) if space.insist else (0.0, 0.0, 0.0, 0.5, 1.0))
+        self.views: dict[Shape, View | None] = {}
+        self.format: str | None = None
+
+    def chance(self, share: float) -> bool:
+        # Written so that a low number, which Hypothesis shrinks toward, means "no".
+        return share >= 1 or (share > 0 and self.random.random() > 1 - share)
+
+    def case(self) -> Case:
+        spec, step = self.skeleton.spec, self.skeleton.step
+        variants = [variant for variant in spec.variants if variant in self.space.variants]
+        variant = self.random.choice(["functional", *variants])
+        first = step.args[0] if step.args else None
+        written = {leaf.name for leaf in _refs(first)} if variant == "inplace" else set()
+        tensors = {
+            name: self.tensor(operand, leading=place == 0, written=name in written)
+            for place, (name, operand) in enumerate(self.skeleton.operands.items())
+        }
+        case = Case(tensors, (step,))
+        if variant == "functional" or (outputs := _outputs(spec, case)) is None:
+            return case
+        if variant == "inplace":
+            receivers = [(tensors[leaf.name].shape, tensors[leaf.name].dtype) for leaf in _refs(first)]
+            fits = receivers == outputs and not any(tensors[name].host for name in written)
+            return Case(tensors, (replace(step, variant="inplace"),)) if fits else case
+        if variant == "out":
+            return self.with_out(case, outputs)
+        return self.with_backward(case, outputs)
+
+    def with_out(self, case: Case, outputs: list[tuple[Shape, str]]) -> Case:
+        resized = self.chance(0.15)
+        out = {
+            f"out{place or ''}": Tensor((0,), dtype)
+            if resized
+            else self.tensor(Operand(shape, dtype, within=(5, 9)), written=True)
+            for place, (shape, dtype) in enumerate(outputs)
+        }
+        return Case({**case.tensors, **out}, (replace(case.step, variant="out", out=tuple(out)),))
+
+    def with_backward(self, case: Case, outputs: list[tuple[Shape, str]]) -> Case:
+        wanted = [
+            name
+            for name, tensor in case.tensors.items()
+            if DTYPES[tensor.dtype].inexact
+            and self.skeleton.operands[name].differentiable
+            and not tensor.host
+        ]
+        if not wanted or not outputs or not DTYPES[outputs[0][1]].inexact:
+            return case
+        if self.chance(0.3):
+            wanted = [self.random.choice(wanted)]
+        tensors = dict(case.tensors)
+        for name in wanted:
+            tensors[name] = replace(tensors[name], requires_grad=True)
+        upstream: list[str | None] = []
+        for place, (shape, dtype) in enumerate(outputs):
+            upstream.append(f"grad{place or ''}" if DTYPES[dtype].inexact else None)
+            if gradient := upstream[-1]:
+                tensors[gradient] = self.tensor(Operand(shape, dtype, within=(-2, 2)))
+        return Case(tensors, (replace(case.step, variant="backward", upstream=tuple(upstream)),))
+
+    def tensor(self, operand: Operand, *, leading: bool = True, written: bool = False) -> Tensor:
+        shape, space = operand.shape, self.space
+        mixes = self.skeleton.spec.promotes and not leading and operand.dtype is None
+        dtype = operand.dtype or self.dtype
+        if mixes and self.chance(0.12):
+            dtype = self.random.choice(self.dtypes)
+        host = mixes and not shape and self.chance(0.5)
+        pinned = written or operand.values is not None or bool(operand.planted)
+        narrowed = operand.narrowable and space.int32_indices and self.chance(0.4)
+        tensor = Tensor(
+            shape,
+            dtype,
+            view=self.view(shape, expandable=not pinned),
+            format=None if host else self.storage_format(shape),
+            device_dtype="int32" if narrowed else None,
+            host=host,
+        )
+        return replace(tensor, values=self.values(operand, tensor))
+
+    def view(self, shape: Shape, *, expandable: bool) -> View | None:
+        if not self.chance(self.view_share):
+            return None
+        view = self.views.get(shape)
+        if view is None or self.chance(0.5) or (not expandable and 0 in view.strides):
+            kinds = tuple(kind for kind in self.space.layouts if expandable or kind != "expanded")
+            view = self.views[shape] = pick_view(self.random, shape, kinds)
+        return view
+
+    def storage_format(self, shape: Shape) -> str | None:
+        if not self.space.formats or not self.chance(self.format_share):
+            return None
+        legal = legal_formats(shape, self.space.formats)
+        if legal and (self.format not in legal or self.chance(0.3)):
+            self.format = self.random.choice(legal)
+        return self.format if legal else None
+
+    def values(self, operand: Operand, tensor: Tensor) -> tuple[Any, ...] | Recipe:
+        random, count = self.random, math.prod(tensor.stored_shape)
+        if operand.values is not None:
+            return operand.values
+        regime = "ordinary" if self.chance(0.3) else self.regime
+        bounds = operand.within or (operand.usually if regime == "ordinary" else None)
+        if bounds is None:
+            return pick_values(random, regime, tensor.dtype, count)
+        planted = operand.planted
+        if operand.index and self.space.invalid_inputs and count and self.chance(0.2):
+            planted = (*planted, (pick_place(random, count), int(bounds[1]) + 1))
+        return replace(values_within(random, tensor.dtype, *bounds), planted=planted)
+
+
+def _refs(argument: Any) -> list[Ref]:
+    return [leaf for leaf in leaves(argument) if isinstance(leaf, Ref)]
+
+
+def _outputs(spec: OpSpec, case: Case) -> list[tuple[Shape, str]] | None:
+    """The shapes and dtypes that a variant must fit, or None if the reference declines."""
+    tensors = building.views_of(case, building.host_buffers(case))
+    args, kwargs = building.arguments(case.step, tensors)
+    try:
+        with torch.no_grad():
+            result = (spec.reference or spec.function)(*args, **kwargs)
+    except Exception:
+        return None
+    outputs = building.flatten(result)
+    return [(tuple(output.shape), building.DTYPE_NAMES[output.dtype]) for output in outputs]

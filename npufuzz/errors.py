@@ -8,6 +8,10 @@ class UsageError(Exception):
     """Bad usage, bad input or an unusable target: the message names the cause."""
 
 
+class NoAccelerator(UsageError):
+    pass
+
+
 class InternalError(Exception):
     """A fault in npufuzz itself."""
 

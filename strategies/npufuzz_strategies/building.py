@@ -26,7 +26,9 @@ def host_buffer(spec: Tensor) -> torch.Tensor:
         if values.size:
             size = buffer.itemsize
             strides = [stride * size for stride in view.strides]
-            np.ndarray(values.shape, values.dtype, buffer, view.offset * size, strides)[...] = values
+            np.ndarray(values.shape, values.dtype, buffer, view.offset * size, strides)[...] = (
+                values
+            )
         values = buffer
     if not values.size:
         return torch.empty(values.shape, dtype=TORCH_OBJECTS[spec.dtype])

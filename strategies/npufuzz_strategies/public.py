@@ -9,14 +9,18 @@ from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 
 from npufuzz_strategies.case import Case, Shape, Tensor, View
-from npufuzz_strategies.ignore_index import DEFAULT_IGNORE_INDEX, draw_class_targets, draw_ignore_index
 from npufuzz_strategies.dtype_table import DTYPES, REALS
+from npufuzz_strategies.ignore_index import (
+    DEFAULT_IGNORE_INDEX,
+    draw_class_targets,
+    draw_ignore_index,
+)
 from npufuzz_strategies.layouts import LAYOUTS, pick_view
-from npufuzz_strategies.value_regimes import REGIMES, pick_values, values_within
 from npufuzz_strategies.registry import catalogue
 from npufuzz_strategies.space import Space
 from npufuzz_strategies.storage_formats import FORMATS, legal_formats
 from npufuzz_strategies.structure import DEFAULT_MAX_ELEMENTS, MAX_RANK, Draw
+from npufuzz_strategies.value_regimes import REGIMES, pick_values, values_within
 
 if TYPE_CHECKING:
     import torch

@@ -24,6 +24,7 @@ class OpSpec:
     function: Function
     structure: Structure
     reference: Function | None
+    corrected: Function | None
     policy: Policy
     dtypes: tuple[str, ...]
     params: tuple[str, ...]
@@ -51,6 +52,7 @@ def op(
     *,
     name: str | None = None,
     reference: Function | None = None,
+    corrected: Function | None = None,
     policy: Policy = ROUNDED,
     dtypes: tuple[str, ...] = FLOATS,
     params: str = "input other",
@@ -62,6 +64,8 @@ def op(
 ) -> Callable[[Structure], Structure]:
     """Register an op, with the decorated function as its strategy.
 
+    `reference` stands in on the CPU for a function that only a device has. `corrected` stands in
+    in float64 where the CPU's own kernel is known to be wrong.
     `params` names the positional arguments, for reports. `promotes` says that operands may differ
     in dtype, and that a 0-d one may stay on the host.
     """
@@ -73,6 +77,7 @@ def op(
             function=function,
             structure=structure,
             reference=reference,
+            corrected=corrected,
             policy=policy,
             dtypes=dtypes,
             params=tuple(params.split()),

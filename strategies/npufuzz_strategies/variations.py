@@ -14,11 +14,11 @@ from npufuzz_strategies import building
 from npufuzz_strategies.case import Case, Recipe, Ref, Shape, Step, Tensor, View, leaves
 from npufuzz_strategies.dtype_table import DTYPES
 from npufuzz_strategies.layouts import pick_view
-from npufuzz_strategies.value_regimes import pick_place, pick_regime, pick_values, values_within
 from npufuzz_strategies.registry import OpSpec
 from npufuzz_strategies.space import Space
 from npufuzz_strategies.storage_formats import legal_formats
 from npufuzz_strategies.structure import Call, Operand
+from npufuzz_strategies.value_regimes import pick_place, pick_regime, pick_values, values_within
 
 _DTYPE_WEIGHTS = {"float32": 4, "float16": 4, "bfloat16": 2, "int64": 3, "int32": 2}
 
@@ -47,7 +47,9 @@ def skeleton_of(spec: OpSpec, drawn: Call) -> Skeleton:
         return argument
 
     params = [*spec.params, *(f"arg{n}" for n in range(len(spec.params), len(drawn.args)))]
-    args = tuple(named(argument, param) for argument, param in zip(drawn.args, params, strict=False))
+    args = tuple(
+        named(argument, param) for argument, param in zip(drawn.args, params, strict=False)
+    )
     kwargs = {key: named(value, key) for key, value in drawn.kwargs.items()}
     operands = {name: operand for operand, name in names.items()}
     return Skeleton(spec, Step(spec.name, args, kwargs), operands)
@@ -101,7 +103,9 @@ class _Variation:
         if variant == "functional" or (outputs := _outputs(spec, case)) is None:
             return case
         if variant == "inplace":
-            receivers = [(tensors[leaf.name].shape, tensors[leaf.name].dtype) for leaf in _refs(first)]
+            receivers = [
+                (tensors[leaf.name].shape, tensors[leaf.name].dtype) for leaf in _refs(first)
+            ]
             fits = receivers == outputs and not any(tensors[name].host for name in written)
             return Case(tensors, (replace(step, variant="inplace"),)) if fits else case
         if variant == "out":

@@ -14,7 +14,9 @@ def _filter_size(input: torch.Tensor, weight: torch.Tensor, **kwargs: Any) -> in
     return weight[0].numel()
 
 
-@op(F.conv2d, policy=Policy(length=_filter_size, unit="conv", composite=True), params="input weight")
+@op(
+    F.conv2d, policy=Policy(length=_filter_size, unit="conv", composite=True), params="input weight"
+)
 def conv2d(draw: Draw) -> Call:
     groups = draw.choice(1, 1, 2, 3)
     outer, inner = draw.size(least=1) * groups, draw.size(least=1)

@@ -46,7 +46,23 @@ def scatter(draw: Draw) -> Call:
     return call(tensor(*shape), dim, indices(*given, below=shape[dim]), source)
 
 
-@op(F.embedding_bag, policy=Policy(length=lambda input, *args, **kwargs: input.numel()), params="input weight")
+def _embedding_bag(
+    input: torch.Tensor, weight: torch.Tensor, scale_grad_by_freq: bool = False, **kwargs: Any
+) -> torch.Tensor:
+    """The CPU divides a row's gradient by another row's count: try the indices [0, 0, 2]."""
+    if scale_grad_by_freq and weight.requires_grad:
+        counts = input.flatten().bincount(minlength=len(weight)).clamp_min(1)
+        weight = weight.clone()
+        weight.register_hook(lambda gradient: gradient / counts[:, None])
+    return F.embedding_bag(input, weight, **kwargs)
+
+
+@op(
+    F.embedding_bag,
+    corrected=_embedding_bag,
+    policy=Policy(length=lambda input, *args, **kwargs: input.numel()),
+    params="input weight",
+)
 def embedding_bag(draw: Draw) -> Call:
     rows, width = draw.size(least=1), draw.size(least=1)
     mode = draw.choice(None, "sum", "max")

@@ -1,0 +1,59 @@
+"""The command line. Commands import what they need when they run, so `--help` answers at once."""
+
+import sys
+import traceback
+
+import typer
+
+from npufuzz.cli import corpus_commands, machine_commands, run_commands
+from npufuzz.cli.output import CommandWithJson, print_error
+from npufuzz.errors import UsageError
+
+app = typer.Typer(
+    help="Fuzz an accelerator's PyTorch operators against the CPU, and keep tiny reproducers.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+for _name, _command in {
+    "fuzz": run_commands.fuzz,
+    "smoke": run_commands.smoke,
+    "replay": run_commands.replay,
+    "accept": corpus_commands.accept,
+    "list": corpus_commands.list_cases,
+    "show": corpus_commands.show,
+    "ops": machine_commands.ops,
+    "doctor": machine_commands.doctor,
+    "sim": machine_commands.sim,
+}.items():
+    app.command(_name, cls=CommandWithJson)(_command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"npufuzz {version('npufuzz')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(
+        False, "--version", callback=_print_version, is_eager=True, help="Print the version."
+    ),
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="npufuzz")
+    except UsageError as error:
+        print_error(str(error))
+        sys.exit(2)
+    except Exception:
+        print_error(f"a fault in npufuzz itself; please report it\n{traceback.format_exc()}")
+        sys.exit(3)

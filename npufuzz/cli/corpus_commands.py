@@ -1,0 +1,162 @@
+"""The commands that read and annotate the corpus: list, show and accept."""
+
+import json as json_module
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from npufuzz.cli import options as o
+from npufuzz.cli.output import STDOUT, console_for, print_error, write_json
+from npufuzz.errors import UsageError, unknown_name
+
+if TYPE_CHECKING:
+    from npufuzz.corpus.records import Record
+
+SeenOn = Annotated[
+    o.Names, typer.Option("--target", metavar="NAME", help="Only what was seen on this target.")
+]
+
+
+def _keys(targets: o.Names) -> list[str]:
+    return [target.partition(":")[0] for target in targets or ()]
+
+
+def _finish(problems: list[str]) -> None:
+    for problem in problems:
+        print_error(problem)
+    raise typer.Exit(2 if problems else 0)
+
+
+def list_cases(
+    target: SeenOn = None,
+    op: o.Ops = None,
+    exclude_op: o.ExcludedOps = None,
+    dtype: o.DTypes = None,
+    storage_format: o.Formats = None,
+    corpus: o.CorpusFolder = o.DEFAULT_CORPUS,
+    json: o.Json = None,
+) -> None:
+    """List the stored cases."""
+    from npufuzz.corpus.acceptances import read_acceptances
+    from npufuzz.corpus.store import Corpus
+    from npufuzz.report.listing import listing_rows, print_listing
+
+    chosen, keys = o.selection(op, exclude_op, dtype, storage_format), _keys(target)
+    stored = Corpus(corpus).load()
+    files = [file for file in stored.files if chosen.includes_case(file.case)]
+    if stored.files and op and not files:
+        for pattern in chosen.ops:
+            raise unknown_name(
+                "op in this corpus", pattern, sorted({f.case.op for f in stored.files})
+            )
+    rows = listing_rows(files, read_acceptances(corpus))
+    rows = [row for row in rows if not keys or row["target"] in keys]
+    if json is not None:
+        write_json(json, rows)
+    if json != STDOUT:
+        print_listing(console_for(), rows, corpus)
+    _finish(stored.problems)
+
+
+def show(
+    name: Annotated[str, typer.Argument(metavar="ID", help="An ID, its start, or a case file.")],
+    script: Annotated[
+        bool, typer.Option("--script", help="Print a reproducer that needs only torch.")
+    ] = False,
+    target: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The target that the script is for.")
+    ] = None,
+    imports: o.Imports = None,
+    corpus: o.CorpusFolder = o.DEFAULT_CORPUS,
+    json: o.Json = None,
+) -> None:
+    """Show one stored case, or print it as a standalone script."""
+    from npufuzz.cli.asking import cpu_worker
+    from npufuzz.corpus.acceptances import read_acceptances
+    from npufuzz.corpus.store import Corpus
+    from npufuzz.report.listing import print_case
+    from npufuzz.worker.messages import ScriptOf
+
+    file = Corpus(corpus).one(name)
+    document: dict[str, Any] = {**json_module.loads(file.text()), "path": str(file.path)}
+    if script:
+        with cpu_worker(imports) as worker:
+            for step in file.case.steps:
+                if step.op not in (ops := worker.ready().ops):
+                    raise unknown_name("op", step.op, ops)
+            record = _record_for_script(dict(file.seen), target)
+            document["script"] = worker.ask(ScriptOf(file.case, file.id, record))
+    if json is not None:
+        write_json(json, document)
+    if json != STDOUT and script:
+        print(document["script"], end="")
+    elif json != STDOUT:
+        print_case(console_for(), file, read_acceptances(corpus))
+
+
+def _record_for_script(seen: dict[str, "Record"], target: str | None) -> "Record":
+    """The target's own record, or else another's check moved to that target."""
+    from npufuzz.corpus.records import Record
+
+    real_first = sorted(seen.values(), key=lambda record: record.simulated)
+    other = real_first[0] if seen else Record(kind="wrong_value", device_type="npu")
+    key = _keys([target or ""])[0]
+    if key in seen or (seen and not key):
+        return seen.get(key, other)
+    if key in ("", "npu", "sim"):
+        settings = other.settings if other.device_type == "npu" else {}
+        update = {"device_type": "npu", "settings": {**settings, "allow_internal_format": "true"}}
+        return other.model_copy(update=update | {"versions": {"torch_npu": "", **other.versions}})
+    return other.model_copy(update={"device_type": key, "settings": {}})
+
+
+def accept(
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why the failure is tolerated.")],
+    names: Annotated[o.Names, typer.Argument(metavar="ID...", show_default=False)] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every stored finding.")] = False,
+    target: Annotated[
+        o.Names,
+        typer.Option(metavar="NAME", help="Default: each target on which the case failed."),
+    ] = None,
+    device: Annotated[
+        str, typer.Option(metavar="GLOB", help="Only on chips with such a name.")
+    ] = "*",
+    corpus: o.CorpusFolder = o.DEFAULT_CORPUS,
+    json: o.Json = None,
+) -> None:
+    """Mark findings as known, so that they no longer fail a run. New ones still do."""
+    from npufuzz.corpus.acceptances import FILE_NAME, Acceptance, add_acceptances
+    from npufuzz.corpus.store import Corpus
+    from npufuzz.report.cards import say
+
+    if bool(names) == everything:
+        raise UsageError("name the findings to accept, or give --all, but not both")
+    if not reason.strip():
+        raise UsageError("--reason must say why")
+    stored, keys = Corpus(corpus).load(), _keys(target)
+    files = stored.files if everything else [Corpus(corpus).one(name) for name in names or ()]
+    entries = []
+    for file in {file.id: file for file in files}.values():
+        if not any(file.id == each.id for each in stored.files):
+            raise UsageError(f"{file.path} is not in the corpus {corpus}: copy it there first")
+        seen = [key for key in file.seen if not keys or key in keys]
+        if not (everything or keys or seen):
+            raise UsageError(f"{file.id} has failed on no target yet: name one with --target")
+        for key in seen if everything else keys or seen:
+            kind = file.seen[key].kind if key in file.seen else None
+            entries.append(
+                Acceptance(
+                    id=file.id, op=file.case.op, target=key, kind=kind, reason=reason, device=device
+                )
+            )
+    if not entries:
+        raise UsageError(f"there are no findings to accept in {corpus}")
+    add_acceptances(corpus, entries)
+    console = console_for(json)
+    for entry in entries:
+        simulated = " (simulated NPU)" * (entry.target == "sim")
+        say(console, f"accepted {entry.op} {entry.id} on {entry.target}{simulated}")
+    say(console, f"review and commit {corpus / FILE_NAME}", "dim")
+    if json is not None:
+        write_json(json, [entry.model_dump(exclude_defaults=True) for entry in entries])
+    _finish(stored.problems if everything else [])

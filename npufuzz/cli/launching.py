@@ -1,0 +1,98 @@
+"""Join the engine to the corpus, the terminal and the exit status."""
+
+import signal
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import typer
+
+from npufuzz.cli.output import check_writable, console_for, print_error, write_json
+from npufuzz.corpus.acceptances import Acceptance, read_acceptances
+from npufuzz.corpus.store import Corpus
+from npufuzz.engine.events import Summary
+from npufuzz.engine.options import Clock, Search, Selection
+from npufuzz.engine.running import Plan, run
+from npufuzz.engine.session import RunContext
+from npufuzz.errors import UsageError
+from npufuzz.report.json_report import run_report
+from npufuzz.report.progress import ProgressDisplay
+from npufuzz.report.summary import print_summary
+from npufuzz.targets.request import TargetRequest
+from npufuzz.worker.messages import WorkerSettings
+from npufuzz_strategies.structure import DEFAULT_MAX_ELEMENTS
+
+
+def search_of(seed: int, max_cases: int | None, max_elements: int | None) -> Search:
+    return Search(seed=seed, max_cases=max_cases, max_elements=max_elements or DEFAULT_MAX_ELEMENTS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    targets: Sequence[TargetRequest]
+    selection: Selection
+    corpus: Path
+    names: Sequence[str] = ()
+    replay_all: bool = True
+    search: Search | None = None
+    limit_s: float | None = None
+    case_timeout: float | None
+    invalid_inputs: bool
+    workers: int | None = None
+    save_to: Path | None = None
+    fail_on: Sequence[str]
+    json: Path | None
+
+    def run(self) -> None:
+        clock = Clock(self.limit_s)
+        check_writable(self.json)
+        stored = Corpus(self.corpus).select(self.names)
+        if self.search is None and not stored.files:
+            where = ", ".join(self.names) or self.corpus
+            raise UsageError("\n".join(stored.problems) or f"there are no cases in {where}")
+        summary = Summary(self.search.seed if self.search else None, problems=stored.problems)
+        console = console_for(self.json)
+        expected = self.search.max_cases if self.search else len(stored.files)
+        display = ProgressDisplay(console, clock, summary.seed, expected)
+        save_to = None if self.save_to is None else Corpus(self.save_to)
+        context = RunContext(clock, summary, display, self._acceptances(), save_to)
+        plan = Plan(
+            targets=[
+                WorkerSettings(t, self.case_timeout, self.invalid_inputs) for t in self.targets
+            ],
+            selection=self.selection,
+            stored=stored.files,
+            replay_all=self.replay_all,
+            search=self.search,
+            workers=self.workers,
+        )
+        # CI runners cancel a job with SIGTERM.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: setattr(clock, "interrupted", True))
+        with display.showing():
+            if self.search and self.replay_all and not stored.files:
+                context.note(f"there are no cases to replay in {self.corpus}")
+            run(plan, context)
+
+        status = summary.exit_status(self.fail_on)
+        flags = ["--invalid-inputs"] * self.invalid_inputs
+        flags += ["--case-timeout", f"{self.case_timeout:g}"] if self.case_timeout else []
+        if summary.targets:
+            print_summary(console, summary, status, flags)
+        for problem in summary.problems:
+            print_error(problem)
+        if summary.internal_error:
+            print_error(f"a fault in npufuzz itself; please report it\n{summary.internal_error}")
+        if self.json is not None:
+            try:
+                write_json(self.json, run_report(summary, status))
+            except UsageError as error:
+                print_error(str(error))
+                status = status or 2
+        raise typer.Exit(status)
+
+    def _acceptances(self) -> list[Acceptance]:
+        """The corpus's own, and those that lie beside the files and in the folders named."""
+        named = [path if path.is_dir() else path.parent for path in map(Path, self.names)]
+        folders = dict.fromkeys(folder.resolve() for folder in (self.corpus, *named))
+        return [entry for folder in folders for entry in read_acceptances(folder)]

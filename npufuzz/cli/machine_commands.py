@@ -1,0 +1,88 @@
+"""The commands about this installation and machine: ops, doctor and sim."""
+
+import json as json_module
+import os
+import signal
+import subprocess
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from npufuzz.cli import options as o
+from npufuzz.cli.output import STDOUT, console_for, print_error, write_json
+from npufuzz.errors import UsageError
+
+_USUAL_TARGETS = ["npu", "sim", "cpu", "cuda", "xpu", "mps"]
+
+
+def ops(
+    op: o.Ops = None,
+    exclude_op: o.ExcludedOps = None,
+    dtype: o.DTypes = None,
+    imports: o.Imports = None,
+    json: o.Json = None,
+) -> None:
+    """List the ops that can be fuzzed."""
+    from npufuzz.cli.asking import cpu_worker
+    from npufuzz.report.machine import print_ops
+
+    selection = o.selection(op, exclude_op, dtype, None)
+    with cpu_worker(imports) as worker:
+        chosen = selection.choose(worker.ready().ops)
+    if json is not None:
+        keys = ("name", "family", "source", "comparison", "dtypes", "variants")
+        write_json(json, [{key: getattr(each, key) for key in keys} for each in chosen])
+    if json != STDOUT:
+        print_ops(console_for(), chosen)
+
+
+def doctor(
+    target: o.Targets = None,
+    target_option: o.TargetOptions = None,
+    imports: o.Imports = None,
+    json: o.Json = None,
+) -> None:
+    """Say which targets work on this machine, and why the others do not."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    from npufuzz.engine.diagnosis import diagnose
+    from npufuzz.report.machine import print_diagnoses
+
+    requests = o.target_requests(target or _USUAL_TARGETS, target_option, None, imports)
+    with ThreadPoolExecutor(2) as threads:
+        diagnoses = list(threads.map(diagnose, requests))
+    if json is not None:
+        write_json(json, [asdict(each) for each in diagnoses])
+    if json != STDOUT:
+        print_diagnoses(console_for(), diagnoses)
+    # Only a target that was asked for by name has to work.
+    raise typer.Exit(2 if target and not all(each.works for each in diagnoses) else 0)
+
+
+def sim(
+    script: Annotated[Path, typer.Argument(help="A Python script.")],
+    args: Annotated[o.Names, typer.Argument(help="Its arguments, after `--`.")] = None,
+    fault: o.Faults = None,
+    target_option: o.TargetOptions = None,
+    imports: o.Imports = None,
+    json: o.Json = None,
+) -> None:
+    """Run a Python script with the simulated NPU as `npu`. Exits as the script does."""
+    if not script.is_file():
+        raise UsageError(f"there is no script {script}")
+    (request,) = o.target_requests(["sim"], target_option, fault, imports)
+    command = [sys.executable, "-m", "npufuzz.targets.sim", json_module.dumps(asdict(request))]
+    command += [str(script), *(args or ())]
+    environment = {**os.environ, "TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
+    if json is None:
+        os.execve(sys.executable, command, environment)
+    status = subprocess.call(command, env=environment, stdout=2 if json == STDOUT else None)
+    if status < 0:
+        print_error(f"the script died with signal {-status} ({signal.strsignal(-status)})")
+        status = 128 - status
+    outcome = {"script": str(script), "simulated": True, "faults": request.faults}
+    write_json(json, outcome | {"exit_status": status})
+    raise typer.Exit(status)

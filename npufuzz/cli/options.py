@@ -1,0 +1,161 @@
+"""The options that several commands share, and how their text is read."""
+
+import re
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from npufuzz.errors import UsageError, unknown_name
+from npufuzz.targets.request import AUTO, TargetRequest
+
+if TYPE_CHECKING:
+    from npufuzz.engine.options import Selection
+
+DEFAULT_CORPUS = Path("corpus")
+_TARGET, _WHAT, _LIMITS, _OUTPUT = "Target", "What to test", "Limits", "Results"
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
+_DTYPE_ALIASES = {"fp16": "float16", "fp32": "float32", "fp64": "float64", "bf16": "bfloat16"}
+
+
+def _repeated(flag: str, metavar: str, panel: str, text: str) -> object:
+    return Option(flag, metavar=metavar, rich_help_panel=panel, help=text, show_default=False)
+
+
+Names = list[str] | None
+Targets = Annotated[
+    Names,
+    _repeated(
+        "--target",
+        "NAME",
+        _TARGET,
+        "npu, npu:N, sim, or any torch device. Default: this machine's accelerator, else sim.",
+    ),
+]
+TargetOptions = Annotated[
+    Names, _repeated("--target-option", "KEY=VALUE", _TARGET, "Such as jit_compile=true.")
+]
+Faults = Annotated[
+    Names,
+    _repeated("--fault", "NAME", _TARGET, "Plant a fault in sim, or all. `doctor` lists them."),
+]
+Imports = Annotated[
+    Names,
+    _repeated(
+        "--import", "MODULE", _TARGET, "A module or .py file that each worker imports first."
+    ),
+]
+Ops = Annotated[Names, _repeated("--op", "GLOB", _WHAT, "Only these ops.")]
+ExcludedOps = Annotated[Names, _repeated("--exclude-op", "GLOB", _WHAT, "Not these ops.")]
+DTypes = Annotated[Names, _repeated("--dtype", "NAME", _WHAT, "Only these dtypes.")]
+Formats = Annotated[Names, _repeated("--format", "NAME", _WHAT, "Only these storage formats.")]
+FailOn = Annotated[
+    Names, _repeated("--fail-on", "KIND|major", _OUTPUT, "Exit 1 only for these findings.")
+]
+InvalidInputs = Annotated[
+    bool,
+    Option(
+        "--invalid-inputs",
+        rich_help_panel=_WHAT,
+        help="Also send indices out of range, which can fault a whole card.",
+    ),
+]
+Seed = Annotated[int | None, Option(rich_help_panel=_WHAT, help="Decides which cases are drawn.")]
+MaxElements = Annotated[
+    int | None, Option(min=1, rich_help_panel=_LIMITS, help="The element budget of one case.")
+]
+MaxCases = Annotated[int | None, Option(min=1, rich_help_panel=_LIMITS, help="Stop after so many.")]
+MaxTime = Annotated[
+    str | None,
+    Option(metavar="TIME", rich_help_panel=_LIMITS, help="90, 90s, 10m or 2h, shrinking included."),
+]
+CaseTimeout = Annotated[
+    str | None, Option(metavar="TIME", rich_help_panel=_LIMITS, help="A longer case is a hang.")
+]
+Workers = Annotated[
+    int | None,
+    Option(min=1, rich_help_panel=_LIMITS, help="Default: 1 on a card, up to 4 on cpu and sim."),
+]
+CorpusFolder = Annotated[
+    Path, Option("--corpus", metavar="DIR", rich_help_panel=_OUTPUT, help="The folder of cases.")
+]
+Json = Annotated[
+    Path | None,
+    Option(
+        "--json",
+        metavar="FILE",
+        rich_help_panel=_OUTPUT,
+        help="Write JSON to the file, or without one to standard output.",
+    ),
+]
+
+
+def seconds(flag: str, text: str | None) -> float | None:
+    if text is None:
+        return None
+    parts = re.fullmatch(r"(\d+\.?\d*|\.\d+) ?([smh]?)", text.strip().lower())
+    if parts is None or float(parts[1]) == 0:
+        raise UsageError(
+            f"{flag} takes a time above zero, such as 90, 90s, 10m or 2h, not {text!r}"
+        )
+    return float(parts[1]) * _SECONDS[parts[2]]
+
+
+def _items(given: Names) -> tuple[str, ...]:
+    """A repeated option's values. People also type them with commas."""
+    return tuple(dict.fromkeys(item.strip() for text in given or () for item in text.split(",")))
+
+
+def known_names(what: str, given: Iterable[str], known: Collection[str]) -> tuple[str, ...]:
+    spellings = {name.lower(): name for name in known}
+    for name in given:
+        if name.lower() not in spellings:
+            raise unknown_name(what, name, known)
+    return tuple(dict.fromkeys(spellings[name.lower()] for name in given))
+
+
+def selection(ops: Names, excluded: Names, dtypes: Names, formats: Names) -> "Selection":
+    from npufuzz.engine.options import Selection
+    from npufuzz_strategies.dtype_table import DTYPES
+    from npufuzz_strategies.storage_formats import FORMATS
+
+    by_id = {str(storage.id): name for name, storage in FORMATS.items()}
+    spelt = [_DTYPE_ALIASES.get(name, name.removeprefix("torch.")) for name in _items(dtypes)]
+    return Selection(
+        ops=_items(ops),
+        excluded=_items(excluded),
+        dtypes=known_names("dtype", spelt, DTYPES),
+        formats=known_names("format", [by_id.get(name, name) for name in _items(formats)], FORMATS),
+    )
+
+
+def failing_traits(fail_on: Names) -> tuple[str, ...]:
+    from npufuzz.verdict import KINDS
+
+    return known_names("kind", _items(fail_on), ("major", *KINDS))
+
+
+def target_requests(
+    targets: Names, options: Names, faults: Names, imports: Names
+) -> list[TargetRequest]:
+    names = _items(targets) or (("sim",) if faults else (AUTO,))
+    if faults and not any(name.partition(":")[0] == "sim" for name in names):
+        raise UsageError("--fault plants faults in the simulated NPU, so it needs --target sim")
+    settings = {}
+    for option in options or ():
+        key, separator, value = option.partition("=")
+        if not separator:
+            raise UsageError(f"--target-option takes KEY=VALUE, not {option!r}")
+        settings[key.strip()] = value.strip()
+    # Among several targets, the options are for those that have any.
+    takers = [name for name in names if name.partition(":")[0] in ("npu", "sim")] or names
+    return [
+        TargetRequest(
+            name=name,
+            options=settings if name in takers else {},
+            faults=_items(faults) if name == "sim" else (),
+            imports=tuple(imports or ()),
+        )
+        for name in names
+    ]

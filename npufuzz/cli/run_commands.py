@@ -1,0 +1,127 @@
+"""The commands that run cases: fuzz, smoke and replay."""
+
+import secrets
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from npufuzz.cli import options as o
+
+_DEFAULT_TIME_S = 60.0
+_SMOKE_SEED, _SMOKE_CASES = 0, 5000
+
+
+def fuzz(
+    target: o.Targets = None,
+    target_option: o.TargetOptions = None,
+    fault: o.Faults = None,
+    imports: o.Imports = None,
+    op: o.Ops = None,
+    exclude_op: o.ExcludedOps = None,
+    dtype: o.DTypes = None,
+    storage_format: o.Formats = None,
+    invalid_inputs: o.InvalidInputs = False,
+    seed: o.Seed = None,
+    max_time: o.MaxTime = None,
+    max_cases: o.MaxCases = None,
+    max_elements: o.MaxElements = None,
+    case_timeout: o.CaseTimeout = None,
+    workers: o.Workers = None,
+    corpus: o.CorpusFolder = o.DEFAULT_CORPUS,
+    fail_on: o.FailOn = None,
+    json: o.Json = None,
+) -> None:
+    """Search for mismatches, shrink them and save them. Runs for a minute unless given a limit."""
+    from npufuzz.cli.launching import Launch, search_of
+
+    limit_s = o.seconds("--max-time", max_time) or (None if max_cases else _DEFAULT_TIME_S)
+    Launch(
+        targets=o.target_requests(target, target_option, fault, imports),
+        selection=o.selection(op, exclude_op, dtype, storage_format),
+        search=search_of(secrets.randbits(32) if seed is None else seed, max_cases, max_elements),
+        limit_s=limit_s,
+        case_timeout=o.seconds("--case-timeout", case_timeout),
+        invalid_inputs=invalid_inputs,
+        workers=workers,
+        corpus=corpus,
+        replay_all=False,
+        save_to=corpus,
+        fail_on=o.failing_traits(fail_on),
+        json=json,
+    ).run()
+
+
+def smoke(
+    target: o.Targets = None,
+    target_option: o.TargetOptions = None,
+    fault: o.Faults = None,
+    imports: o.Imports = None,
+    op: o.Ops = None,
+    exclude_op: o.ExcludedOps = None,
+    dtype: o.DTypes = None,
+    storage_format: o.Formats = None,
+    invalid_inputs: o.InvalidInputs = False,
+    seed: o.Seed = _SMOKE_SEED,
+    max_time: o.MaxTime = None,
+    max_cases: o.MaxCases = _SMOKE_CASES,
+    max_elements: o.MaxElements = None,
+    case_timeout: o.CaseTimeout = None,
+    workers: o.Workers = None,
+    corpus: o.CorpusFolder = o.DEFAULT_CORPUS,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", rich_help_panel="Results", help="Save new findings here."),
+    ] = None,
+    fail_on: o.FailOn = None,
+    json: o.Json = None,
+) -> None:
+    """For CI: replay the corpus, then fuzz briefly with a fixed seed. The corpus is not changed."""
+    from npufuzz.cli.launching import Launch, search_of
+
+    Launch(
+        targets=o.target_requests(target, target_option, fault, imports),
+        selection=o.selection(op, exclude_op, dtype, storage_format),
+        search=search_of(seed or _SMOKE_SEED, max_cases, max_elements),
+        limit_s=o.seconds("--max-time", max_time),
+        case_timeout=o.seconds("--case-timeout", case_timeout),
+        invalid_inputs=invalid_inputs,
+        workers=workers,
+        corpus=corpus,
+        save_to=out,
+        fail_on=o.failing_traits(fail_on),
+        json=json,
+    ).run()
+
+
+def replay(
+    names: Annotated[
+        o.Names, typer.Argument(metavar="[FILE, DIR or ID]...", help="Default: the whole corpus.")
+    ] = None,
+    target: o.Targets = None,
+    target_option: o.TargetOptions = None,
+    fault: o.Faults = None,
+    imports: o.Imports = None,
+    op: o.Ops = None,
+    exclude_op: o.ExcludedOps = None,
+    dtype: o.DTypes = None,
+    storage_format: o.Formats = None,
+    invalid_inputs: o.InvalidInputs = False,
+    case_timeout: o.CaseTimeout = None,
+    corpus: o.CorpusFolder = o.DEFAULT_CORPUS,
+    fail_on: o.FailOn = None,
+    json: o.Json = None,
+) -> None:
+    """Run stored cases again, on any target."""
+    from npufuzz.cli.launching import Launch
+
+    Launch(
+        targets=o.target_requests(target, target_option, fault, imports),
+        selection=o.selection(op, exclude_op, dtype, storage_format),
+        case_timeout=o.seconds("--case-timeout", case_timeout),
+        invalid_inputs=invalid_inputs,
+        corpus=corpus,
+        names=names or (),
+        fail_on=o.failing_traits(fail_on),
+        json=json,
+    ).run()

@@ -1,0 +1,1 @@
+"""Stored cases: their file format, the folder that holds them, and reproducer scripts."""

@@ -1,0 +1,88 @@
+"""The failures that a team knows of and lives with: `accepted.toml` in the corpus."""
+
+from collections.abc import Collection, Iterable, Mapping
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated
+
+import tomlkit
+from pydantic import StringConstraints, ValidationError
+from tomlkit.exceptions import TOMLKitError
+
+from npufuzz.corpus.case_file import DamagedFile, check_version, first_problem
+from npufuzz.corpus.records import Stored
+from npufuzz.corpus.writing import changing, write_atomically
+from npufuzz.verdict import Kind
+
+FILE_NAME = "accepted.toml"
+FORMAT_VERSION = 1
+_NEW_FILE = f"""\
+# Known failures. `npufuzz accept` adds entries, and you may edit or delete them.
+# To narrow one, add patterns: device = "Ascend910B*", versions = {{ cann = "8.1.*" }}.
+format_version = {FORMAT_VERSION}
+"""
+
+_Word = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True, min_length=1)]
+
+
+class Acceptance(Stored):
+    id: _Word
+    op: str | None = None
+    """Only for the reader."""
+    target: _Word
+    kind: Kind | None = None
+    reason: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+    device: str = "*"
+    versions: dict[str, str] = {}
+
+    def names(self, ids: Collection[str], target: str) -> bool:
+        return self.target.partition(":")[0] == target and any(i.startswith(self.id) for i in ids)
+
+    def applies_on(self, device: str, versions: Mapping[str, str]) -> bool:
+        return fnmatchcase(device, self.device) and all(
+            fnmatchcase(versions.get(name, ""), pattern) for name, pattern in self.versions.items()
+        )
+
+    def covers(self, kind: Kind) -> bool:
+        return self.kind in (None, kind)
+
+
+class _Document(Stored):
+    format_version: int = FORMAT_VERSION
+    accepted: list[Acceptance] = []
+
+
+def _read(path: Path) -> tuple[tomlkit.TOMLDocument, list[Acceptance]]:
+    try:
+        document = tomlkit.parse(path.read_text("utf-8-sig") if path.exists() else _NEW_FILE)
+        check_version(path, document.unwrap().get("format_version", 1), FORMAT_VERSION)
+        return document, _Document.model_validate(document.unwrap()).accepted
+    except ValidationError as error:
+        raise DamagedFile(path, first_problem(error)) from None
+    except UnicodeDecodeError:
+        raise DamagedFile(path, "not UTF-8 text; save it as UTF-8") from None
+    except (OSError, TOMLKitError) as error:
+        raise DamagedFile(path, str(error)) from None
+
+
+def read_acceptances(folder: Path) -> list[Acceptance]:
+    return _read(folder / FILE_NAME)[1]
+
+
+def add_acceptances(folder: Path, new: Iterable[Acceptance]) -> None:
+    """Add entries, or reword the ones that exist. People's comments and order are kept."""
+    with changing(folder):
+        document, existing = _read(folder / FILE_NAME)
+        tables = document.setdefault("accepted", tomlkit.aot())
+        for entry in new:
+            twins = [
+                place
+                for place, old in enumerate(existing)
+                if (old.id, old.target, old.kind) == (entry.id, entry.target, entry.kind)
+                and (old.device, old.versions) == (entry.device, entry.versions)
+            ]
+            if twins:
+                tables[twins[0]]["reason"] = entry.reason
+            else:
+                tables.append(entry.model_dump(exclude_defaults=True))
+        write_atomically(folder / FILE_NAME, tomlkit.dumps(document))

@@ -1,0 +1,82 @@
+"""The fixed parts of a reproducer: imports, device settings and helper functions."""
+
+import math
+import re
+from collections.abc import Iterator
+
+from npufuzz.corpus.records import Record
+from npufuzz_strategies.case import Number
+
+# The generators give the same bits as `npufuzz_strategies.values`, without NumPy.
+HELPERS = {
+    "uniform_values": """
+def uniform_values(low, high, seed):
+    stream = random.Random(seed)
+    while True:
+        yield low + (high - low) * stream.random()
+""",
+    "integers_values": """
+def integers_values(low, high, seed):
+    stream = random.Random(seed)
+    while True:
+        yield low + int(stream.random() * float(high - low + 1))
+""",
+    "binades_values": """
+def binades_values(low, high, seed):
+    stream = random.Random(seed)
+    while True:
+        signed = 2 * stream.random() - 1
+        exponent = low + (high - low) * abs(signed)
+        whole = math.floor(exponent)
+        yield math.copysign(math.ldexp(1 + (exponent - whole), whole), signed)
+""",
+    "take": """
+def take(count, stream, planted, dtype):
+    drawn = (complex(next(stream), next(stream)) if dtype.is_complex else next(stream) for _ in range(count))
+    return torch.tensor([planted.get(place, value) for place, value in enumerate(drawn)], dtype=dtype)
+""",
+    "as_list": """
+def as_list(result):
+    return [result] if torch.is_tensor(result) else [torch.as_tensor(r) for r in result if r is not None]
+""",
+}
+
+_SWITCHES = {
+    "jit_compile": "torch.npu.set_compile_mode(jit_compile={})",
+    "allow_internal_format": "torch.npu.config.allow_internal_format = {}",
+    "conv_hf32": "torch.npu.conv.allow_hf32 = {}",
+    "matmul_hf32": "torch.npu.matmul.allow_hf32 = {}",
+    "conv_tf32": "torch.backends.cudnn.allow_tf32 = {}",
+    "matmul_tf32": "torch.backends.cuda.matmul.allow_tf32 = {}",
+    "half_reductions": "torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = {0}\n"
+    "torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = {0}",
+}
+
+
+def number(value: Number) -> str:
+    if isinstance(value, complex):
+        return f"complex({number(value.real)}, {number(value.imag)})"
+    return repr(value) if math.isfinite(value) else f'float("{value}")'
+
+
+def preamble(record: Record, code: str) -> Iterator[str]:
+    """Imports for the code, and the settings under which the failure was seen."""
+    settings = record.settings
+    standard = ["faulthandler"] * (record.kind == "hang")
+    standard += [module for module in ("math", "random") if f"{module}." in code]
+    yield from (f"import {module}" for module in standard)
+    if settings.get("inf_nan_mode") == "false":
+        yield 'import os\n\nos.environ["INF_NAN_MODE_FORCE_DISABLE"] = "1"'
+    yield "import torch"
+    if re.search(r"\bF\.", code):
+        yield "import torch.nn.functional as F"
+    if "torch_npu" in record.versions:
+        yield "import torch_npu"
+    elif record.device_type not in ("cpu", "cuda", "mps", "xpu"):
+        yield f"\n# Import the package that registers the device {record.device_type!r} here."
+    yield ""
+    for key, value in settings.items():
+        if key in _SWITCHES:
+            yield _SWITCHES[key].format(value == "true")
+    if mode := settings.get("precision_mode"):
+        yield f'torch.npu.set_option({{"ACL_PRECISION_MODE": {mode!r}}})'

@@ -1,0 +1,1 @@
+"""Scheduling, triage and replay. The engine prints nothing: it emits events."""

@@ -1,0 +1,77 @@
+"""What the engine tells reporters: events while it runs, and a summary at the end."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from npufuzz.corpus.acceptances import Acceptance
+from npufuzz.engine.finding import Finding
+from npufuzz.engine.tally import Tally
+from npufuzz.targets.request import TargetInfo, TargetRequest
+
+
+@dataclass
+class TargetSummary:
+    request: TargetRequest
+    info: TargetInfo
+    tally: Tally = field(default_factory=Tally)
+    findings: list[Finding] = field(default_factory=list)
+    fixed: list[Acceptance] = field(default_factory=list)
+    unchecked: int = 0
+    """Failures that look like known ones, which there was no time to make sure of."""
+    fuzz_s: float = 0.0
+
+
+@dataclass
+class Summary:
+    seed: int | None
+    targets: list[TargetSummary] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    """Bad input and the like. Any of them keeps the run from reading as green."""
+    internal_error: str | None = None
+    interrupted: bool = False
+    elapsed_s: float = 0.0
+
+    @property
+    def findings(self) -> list[Finding]:
+        found = (finding for target in self.targets for finding in target.findings)
+        return sorted(found, key=lambda finding: finding.rank)
+
+    def exit_status(self, fail_on: Sequence[str] = ()) -> int:
+        if self.interrupted:
+            return 130
+        if self.internal_error is not None:
+            return 3
+        for finding in self.findings:
+            traits = {finding.failure.kind, finding.failure.severity}
+            if finding.acceptance is None and (not fail_on or traits & set(fail_on)):
+                return 1
+        return 2 if self.problems else 0
+
+
+@dataclass(frozen=True)
+class Started:
+    target: TargetSummary
+    workers: int
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+
+
+@dataclass(frozen=True)
+class Activity:
+    """What the engine is busy with. Counts are read from the target's summary."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Found:
+    finding: Finding
+
+
+Event: TypeAlias = Started | Note | Activity | Found
+Listener: TypeAlias = Callable[[Event], None]

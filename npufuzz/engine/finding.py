@@ -1,0 +1,74 @@
+"""One distinct failure of one target, from its first sighting to its smallest case."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from npufuzz.corpus.acceptances import Acceptance
+from npufuzz.corpus.case_file import CaseFile
+from npufuzz.corpus.case_format import case_id
+from npufuzz.corpus.records import Record, Sighting
+from npufuzz.shrink.needs import Need
+from npufuzz.targets.request import TargetInfo
+from npufuzz.verdict import KINDS, Failure
+from npufuzz_strategies.case import Case
+
+
+@dataclass(eq=False)
+class Finding:
+    target: TargetInfo
+    case: Case
+    failure: Failure
+    found_at_s: float
+    needs: tuple[Need, ...] | None = None
+    """None until it has been shrunk and explained."""
+    nearest: str = ""
+    also: list[Sighting] = field(default_factory=list)
+    flaky_rate: float | None = None
+    former_ids: list[str] = field(default_factory=list)
+    path: Path | None = None
+    stored: bool = False
+    """It was in the corpus before this run."""
+    resumable: bool = False
+    """The run that stored it ended before it was shrunk."""
+    acceptance: Acceptance | None = None
+    hits: int = 1
+
+    @property
+    def id(self) -> str:
+        return case_id(self.case)
+
+    @property
+    def sightings(self) -> list[Sighting]:
+        own = [] if self.needs is None else [Sighting(op=self.case.op, needs=self.needs)]
+        return [*own, *self.also]
+
+    @property
+    def rank(self) -> tuple[bool, bool, int, str]:
+        """Sorts the worst first."""
+        minor = self.failure.severity == "minor"
+        return self.acceptance is not None, minor, KINDS.index(self.failure.kind), self.case.op
+
+    @property
+    def record(self) -> Record:
+        target, failure = self.target, self.failure
+        return Record(
+            kind=failure.kind,
+            label=failure.label,
+            detail=failure.detail,
+            spot=failure.spot,
+            needs=self.needs,
+            nearest=self.nearest,
+            also=tuple(self.also),
+            flaky_rate=self.flaky_rate,
+            device_type=target.device_type,
+            device=target.device,
+            versions=dict(target.versions),
+            settings=dict(target.settings),
+            simulated=target.simulated,
+            faults=target.faults,
+        )
+
+    def as_file(self) -> CaseFile:
+        own = self.id
+        former = tuple(old for old in dict.fromkeys(self.former_ids) if old != own)
+        return CaseFile(self.case, {self.target.key: self.record}, former)

@@ -1,0 +1,112 @@
+"""Decide whether a failure is one that is already known."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from npufuzz.engine.finding import Finding
+from npufuzz.engine.session import Session
+from npufuzz.error_text import gist
+from npufuzz.shrink.needs import Trigger, undoings
+from npufuzz.shrink.search import same_way
+from npufuzz.shrink.trials import Trials
+from npufuzz.verdict import Failure, Result
+from npufuzz.worker.messages import KernelsOf
+from npufuzz_strategies.case import Case
+
+
+@dataclass(frozen=True)
+class Match:
+    finding: Finding
+    leftovers: list[Result]
+    """What still failed with a need undone: another bug, which the known one was hiding."""
+
+
+class KnownFindings:
+    def __init__(self, session: Session, trials_for: Callable[[Failure], Trials]) -> None:
+        self._session, self._trials_for = session, trials_for
+        self._triggers: dict[str, list[tuple[Finding, Trigger]]] = {}
+
+    def refresh(self) -> None:
+        """Call it when a finding gains a sighting, while the worker is free."""
+        self._triggers = {}
+        for finding in self._session.summary.findings:
+            for sighting in finding.sightings:
+                if sighting.op in self._session.ops:
+                    trigger = Trigger(sighting.needs, self._session.roles(sighting.op))
+                    self._triggers.setdefault(sighting.op, []).append((finding, trigger))
+
+    def triggers(self, op: str, failure: Failure) -> Iterator[tuple[Finding, Trigger]]:
+        for finding, trigger in self._triggers.get(op, ()):
+            if same_way(finding.failure, failure):
+                yield finding, trigger
+
+    def fatal_triggers(self, op: str) -> tuple[Trigger, ...]:
+        return tuple(
+            trigger for known, trigger in self._triggers.get(op, ()) if known.failure.fatal
+        )
+
+    def lookalike(self, case: Case, failure: Failure) -> Finding | None:
+        """A finding whose needs the case meets. It runs nothing, so it proves nothing."""
+        if failure.kind == "declined":
+            return self._declined_alike(failure)
+        return next((known for known, t in self.triggers(case.op, failure) if t.holds(case)), None)
+
+    def _declined_alike(self, failure: Failure) -> Finding | None:
+        for finding in self._session.summary.findings:
+            if finding.needs is not None and finding.failure.kind == "declined":
+                if gist(finding.failure.detail) == gist(failure.detail):
+                    return finding
+        return None
+
+    def match(self, case: Case, failure: Failure) -> Match | None:
+        if failure.kind == "declined":
+            return Match(found, []) if (found := self._declined_alike(failure)) else None
+        for finding, trigger in self.triggers(case.op, failure):
+            if (leftovers := self._undo_each(trigger, case, failure)) is not None:
+                return Match(finding, leftovers)
+        return None
+
+    def _undo_each(self, trigger: Trigger, case: Case, failure: Failure) -> list[Result] | None:
+        """The failures that remain as each need is undone. None if the needs are not the case's."""
+        if not trigger.holds(case):
+            return None
+        trials = self._trials_for(failure)
+        results = [
+            trials.first_valid(undoings(need, case, trigger.roles)) for need in trigger.needs
+        ]
+        return [result for result in results if result is not None and result.failure is not None]
+
+    def _accounts_for(self, trigger: Trigger, case: Case, failure: Failure) -> bool:
+        leftovers = self._undo_each(trigger, case, failure)
+        return leftovers is not None and not any(same_way(failure, r.failure) for r in leftovers)
+
+    def twin_of(self, new: Finding) -> Finding | None:
+        """An earlier finding with the same cause as one that was just shrunk and explained."""
+        assert new.needs is not None
+        roles = self._session.roles
+        for old in self._session.summary.findings:
+            if old is new or old.needs is None or not same_way(old.failure, new.failure):
+                continue
+            if old.case.op != new.case.op and not self._shares_kernels(old.case, new.case):
+                continue
+            # Needs that say nothing would join any two ops, one of which calls the other.
+            if old.case.op != new.case.op and not (old.needs and new.needs):
+                continue
+            if self._accounts_for(Trigger(old.needs, roles(new.case.op)), new.case, new.failure):
+                return old
+            # The old case may have been stored before a broader bug came, so retest its needs.
+            if all(
+                self._accounts_for(Trigger(needs, roles(old.case.op)), old.case, old.failure)
+                for needs in (new.needs, old.needs)
+            ):
+                return old
+        return None
+
+    def kernels(self, case: Case) -> frozenset[str]:
+        kernels: frozenset[str] = self._session.worker.ask(KernelsOf(case))
+        return kernels
+
+    def _shares_kernels(self, first: Case, second: Case) -> bool:
+        """Whether one op is made of the other, as `cross_entropy` is of `nll_loss`."""
+        smaller, larger = sorted(map(self.kernels, (first, second)), key=len)
+        return bool(smaller) and smaller <= larger

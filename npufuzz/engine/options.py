@@ -1,0 +1,83 @@
+"""What a run was asked to do."""
+
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from npufuzz.errors import UsageError, unknown_name
+from npufuzz.op_info import OpInfo
+from npufuzz_strategies.case import Case
+from npufuzz_strategies.structure import DEFAULT_MAX_ELEMENTS
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    ops: tuple[str, ...] = ()
+    excluded: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = ()
+    formats: tuple[str, ...] = ()
+
+    def includes(self, op: str) -> bool:
+        return _matches(op, self.ops or ("*",)) and not _matches(op, self.excluded)
+
+    def includes_case(self, case: Case) -> bool:
+        tensors = case.tensors.values()
+        return (
+            self.includes(case.op)
+            and (not self.dtypes or any(tensor.dtype in self.dtypes for tensor in tensors))
+            and (not self.formats or any(tensor.format in self.formats for tensor in tensors))
+        )
+
+    def choose(self, catalogue: Mapping[str, OpInfo]) -> list[OpInfo]:
+        for pattern in (*self.ops, *self.excluded):
+            if not any(fnmatchcase(name, pattern) for name in catalogue):
+                raise unknown_name("op", pattern, catalogue)
+        chosen = [op for name, op in catalogue.items() if self.includes(name)]
+        if not chosen:
+            raise UsageError("--exclude-op leaves no op")
+        chosen = [op for op in chosen if not self.dtypes or set(op.dtypes) & set(self.dtypes)]
+        if not chosen:
+            raise UsageError(f"none of the chosen ops takes {' or '.join(self.dtypes)}")
+        return chosen
+
+
+def _matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Search:
+    seed: int
+    max_cases: int | None = None
+    max_elements: int = DEFAULT_MAX_ELEMENTS
+
+
+class Clock:
+    """The time of a whole run, and the deadline of the target whose turn it is."""
+
+    def __init__(self, limit_s: float | None = None) -> None:
+        self.limit_s = limit_s
+        self.interrupted = False
+        self._started = time.monotonic()
+        self._turn_start, self._turn_s = 0.0, limit_s
+
+    def begin_turn(self, turns_left: int) -> None:
+        if self.limit_s is not None:
+            self._turn_start = self.elapsed_s
+            self._turn_s = max(self.limit_s - self._turn_start, 1e-9) / turns_left
+
+    @property
+    def elapsed_s(self) -> float:
+        return time.monotonic() - self._started
+
+    def share(self, seconds: float) -> float:
+        """Seconds as a share of the turn: 0 if there is no limit, so that counts alone decide."""
+        return 0.0 if self._turn_s is None else seconds / self._turn_s
+
+    @property
+    def used(self) -> float:
+        return self.share(self.elapsed_s - self._turn_start)
+
+    def should_stop(self) -> bool:
+        return self.interrupted or self.used >= 1

@@ -1,0 +1,103 @@
+"""Find out what a target can hold before fuzzing it, so that one gap is not a hundred findings."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from npufuzz.engine.options import Search, Selection
+from npufuzz.engine.session import Session
+from npufuzz.errors import UsageError
+from npufuzz.op_info import TRANSFER, OpInfo
+from npufuzz.shrink.tensors import ordinary
+from npufuzz.verdict import Result
+from npufuzz_strategies.case import Case, Ref, Step, Tensor, View
+from npufuzz_strategies.dtype_table import DTYPES
+from npufuzz_strategies.space import Space
+from npufuzz_strategies.storage_formats import FORMATS
+
+_VIEWS = {
+    "transposed": View((1, 2)),
+    "sliced": View((6, 2), tail=1),
+    "offset": View((3, 1), offset=1),
+    "expanded": View((0, 1)),
+}
+
+
+def transfer_of(tensor: Tensor) -> Case:
+    alone = replace(tensor, requires_grad=False, constant=False)
+    return Case({"input": alone}, (Step(TRANSFER, (Ref("input"),)),))
+
+
+def choose_known_good(session: Session) -> None:
+    """Give the workers a case that passes now, with which to test the card after a fault."""
+    tensor = ordinary(Tensor((4,), "float32"))
+    with_kernel = Case({"input": tensor}, (Step("add", (Ref("input"), Ref("input"))),))
+    for case in (with_kernel, transfer_of(tensor)):
+        if session.worker.run(case).outcome == "passed":
+            for worker in session.workers:
+                worker.known_good = case
+            return
+
+
+@dataclass(frozen=True)
+class Probed:
+    space: Space
+    failures: list[Result]
+
+
+def probe(session: Session, ops: Sequence[OpInfo], selection: Selection, search: Search) -> Probed:
+    failures: list[Result] = []
+
+    def available(
+        what: str, probes: Mapping[str, Tensor], asked: Sequence[str] = ()
+    ) -> tuple[str, ...]:
+        lacking = {}
+        for name, tensor in probes.items():
+            result = session.worker.run(transfer_of(ordinary(tensor)))
+            if result.failure is not None and result.failure.kind != "error":
+                failures.append(result)
+            elif result.outcome != "passed":
+                lacking[name] = result.failure.detail if result.failure else result.reason
+            elif result.case.tensors["input"].format != tensor.format:
+                lacking[name] = "a cast to it gives another format"
+        if lacking:
+            text = f"{session.info.name} lacks the {what} {', '.join(lacking)}"
+            cause = next(iter(lacking.values()))
+            if set(asked) & set(lacking):
+                session.run.problem(f"{text} ({cause})")
+            else:
+                session.run.note(f"{text}, so cases that need one are left out ({cause})")
+        return tuple(name for name in probes if name not in lacking)
+
+    wanted = [
+        dtype for dtype in selection.dtypes or DTYPES if any(dtype in op.dtypes for op in ops)
+    ]
+    dtypes = available(
+        "dtype", {dtype: Tensor((2, 3), dtype) for dtype in wanted}, selection.dtypes
+    )
+    if not dtypes:
+        raise UsageError(f"{session.info.name} can hold none of the dtypes {', '.join(wanted)}")
+    views = {kind: Tensor((2, 3), dtypes[0], view=view) for kind, view in _VIEWS.items()}
+    layouts = available("view layout", views)
+    formats: tuple[str, ...] = ()
+    if session.info.has_formats:
+        stored = {
+            name: Tensor((2,) * min(max(FORMATS[name].ranks[0], 4), 5), dtypes[0], format=name)
+            for name in selection.formats or FORMATS
+        }
+        if "ND" in stored:
+            stored["ND"] = Tensor((2, 3), dtypes[0], format="ND")
+        formats = available("storage format", stored, selection.formats)
+    if selection.formats and not formats:
+        raise UsageError(
+            f"{session.info.name} has no storage format {', '.join(selection.formats)}"
+        )
+    space = Space(
+        dtypes=dtypes,
+        layouts=layouts,
+        formats=formats,
+        max_elements=search.max_elements,
+        insist=bool(selection.formats),
+        int32_indices=session.info.profile.int32_indices,
+        invalid_inputs=session.settings.invalid_inputs,
+    )
+    return Probed(space, failures)

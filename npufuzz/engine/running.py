@@ -1,0 +1,140 @@
+"""A whole run: for each target, start its workers, replay stored cases, and search."""
+
+import os
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+
+from npufuzz.corpus.case_file import CaseFile
+from npufuzz.corpus.case_format import case_id
+from npufuzz.engine.events import Activity, Started
+from npufuzz.engine.fuzzing import Fuzzer
+from npufuzz.engine.options import Search, Selection
+from npufuzz.engine.probing import choose_known_good, probe
+from npufuzz.engine.replaying import replay
+from npufuzz.engine.session import RunContext, Session
+from npufuzz.engine.triage import Triage
+from npufuzz.errors import NoAccelerator, UsageError
+from npufuzz.shrink.search import readable
+from npufuzz.worker.handle import CardLost, Stopped, Worker
+from npufuzz.worker.messages import WorkerSettings
+
+_MOST_DEFAULT_WORKERS = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    targets: Sequence[WorkerSettings]
+    selection: Selection
+    stored: Sequence[CaseFile] = ()
+    replay_all: bool = True
+    """Otherwise only a target's own findings are replayed, so that they are not found again."""
+    search: Search | None = None
+    workers: int | None = None
+
+
+def run(plan: Plan, context: RunContext) -> None:
+    """Fill in the context's summary. Whatever goes wrong, what was found stays in it."""
+    summary, clock = context.summary, context.clock
+    for turn, settings in enumerate(plan.targets):
+        clock.begin_turn(len(plan.targets) - turn)
+        try:
+            with _session(context, settings, plan) as session:
+                _run_target(session, plan)
+        except Stopped:
+            if not clock.interrupted:
+                context.problem(f"time ran out before {settings.target.name} had started")
+        except UsageError as error:
+            context.problem(str(error))
+        except Exception:
+            summary.internal_error = traceback.format_exc()
+        if clock.interrupted or summary.internal_error:
+            break
+    summary.interrupted, summary.elapsed_s = clock.interrupted, clock.elapsed_s
+
+
+@contextmanager
+def _session(context: RunContext, settings: WorkerSettings, plan: Plan) -> Iterator[Session]:
+    with ExitStack() as stack:
+
+        def start(settings: WorkerSettings) -> Session:
+            count = (plan.workers or _default_workers(settings)) if plan.search else 1
+            workers = [Worker(settings, context.clock.should_stop) for _ in range(count)]
+            for worker in workers:
+                stack.callback(worker.close)
+            for worker in workers:
+                worker.launch()
+            return Session(context, settings, workers)
+
+        context.emit(Activity("starting"))
+        try:
+            session = start(settings)
+        except NoAccelerator:
+            stack.close()
+            context.note("no accelerator was found, so the target is sim, a simulated NPU")
+            session = start(replace(settings, target=replace(settings.target, name="sim")))
+        yield session
+
+
+def _default_workers(settings: WorkerSettings) -> int:
+    """One for a card, which others may share."""
+    return min(os.cpu_count() or 1, _MOST_DEFAULT_WORKERS) if settings.target.forkable else 1
+
+
+def _run_target(session: Session, plan: Plan) -> None:
+    context, summary, name = session.run, session.summary, session.info.name
+    plan.selection.choose(session.ops)
+    context.summary.targets.append(summary)
+    context.emit(Started(summary, len(session.workers)))
+    if not session.info.checks_fallback:
+        context.note(f"{name} has no fallback detector: ops that ran on the host were not noticed")
+    began_s, problems = context.clock.elapsed_s, len(context.summary.problems)
+    try:
+        choose_known_good(session)
+        files = [file for file in plan.stored if plan.selection.includes_case(file.case)]
+        if not plan.replay_all:
+            files = [file for file in plan.stored if _bears_on(file, session, plan.selection)]
+        replay(session, files, counted=plan.replay_all)
+        if plan.search is not None:
+            _search(session, plan.selection, plan.search, resume=not plan.replay_all)
+    except Stopped:
+        pass
+    except CardLost as error:
+        last = next((w.last_fatal for w in session.workers if w.last_fatal is not None), None)
+        after = f" after {last.op} case {case_id(readable(last))}" if last else ""
+        context.problem(f"{name} stopped working{after}, and was left alone since: {error}")
+    finally:
+        summary.fuzz_s = context.clock.elapsed_s - began_s
+    if context.clock.interrupted or len(context.summary.problems) > problems:
+        return
+    if not summary.tally.compared:
+        context.problem(f"nothing was compared on {name}")
+    elif missed := [f for f in plan.selection.formats if not summary.tally.formats[f]]:
+        context.problem(f"nothing was compared on {name} in the format {', '.join(missed)}")
+
+
+def _bears_on(file: CaseFile, session: Session, selection: Selection) -> bool:
+    record = file.seen.get(session.info.key)
+    if record is None or file.case.op not in session.ops:
+        return False
+    ops = [file.case.op, *(sighting.op for sighting in record.also)]
+    return any(map(selection.includes, ops))
+
+
+def _search(session: Session, selection: Selection, search: Search, *, resume: bool) -> None:
+    session.run.emit(Activity("probing"))
+    ops = selection.choose(session.ops)
+    probed = probe(session, ops, selection, search)
+    triage = Triage(session, probed.space)
+    for finding in triage.raw:
+        # A run that was cut short leaves raw cases, which `fuzz` goes on to shrink.
+        if not (resume and finding.resumable):
+            triage.adopt(finding)
+    triage.known.refresh()
+    for result in probed.failures:
+        assert result.failure is not None
+        triage.note(result.case, result.failure)
+    if probed.failures:
+        triage.work()
+    Fuzzer(session, triage, ops, probed.space, search).run()

@@ -1,0 +1,83 @@
+"""One target's turn in a run: its workers, its counts and its findings."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from npufuzz.corpus.acceptances import Acceptance
+from npufuzz.corpus.store import Corpus
+from npufuzz.corpus.writing import WriteError
+from npufuzz.engine.events import Listener, Note, Summary, TargetSummary
+from npufuzz.engine.finding import Finding
+from npufuzz.engine.options import Clock
+from npufuzz.shrink.roles import Roles
+from npufuzz.worker import messages
+from npufuzz.worker.handle import Worker
+
+
+@dataclass(frozen=True)
+class RunContext:
+    """What all the targets of a run share."""
+
+    clock: Clock
+    summary: Summary
+    emit: Listener
+    acceptances: Sequence[Acceptance] = ()
+    save_to: Corpus | None = None
+
+    def note(self, text: str) -> None:
+        self.summary.notes.append(text)
+        self.emit(Note(text))
+
+    def problem(self, text: str) -> None:
+        if text not in self.summary.problems:
+            self.summary.problems.append(text)
+
+
+class Session:
+    def __init__(
+        self, run: RunContext, settings: messages.WorkerSettings, workers: Sequence[Worker]
+    ) -> None:
+        self.run, self.settings, self.workers = run, settings, workers
+        self.worker = workers[0]
+        """The one that probes, replays and triages."""
+        ready = self.worker.ready()
+        self.info, self.ops = ready.target, ready.ops
+        self.summary = TargetSummary(settings.target, self.info)
+        self.roles = cache(self._roles)
+
+    def _roles(self, op: str) -> Roles:
+        return Roles(self.ops[op], self.worker.ask(messages.ArgumentsOf(op)))
+
+    def acceptances_of(self, ids: Sequence[str]) -> list[Acceptance]:
+        info = self.info
+        return [
+            each
+            for each in self.run.acceptances
+            if each.names(ids, info.key) and each.applies_on(info.device, info.versions)
+        ]
+
+    def check_accepted(self, finding: Finding) -> None:
+        candidates = self.acceptances_of([finding.id, *finding.former_ids])
+        finding.acceptance = next((c for c in candidates if c.covers(finding.failure.kind)), None)
+
+    def save(self, finding: Finding) -> None:
+        """Write the finding over its last version. If that fails, the run goes on and says so."""
+        if (corpus := self.run.save_to) is None:
+            return
+        ours = finding.path is not None and finding.path.is_relative_to(corpus.folder)
+        try:
+            finding.path = corpus.save(
+                finding.as_file(), self.info.key, replacing=finding.path if ours else None
+            )
+        except WriteError as error:
+            self.run.problem(f"{error}; findings are printed, but not saved")
+
+    def discard(self, finding: Finding) -> None:
+        self.summary.findings.remove(finding)
+        corpus, path = self.run.save_to, finding.path
+        if corpus is not None and path is not None and path.is_relative_to(corpus.folder):
+            try:
+                corpus.withdraw(path, self.info.key)
+            except WriteError as error:
+                self.run.problem(str(error))

@@ -1,0 +1,59 @@
+"""Count what was compared and what was not."""
+
+from collections import Counter, defaultdict
+from dataclasses import replace
+
+from npufuzz.verdict import Outcome, Result
+from npufuzz.worker.messages import Signature, UnitReport
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.cases = 0
+        self.compared = 0
+        self.formats: Counter[str] = Counter()
+        self.cpu_wrong: Counter[str] = Counter()
+        self.ops: defaultdict[str, Counter[Outcome]] = defaultdict(Counter)
+        self.reasons: defaultdict[str, Counter[tuple[Outcome, str]]] = defaultdict(Counter)
+        self._ran: set[Signature] = set()
+        self._declined: dict[tuple[Signature, str], Result] = {}
+        self._declined_counts: Counter[tuple[Signature, str]] = Counter()
+
+    def add(self, report: UnitReport) -> None:
+        for (signature, outcome, reason), count in report.outcomes.items():
+            self.cases += count
+            self._count(signature.op, outcome, reason, count)
+            if outcome == "passed":
+                self._ran.add(signature)
+        self.formats += report.formats
+        self.cpu_wrong += report.cpu_wrong
+        for result in report.notable:
+            if result.decline is not None:
+                key = (Signature.of(result.case), result.reason)
+                self._declined_counts[key] += 1
+                smallest = self._declined.get(key, result)
+                self._declined[key] = min(smallest, result, key=lambda each: each.case.elements)
+
+    def _count(self, op: str, outcome: Outcome, reason: str, count: int) -> None:
+        self.ops[op][outcome] += count
+        if outcome in ("passed", "failed"):
+            self.compared += count
+        else:
+            self.reasons[op][outcome, reason] += count
+
+    def runs_dtypes(self, signature: Signature) -> bool:
+        return any((ran.op, ran.dtypes) == (signature.op, signature.dtypes) for ran in self._ran)
+
+    def take_failed_declines(self) -> list[Result]:
+        """The declined cases whose op, dtypes and formats have run since: they count as failed."""
+        failures = []
+        for key in [key for key in self._declined if key[0] in self._ran]:
+            (signature, reason), count = key, self._declined_counts.pop(key)
+            self._count(signature.op, "unsupported", reason, -count)
+            self._count(signature.op, "failed", "", count)
+            failures.append(as_failure(self._declined.pop(key)))
+        return failures
+
+
+def as_failure(declined: Result) -> Result:
+    return replace(declined, outcome="failed", failure=declined.decline, decline=None, reason="")

@@ -1,0 +1,23 @@
+"""Shorten the errors that devices raise, and recognise the same error in another case."""
+
+import re
+
+_LIMIT = 400
+# torch_npu stamps each error with the time, the process and the card.
+_STAMP = re.compile(r"\[ERROR\] \S+ \(PID:[^)]*\)|\[PID: ?\d+\] \S+")
+
+
+def error_text(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
+def shortened(text: str) -> str:
+    line = " ".join(_STAMP.sub("", text).split())
+    return line if len(line) <= _LIMIT else line[: _LIMIT - 3] + "..."
+
+
+def gist(text: str) -> str:
+    """The text without the sizes, addresses and kernel names that change from case to case."""
+    text = re.sub(r"aclnn\w+", "aclnn*", text)
+    text = re.sub(r"0x[0-9a-fA-F]+|(?<![A-Za-z\d])-?\d+(\.\d+)?", "#", text)
+    return re.sub(r"[(\[]#?(, ?#)*,?[)\]]", "[#]", text)[:200]

@@ -1,0 +1,98 @@
+"""Run a case's steps on tensors that are already in place, on the CPU or on a device."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import torch
+
+from npufuzz_strategies.building import TORCH_OBJECTS, arguments, flatten
+from npufuzz_strategies.case import Case, Ref, Step, leaves
+from npufuzz_strategies.registry import OpSpec, catalogue
+
+Side: TypeAlias = Literal["target", "cpu", "float64"]
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    step: int
+    place: int
+    """Its position among the step's outputs."""
+    tensor: torch.Tensor
+    gradient_of: str | None = None
+
+
+def written_by(step: Step) -> list[str]:
+    """The tensors that a step is meant to change."""
+    if step.variant == "inplace":
+        return [leaf.name for leaf in leaves(step.args[0]) if isinstance(leaf, Ref)]
+    return list(step.out)
+
+
+def execute(
+    case: Case,
+    tensors: Mapping[str, torch.Tensor],
+    device: torch.device,
+    *,
+    side: Side = "target",
+    symbols: Mapping[str, Any] = TORCH_OBJECTS,
+) -> list[Output]:
+    named = dict(tensors)
+    outputs = []
+    for index, step in enumerate(case.steps):
+        args, kwargs = arguments(step, named, device, symbols)
+        results = _call(catalogue()[step.op], step, args, kwargs, named, side)
+        named.update(zip(step.results, results, strict=False))
+        for place, result in enumerate(results):
+            # A later step may write over it.
+            kept = result.detach() if step is case.step else result.detach().clone()
+            outputs.append(Output(index, place, kept))
+        if step.variant == "backward":
+            for place, (name, gradient) in enumerate(_gradients(case, step, results, named)):
+                outputs.append(Output(index, place, gradient, name))
+    return outputs
+
+
+def _call(
+    spec: OpSpec,
+    step: Step,
+    args: list[Any],
+    kwargs: dict[str, Any],
+    named: Mapping[str, torch.Tensor],
+    side: Side,
+) -> list[torch.Tensor]:
+    stand_in = {"target": None, "cpu": spec.reference, "float64": spec.corrected or spec.reference}
+    function = stand_in[side] or spec.function
+    written = [named[name] for name in written_by(step)]
+    if step.variant == "out":
+        function(*args, **kwargs, out=written[0] if len(written) == 1 else tuple(written))
+    elif step.variant == "inplace":
+        if spec.inplace is None:
+            raise TypeError(f"{spec.name} has no in-place variant")
+        spec.inplace(*args, **kwargs)
+    else:
+        return flatten(function(*args, **kwargs))
+    # What matters is what the caller's tensors hold, whatever the op returned.
+    return written
+
+
+def _gradients(
+    case: Case, step: Step, results: list[torch.Tensor], named: Mapping[str, torch.Tensor]
+) -> list[tuple[str, torch.Tensor]]:
+    wanted = [name for name, tensor in case.tensors.items() if tensor.requires_grad]
+    fed = [
+        (result, named[name])
+        for result, name in zip(results, step.upstream, strict=False)
+        if name is not None and result.requires_grad
+    ]
+    gradients = torch.autograd.grad(
+        [result for result, _ in fed],
+        [named[name] for name in wanted],
+        [upstream for _, upstream in fed],
+        allow_unused=True,
+        retain_graph=step is not case.step,
+    )
+    return [
+        (name, torch.zeros_like(named[name]) if gradient is None else gradient)
+        for name, gradient in zip(wanted, gradients, strict=True)
+    ]

@@ -1,0 +1,33 @@
+"""What the parent process knows of an op. It never imports torch, so workers tell it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from npufuzz_strategies.case import Argument, Variant
+
+TRANSFER = "transfer"
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpInfo:
+    name: str
+    family: str
+    source: str
+    """How a script names the function."""
+    comparison: str
+    dtypes: tuple[str, ...]
+    variants: tuple[Variant, ...]
+    params: tuple[str, ...]
+    symmetric: bool
+    """Its operands play the same part, so a bug in one is a bug in the other."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpArguments:
+    """What an op's strategy was seen to draw."""
+
+    defaults: Mapping[str, Argument]
+    choices: Mapping[str, tuple[Argument, ...]]
+    """The values of each keyword that is a switch or a mode."""
+    fixed_dtypes: Mapping[str, str]
+    """The operands, such as indices, whose dtype does not follow the case's."""

@@ -1,0 +1,192 @@
+"""Compare everything that a target left behind with the reference."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from npufuzz.execution import Output
+from npufuzz.oracle.floats import (
+    FloatCheck,
+    demands_wide_total,
+    has_special_input,
+    same,
+    worst_place,
+)
+from npufuzz.oracle.reference import Reference
+from npufuzz.targets.profile import Profile
+from npufuzz.targets.protocol import Observation
+from npufuzz.verdict import LABELS, Failure, Kind, Spot
+from npufuzz_strategies.building import DTYPE_NAMES, view_of
+from npufuzz_strategies.dtype_table import DTYPES
+
+
+class Judgement:
+    def __init__(self, reference: Reference, observed: Observation, profile: Profile) -> None:
+        self._reference, self._observed, self._profile = reference, observed, profile
+        self.cpu_wrong = False
+        self.failure = self._structure() or self._storage() or self._values()
+
+    def _name(self, output: Output) -> str:
+        outputs, steps = self._reference.outputs, self._reference.case.steps
+        if output.gradient_of is not None:
+            name = f"gradient of {output.gradient_of}"
+        elif sum(each.step == output.step and not each.gradient_of for each in outputs) > 1:
+            name = f"output {output.place}"
+        else:
+            name = "output"
+        return name if len(steps) == 1 else f"step {output.step + 1} {name}"
+
+    def _structure(self) -> Failure | None:
+        expected, got = self._reference.outputs, self._observed.outputs
+        if len(expected) != len(got):
+            return Failure("wrong_shape", f"expected {len(expected)} results, got {len(got)}")
+        for cpu, target in zip(expected, got, strict=True):
+            want, have = cpu.tensor, target.tensor
+            if want.shape != have.shape:
+                detail = f"expected shape {list(want.shape)}, got {list(have.shape)}"
+                return Failure("wrong_shape", f"{self._name(cpu)}: {detail}")
+            if want.dtype != have.dtype:
+                detail = f"expected {want.dtype}, got {have.dtype}"
+                return Failure("wrong_dtype", f"{self._name(cpu)}: {detail}")
+        return None
+
+    def _storage(self) -> Failure | None:
+        """Only the elements that a step was asked to write may change."""
+        reference = self._reference
+        tensors = reference.case.tensors
+        for name, after in self._observed.buffers.items():
+            before = reference.buffers[name]
+            if name in reference.written and tensors[name].view is None:
+                continue
+            if after.shape != before.shape:
+                return Failure("input_changed", f"{name} changed shape to {list(after.shape)}")
+            after = after.to(before.dtype)
+            if torch.equal(before, after):
+                continue
+            changed = (~same(before, after)).contiguous()
+            viewed = torch.zeros_like(changed)
+            for other, spec in tensors.items():
+                if (spec.shares or other) == name:
+                    stored = replace(spec, shape=spec.stored_shape)
+                    view_of(viewed, stored).fill_(True)
+                    if other in reference.written:
+                        view_of(changed, stored).fill_(False)
+            if (outside := changed & ~viewed).any():
+                place = int(outside.flatten().int().argmax())
+                detail = f"wrote outside {name}, at element {place} of its storage"
+                return Failure("out_of_bounds", detail)
+            if changed.any():
+                index = worst_place(changed.int())
+                was, now = _number(before[index].item()), _number(after[index].item())
+                return Failure("input_changed", f"an element of {name} changed from {was} to {now}")
+        return None
+
+    def _values(self) -> Failure | None:
+        reference, observed = self._reference, self._observed.outputs
+        if all(
+            torch.equal(cpu.tensor, got.tensor)
+            and not (demands_wide_total(reference, n, self._profile) and cpu.tensor.isinf().any())
+            for n, (cpu, got) in enumerate(zip(reference.outputs, observed, strict=True))
+        ):
+            return None
+        for step in range(len(reference.case.steps)):
+            for gradients in (False, True):
+                failures = self._step_failures(step, gradients)
+                # Whatever follows a wrong result is wrong too, and says nothing new.
+                if failures:
+                    return max(failures, key=lambda failure: LABELS.index(failure.label))
+        return None
+
+    def _step_failures(self, step: int, gradients: bool) -> list[Failure]:
+        reference, policy = self._reference, self._reference.policy(step)
+        places = [
+            place
+            for place, output in enumerate(reference.outputs)
+            if output.step == step and (output.gradient_of is not None) == gradients
+        ]
+        if not places:
+            return []
+        undefined = None
+        if policy.undefined is not None:
+            undefined = torch.as_tensor(reference.ask(step, policy.undefined))
+        if policy.properties is not None and not gradients:
+            return self._property_failures(step, places)
+        found = []
+        for place in places:
+            first = not gradients and place == places[0]
+            mask = undefined if first or undefined is None else undefined.any()
+            found.append(self._compare(place, mask))
+        return [failure for failure in found if failure is not None]
+
+    def _property_failures(self, step: int, places: list[int]) -> list[Failure]:
+        reference, properties = self._reference, self._reference.policy(step).properties
+        assert properties is not None
+        expected, got = (
+            reference.ask(step, properties, [outputs[place].tensor for place in places])
+            for outputs in (reference.outputs, self._observed.outputs)
+        )
+        found = (
+            self._exactly(want, have, ~same(want, have), place, f"property {place}", "wrong_value")
+            for place, (want, have) in enumerate(zip(expected, got, strict=True))
+        )
+        return [failure for failure in found if failure is not None]
+
+    def _compare(self, place: int, undefined: torch.Tensor | None) -> Failure | None:
+        expected, got = self._reference.outputs[place], self._observed.outputs[place].tensor
+        kind: Kind = "wrong_value" if expected.gradient_of is None else "wrong_gradient"
+        dtype, name = DTYPE_NAMES[got.dtype], self._name(expected)
+        if not DTYPES[dtype].inexact:
+            differs = expected.tensor != got
+            differs = differs if undefined is None else differs & ~undefined
+            return self._exactly(expected.tensor, got, differs, place, name, kind)
+        check = FloatCheck(self._reference, place, got, self._profile)
+        miss = check.miss(undefined)
+        self.cpu_wrong |= check.cpu_wrong
+        if miss is None:
+            return None
+        source = "float64 agrees" if miss.cpu_agrees else "in float64; the CPU misses it too"
+        wanted, found = _pair(miss.expected, got[miss.index].item())
+        detail = f"{_at(name, miss.index)}: expected {wanted} ({source}), got {found}"
+        if miss.allowed:
+            detail += f"; allowed ±{miss.allowed:.2g}"
+        spot = Spot(place, miss.index, repr(miss.expected), miss.allowed)
+        return Failure(kind, detail, miss.label, miss.excess, spot, (tuple(got.shape), dtype))
+
+    def _exactly(
+        self,
+        want: torch.Tensor,
+        have: torch.Tensor,
+        differs: torch.Tensor,
+        place: int,
+        name: str,
+        kind: Kind,
+    ) -> Failure | None:
+        if not differs.any():
+            return None
+        special = has_special_input(self._reference)
+        if special and self._profile.saturates:
+            return None
+        index = worst_place(differs.int())
+        wanted, found = _pair(want[index].item(), have[index].item())
+        return Failure(
+            kind,
+            f"{_at(name, index)}: expected {wanted}, got {found}",
+            "special" if special else "wrong",
+            spot=Spot(place, index, repr(want[index].item()), 0.0),
+            result=(tuple(have.shape), DTYPE_NAMES[have.dtype]),
+        )
+
+
+def _at(name: str, index: tuple[int, ...]) -> str:
+    return f"{name}{list(index)}" if index else name
+
+
+def _number(value: Any) -> str:
+    return f"{value:.7g}" if isinstance(value, float | complex) else str(value)
+
+
+def _pair(expected: Any, got: Any) -> tuple[str, str]:
+    """Two numbers, with enough digits to tell them apart."""
+    short = _number(expected), _number(got)
+    return short if short[0] != short[1] else (repr(expected), repr(got))

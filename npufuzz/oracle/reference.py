@@ -1,0 +1,98 @@
+"""The CPU's side of a case: its own result, and the same computation in float64."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from npufuzz.execution import Output, execute, written_by
+from npufuzz_strategies.building import CPU, TORCH_OBJECTS, arguments, host_buffers, views_of
+from npufuzz_strategies.case import Case
+from npufuzz_strategies.dtype_table import DTYPES
+from npufuzz_strategies.policy import Policy
+from npufuzz_strategies.registry import catalogue
+
+Change = Callable[[str, torch.Tensor], torch.Tensor]
+
+_WIDE = {"float": torch.float64, "complex": torch.complex128}
+_WIDE_SYMBOLS = TORCH_OBJECTS | {
+    name: _WIDE[info.kind] for name, info in DTYPES.items() if info.inexact
+}
+
+
+def widen(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy, in float64 or complex128 if it holds floats."""
+    if tensor.is_complex():
+        return tensor.to(torch.complex128, copy=True)
+    return tensor.to(torch.float64, copy=True) if tensor.is_floating_point() else tensor.clone()
+
+
+@contextmanager
+def _float64_by_default() -> Iterator[None]:
+    # Integer inputs promote to the default dtype.
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+class Reference:
+    def __init__(self, case: Case) -> None:
+        self.case = case
+        self.buffers = host_buffers(case)
+        """Never written to: targets and reruns copy them."""
+        self.written = {name for step in case.steps for name in written_by(step)}
+
+    @cached_property
+    def outputs(self) -> list[Output]:
+        return self.run()
+
+    def run(self) -> list[Output]:
+        """Run on the CPU. Raises whatever the CPU raises."""
+        buffers = self.buffers
+        if self.written:
+            buffers = {name: buffer.clone() for name, buffer in buffers.items()}
+        return execute(self.case, views_of(self.case, buffers), CPU, side="cpu")
+
+    @cached_property
+    def wide(self) -> list[Output]:
+        return self.rerun()
+
+    @cached_property
+    def inputs(self) -> dict[str, torch.Tensor]:
+        """Every input in float64, as it was before any step ran."""
+        tensors = views_of(self.case, {name: widen(each) for name, each in self.buffers.items()})
+        used = {name for step in self.case.steps for name in (*step.operands(), *step.upstream)}
+        return {name: tensor.detach() for name, tensor in tensors.items() if name in used}
+
+    def rerun(self, change: Change | None = None) -> list[Output]:
+        """Run in float64, after changing each buffer of floats."""
+        buffers = {name: widen(buffer) for name, buffer in self.buffers.items()}
+        if change is not None:
+            for name, buffer in buffers.items():
+                if DTYPES[self.case.tensors[name].dtype].inexact:
+                    buffers[name] = change(name, buffer)
+        with _float64_by_default():
+            tensors = views_of(self.case, buffers)
+            return execute(self.case, tensors, CPU, side="float64", symbols=_WIDE_SYMBOLS)
+
+    def policy(self, step: int) -> Policy:
+        return catalogue()[self.case.steps[step].op].policy
+
+    def ask(self, step: int, callback: Callable[..., Any], *leading: Any) -> Any:
+        """Call one of a policy's callbacks with the step's arguments."""
+        args, kwargs = self._calls[step]
+        with torch.no_grad():
+            return callback(*leading, *args, **kwargs)
+
+    @cached_property
+    def _calls(self) -> list[tuple[list[Any], dict[str, Any]]]:
+        named = dict(self.inputs)
+        for output in self.wide if len(self.case.steps) > 1 else ():
+            results = self.case.steps[output.step].results
+            if output.gradient_of is None and output.place < len(results):
+                named[results[output.place]] = output.tensor
+        return [arguments(step, named, CPU, _WIDE_SYMBOLS) for step in self.case.steps]

@@ -1,0 +1,52 @@
+"""A finding as a few lines that read at a glance."""
+
+from collections.abc import Iterable
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from npufuzz.corpus.records import Record
+from npufuzz.report import wording
+from npufuzz_strategies.case import Case
+
+
+def say(console: Console, text: str, style: str = "") -> None:
+    """Print text as it is: no markup, no control characters, and no wrapping to hinder a copy."""
+    lines = "\n".join(map(wording.printable, text.split("\n")))
+    console.print(Text(lines, style), soft_wrap=True)
+
+
+def headline(case: Case, case_id: str, record: Record, tag: str = "", dim: bool = False) -> Text:
+    colour = "red" if record.failure.severity == "major" else "yellow"
+    return Text.assemble(
+        (case.op, "bold"),
+        "  ",
+        (wording.kind_text(record), "dim" if dim else colour),
+        "  ",
+        (case_id, "cyan"),
+        (f"  {wording.printable(tag)}" if tag else "", "dim"),
+    )
+
+
+def print_card(
+    console: Console, title: Text, case: Case, record: Record, more: Iterable[tuple[str, str]] = ()
+) -> None:
+    console.print(title, soft_wrap=True)
+    rows = [
+        ("call", wording.call_text(case)),
+        ("with", wording.values_text(case)),
+        ("result", record.detail),
+        ("needs", wording.needs_text(record)),
+        ("also in", ", ".join(wording.other_ops(case, record))),
+        *more,
+    ]
+    for label, text in rows:
+        if text:
+            row = Text.assemble((f"  {label:<9}", "dim"), wording.printable(text))
+            console.print(row, soft_wrap=True)
+
+
+def plain_table(*columns: str) -> Table:
+    return Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)

@@ -1,0 +1,86 @@
+"""A run's summary as JSON. docs/cli.md lists the keys, which programs rely on."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from npufuzz.corpus.case_format import encode
+from npufuzz.engine.events import Summary, TargetSummary
+from npufuzz.engine.finding import Finding
+from npufuzz.report import wording
+from npufuzz.verdict import OUTCOMES
+
+SCHEMA_VERSION = 1
+
+
+def run_report(summary: Summary, status: int) -> dict[str, Any]:
+    targets = summary.targets
+    return {
+        "schema_version": SCHEMA_VERSION,
+        "exit_status": status,
+        "targets": [target.info.name for target in targets],
+        "simulated": any(target.info.simulated for target in targets),
+        "seed": summary.seed,
+        "elapsed_s": round(summary.elapsed_s, 3),
+        "fuzz_s": round(sum(target.fuzz_s for target in targets), 3),
+        "cases": sum(target.tally.cases for target in targets),
+        "compared": sum(target.tally.compared for target in targets),
+        "ops": _ops(targets),
+        "findings": [_finding(finding) for finding in summary.findings],
+        "fixed": [entry.model_dump(exclude_defaults=True) for t in targets for entry in t.fixed],
+        "by_target": {target.info.name: _target(target) for target in targets},
+        "notes": summary.notes,
+        "problems": summary.problems,
+    }
+
+
+def _ops(targets: Iterable[TargetSummary]) -> dict[str, dict[str, int]]:
+    totals: dict[str, Counter[Any]] = {}
+    for target in targets:
+        for op, counts in target.tally.ops.items():
+            totals.setdefault(op, Counter()).update(counts)
+    return {op: {outcome: totals[op][outcome] for outcome in OUTCOMES} for op in sorted(totals)}
+
+
+def _target(target: TargetSummary) -> dict[str, Any]:
+    info, tally = target.info, target.tally
+    return {
+        "device": info.device,
+        "simulated": info.simulated,
+        "faults": list(info.faults),
+        "versions": dict(info.versions),
+        "settings": dict(info.settings),
+        "fallback_checked": info.checks_fallback,
+        "ops": _ops([target]),
+        "formats": dict(tally.formats),
+        "cpu_wrong": dict(tally.cpu_wrong),
+        "unchecked_failures": target.unchecked,
+        "not_compared": [
+            {"op": op, "outcome": outcome, "reason": reason, "cases": count}
+            for op, reasons in sorted(tally.reasons.items())
+            for (outcome, reason), count in (+reasons).most_common()
+        ],
+    }
+
+
+def _finding(finding: Finding) -> dict[str, Any]:
+    needs = finding.needs
+    return {
+        "id": finding.id,
+        "target": finding.target.name,
+        "op": finding.case.op,
+        "kind": finding.failure.kind,
+        "severity": finding.failure.severity,
+        "accepted": finding.acceptance is not None,
+        "path": None if finding.path is None else str(finding.path),
+        "elements": finding.case.elements,
+        "found_at_s": round(finding.found_at_s, 3),
+        "call": wording.call_text(finding.case),
+        "detail": finding.failure.detail,
+        "needs": None if needs is None else [need.describe() for need in needs],
+        "also_in": wording.other_ops(finding.case, finding.record),
+        "flaky_rate": finding.flaky_rate,
+        "hits": finding.hits,
+        "stored": finding.stored,
+        "case": encode(finding.case),
+    }

@@ -1,0 +1,51 @@
+"""The catalogue and the machine's targets, for people."""
+
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.text import Text
+
+from npufuzz.engine.diagnosis import Diagnosis
+from npufuzz.op_info import OpInfo
+from npufuzz.report.cards import plain_table, say
+from npufuzz.report.wording import counted
+from npufuzz_strategies.dtype_table import FLOATS, INTEGERS
+
+
+def _dtypes_text(dtypes: Sequence[str]) -> str:
+    names = list(dtypes)
+    for word, group in (("integers", INTEGERS), ("floats", FLOATS)):
+        if set(group) <= set(names):
+            names = [word, *(name for name in names if name not in group)]
+    return ", ".join(names)
+
+
+def print_ops(console: Console, ops: Sequence[OpInfo]) -> None:
+    table = plain_table("op", "family", "compared", "dtypes", "also runs")
+    for op in sorted(ops, key=lambda each: (each.family, each.name)):
+        cells = (
+            op.name,
+            op.family,
+            op.comparison,
+            _dtypes_text(op.dtypes),
+            ", ".join(op.variants[1:]),
+        )
+        table.add_row(*map(Text, cells))
+    console.print(table)
+    say(console, counted(len(ops), "op"))
+
+
+def print_diagnoses(console: Console, diagnoses: Sequence[Diagnosis]) -> None:
+    for each in diagnoses:
+        if not each.works:
+            say(console, f"{each.name:<6} no   {each.problem}", "dim")
+            continue
+        versions = ", ".join(f"{name} {version}" for name, version in each.versions.items())
+        say(console, f"{each.name:<6} yes  {each.device}; {versions}", "green")
+    for each in diagnoses:
+        if each.faults:
+            table = plain_table(f"--fault, for {each.name}", "what it does")
+            for name, summary in each.faults.items():
+                table.add_row(Text(name), Text(summary))
+            console.print()
+            console.print(table)

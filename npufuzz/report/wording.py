@@ -1,0 +1,97 @@
+"""Cases and findings in words."""
+
+import unicodedata
+
+from npufuzz.corpus.literals import shortest
+from npufuzz.corpus.records import Record
+from npufuzz_strategies.case import Argument, Case, Recipe, Ref, Step, Symbol, Tensor
+from npufuzz_strategies.layouts import Layout
+
+_VALUES_SHOWN = 8
+_WHY_MINOR = {
+    "inaccurate": "a small inaccuracy",
+    "special": "only seen with NaN or infinity",
+    "range": "only seen near the dtype's limits",
+}
+
+
+def printable(text: str) -> str:
+    """Text from a device or a file, without the characters that would steer a terminal."""
+    return "".join(
+        char.encode("unicode_escape").decode()
+        if unicodedata.category(char) in ("Cc", "Cf", "Cs", "Zl", "Zp")
+        else char
+        for char in text
+    )
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def tensor_text(tensor: Tensor) -> str:
+    traits = [*Layout.of(tensor).kinds(), tensor.format]
+    traits += [
+        tensor.device_dtype and f"as {tensor.device_dtype}",
+        "on host" if tensor.host else "",
+    ]
+    return " ".join([f"{tensor.dtype}{list(tensor.shape)}", *filter(None, traits)])
+
+
+def call_text(case: Case) -> str:
+    return "; ".join(_step_text(case, step) for step in case.steps)
+
+
+def _step_text(case: Case, step: Step) -> str:
+    def text(argument: Argument) -> str:
+        match argument:
+            case Ref(name):
+                return tensor_text(case.tensors[name]) if name in case.tensors else name
+            case Symbol(name):
+                return name
+            case tuple():
+                return f"[{', '.join(map(text, argument))}]"
+        return repr(argument)
+
+    arguments = [*map(text, step.args), *(f"{k}={text(v)}" for k, v in step.kwargs.items())]
+    arguments += [f"out={text(Ref(name))}" for name in step.out]
+    call = f"{step.op}{'_' * (step.variant == 'inplace')}({', '.join(arguments)})"
+    if step.variant == "backward":
+        call += f".backward({', '.join(text(Ref(name)) for name in step.companions())})"
+    return f"{', '.join(step.results)} = {call}" if step.results else call
+
+
+def values_text(case: Case) -> str:
+    shown = []
+    for name, tensor in case.tensors.items():
+        if isinstance(tensor.values, Recipe) or not tensor.elements or name in case.step.out:
+            continue
+        values = shortest(tensor.values, tensor.dtype)
+        if len(values) == 1:
+            shown.append(f"{name} = {'all ' * (tensor.elements > 1)}{values[0]}")
+        elif len(values) <= _VALUES_SHOWN:
+            shown.append(f"{name} = {values}")
+    return ", ".join(shown)
+
+
+def kind_text(record: Record) -> str:
+    text = record.kind.replace("_", " ")
+    if record.failure.severity == "minor":
+        why = _WHY_MINOR.get(record.label)
+        text += f" (minor: {why})" if why else " (minor)"
+    return text
+
+
+def needs_text(record: Record) -> str:
+    if record.flaky_rate == 0:
+        return "unknown: it passed every rerun in a fresh worker, so an earlier case may cause it"
+    if record.flaky_rate is not None:
+        return f"unknown: it is flaky, and failed {record.flaky_rate:.0%} of its reruns"
+    if record.needs is None:
+        return ""
+    text = ", ".join(need.describe() for need in record.needs) or "nothing special"
+    return f"{text}; {record.nearest}" if record.nearest else text
+
+
+def other_ops(case: Case, record: Record) -> list[str]:
+    return sorted({sighting.op for sighting in record.also} - {case.op})

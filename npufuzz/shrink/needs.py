@@ -1,0 +1,247 @@
+"""What a failure needs: features that any case can be tested for, and can have undone."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from npufuzz.shrink import dimensions
+from npufuzz.shrink import tensors as edit
+from npufuzz.shrink.roles import Roles, as_functional, with_keyword
+from npufuzz.shrink.value_classes import DATA_CLASSES, INDEX_CLASSES
+from npufuzz_strategies.case import Case, Tensor
+from npufuzz_strategies.dtype_table import DTYPES
+from npufuzz_strategies.layouts import Layout
+from npufuzz_strategies.values import Array, values_of
+
+Feature: TypeAlias = Literal[
+    "variant",
+    "dtype",
+    "mixed_dtypes",
+    "format",
+    "layout",
+    "host",
+    "device_dtype",
+    "argument",
+    "mode",
+    "among",
+    "index",
+    "values",
+    "size",
+    "tile",
+    "unit",
+    "empty",
+    "rank",
+]
+Setting: TypeAlias = bool | int | str | None
+ANY = "*"
+PARTICULAR = "particular"
+_TILE = 16
+
+
+@dataclass(frozen=True)
+class Need:
+    feature: Feature
+    subject: str = ANY
+    """The tensor or keyword that must have the feature."""
+    values: tuple[Setting, ...] = ()
+    """The settings with which the failure shows."""
+    otherwise: Setting = None
+    """A setting with which it does not."""
+
+    @property
+    def first(self) -> Setting:
+        return self.values[0] if self.values else None
+
+    def describe(self) -> str:
+        subject = "an input" if self.subject == ANY else self.subject
+        either = " or ".join(map(str, self.values))
+        match self.feature:
+            case "variant":
+                return {"inplace": "in place", "out": "out="}.get(either, either)
+            case "dtype":
+                return either
+            case "mixed_dtypes":
+                return "operands of different dtypes"
+            case "format":
+                return f"{subject} in {either}"
+            case "layout":
+                return f"{subject} {'at an offset' if either == 'offset' else either}"
+            case "host":
+                return f"{subject} on the host"
+            case "device_dtype":
+                return f"{subject} as {either}"
+            case "argument":
+                return f"{subject} given"
+            case "mode":
+                return f"{subject}=" + " or ".join(map(repr, self.values))
+            case "among":
+                return f"{subject} among the indices"
+            case "index":
+                return INDEX_CLASSES[either].words
+            case "values":
+                return "these values" if either == PARTICULAR else DATA_CLASSES[either].words
+            case "size":
+                return f"a size of {either} or more in {subject}"
+            case "tile":
+                return f"a size of {either} in {subject}"
+            case "unit":
+                return "a size of 1"
+            case "empty":
+                return f"{subject} empty"
+            case "rank":
+                return f"{subject} of rank {either}" + (" or more" if self.first else "")
+
+    def _subjects(self, case: Case) -> Mapping[str, Tensor]:
+        if self.subject == ANY:
+            return dimensions.inputs_of(case)
+        return {name: tensor for name, tensor in case.tensors.items() if name == self.subject}
+
+    def _fits(self, size: int) -> bool:
+        least = self.first if isinstance(self.first, int) else 0
+        return size >= least and (self.feature == "size" or (size - least) % _TILE == 0)
+
+    def holds(self, case: Case, roles: Roles) -> bool:
+        tensors = self._subjects(case).values()
+        match self.feature:
+            case "variant":
+                return case.step.variant in self.values
+            case "dtype":
+                return any(dtype in self.values for dtype in roles.dtypes(case))
+            case "mixed_dtypes":
+                return len(roles.dtypes(case)) > 1
+            case "format":
+                return any(tensor.format in self.values for tensor in tensors)
+            case "layout":
+                return any(t.view and self.first in Layout.of(t).kinds() for t in tensors)
+            case "host":
+                return any(tensor.host for tensor in tensors)
+            case "device_dtype":
+                return any(tensor.device_dtype in self.values for tensor in tensors)
+            case "argument":
+                return self.subject in case.step.kwargs
+            case "mode":
+                return roles.value(case, self.subject) in self.values
+            case "size" | "tile":
+                return any(self._fits(size) for tensor in tensors for size in tensor.shape)
+            case "unit":
+                return any(1 in tensor.shape for tensor in tensors)
+            case "empty":
+                return any(0 in tensor.shape for tensor in tensors)
+            case "rank":
+                least = self.first if isinstance(self.first, int) else 0
+                return any(len(t.shape) >= least if least else not t.shape for t in tensors)
+        return self.first == PARTICULAR or any(
+            self._marks(case, roles, tensor, values_of(tensor)).any()
+            for tensor in self._holders(case, roles).values()
+        )
+
+    def _holders(self, case: Case, roles: Roles) -> Mapping[str, Tensor]:
+        return roles.data(case) if self.feature == "values" else roles.indices(case)
+
+    def _marks(self, case: Case, roles: Roles, tensor: Tensor, values: Array) -> Array:
+        """The elements that have the feature."""
+        if self.feature == "among":
+            return np.asarray(values == roles.index_arguments(case).get(self.subject))
+        classes = DATA_CLASSES if self.feature == "values" else INDEX_CLASSES
+        return np.asarray(classes[str(self.first)].test(values, DTYPES[tensor.dtype]))
+
+    def undone(self, case: Case, roles: Roles) -> Iterator[Case]:
+        """Ways to take the feature out of a case, best first. Some may not be valid."""
+        subjects = self._subjects(case).items()
+        match self.feature:
+            case "variant":
+                yield as_functional(case)
+            case "dtype":
+                yield roles.retype(case, str(self.otherwise))
+            case "mixed_dtypes":
+                yield roles.retype(case, roles.dtypes(case)[0])
+            case "format":
+                yield case.with_tensors({n: replace(t, format=None) for n, t in subjects})
+            case "layout":
+                yield case.with_tensors(
+                    {
+                        n: edit.with_layout(t, Layout.of(t).without(str(self.first)))
+                        for n, t in subjects
+                    }
+                )
+            case "host":
+                yield case.with_tensors({n: replace(t, host=False) for n, t in subjects})
+            case "device_dtype":
+                yield case.with_tensors({n: replace(t, device_dtype=None) for n, t in subjects})
+            case "argument" | "mode":
+                yield with_keyword(case, self.subject, self.otherwise)
+            case "size" | "tile":
+                yield from self._with_sizes_cut(case, roles)
+            case "unit" | "empty":
+                size = int(self.feature == "unit")
+                if axes := dimensions.axes_of_size(case, size):
+                    yield from dimensions.resize(case, roles, axes, size + 1)
+            case "among" | "index" | "values":
+                yield from self._with_values_replaced(case, roles)
+
+    def _with_sizes_cut(self, case: Case, roles: Roles) -> Iterator[Case]:
+        least = self.first if isinstance(self.first, int) else 1
+        sizes = {
+            size for t in self._subjects(case).values() for size in t.shape if self._fits(size)
+        }
+        for pick in (0, -1):
+            edited = case
+            for size in sorted(sizes):
+                axes = dimensions.axes_of_size(edited, size)
+                smaller = least - 1 if self.feature == "size" else size - 1
+                edited = list(dimensions.resize(edited, roles, axes, smaller))[pick]
+            yield edited
+
+    def _with_values_replaced(self, case: Case, roles: Roles) -> Iterator[Case]:
+        holders = self._holders(case, roles)
+        if self.first == PARTICULAR:
+            yield case.with_tensors(
+                {name: edit.ordinary(t, seed) for seed, (name, t) in enumerate(holders.items())}
+            )
+            return
+        for attempt in range(1 if self.feature == "values" else 2):
+            yield case.with_tensors(
+                {
+                    name: edit.replace_where(
+                        tensor,
+                        lambda values, t=tensor: self._marks(case, roles, t, values),  # type: ignore[misc]
+                        edit.ordinary(tensor)
+                        if self.feature == "values"
+                        else replace(tensor, values=(attempt,)),
+                    )
+                    for name, tensor in holders.items()
+                }
+            )
+
+
+def undoings(need: Need, case: Case, roles: Roles) -> Iterator[Case]:
+    """The edits that really remove a need."""
+    for edited in need.undone(case, roles):
+        if edited != case and (need.first == PARTICULAR or not need.holds(edited, roles)):
+            yield edited
+
+
+@dataclass(frozen=True)
+class Trigger:
+    """One set of needs under which a known failure shows in an op."""
+
+    needs: tuple[Need, ...]
+    roles: Roles
+
+    def holds(self, case: Case) -> bool:
+        return all(need.holds(case, self.roles) for need in self.needs)
+
+
+def steer_clear(case: Case, triggers: Sequence[Trigger], turn: int) -> Case:
+    """Undo one need of each trigger that the case meets, a different one from turn to turn."""
+    for trigger in triggers:
+        if trigger.holds(case):
+            ways = [
+                way
+                for need in trigger.needs
+                for way in list(undoings(need, case, trigger.roles))[-1:]
+            ]
+            case = ways[turn % len(ways)] if ways else case
+    return case

@@ -1,0 +1,75 @@
+"""The parts that a case's tensors and arguments play, as far as edits need to know."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from npufuzz.op_info import OpArguments, OpInfo
+from npufuzz.shrink.tensors import retyped
+from npufuzz_strategies.case import Argument, Case, Step, Tensor
+
+
+@dataclass(frozen=True)
+class Roles:
+    op: OpInfo
+    arguments: OpArguments
+
+    def _is_fixed(self, name: str, tensor: Tensor) -> bool:
+        return self.arguments.fixed_dtypes.get(name) == tensor.dtype
+
+    def indices(self, case: Case) -> dict[str, Tensor]:
+        return {
+            name: tensor
+            for name, tensor in case.tensors.items()
+            if self._is_fixed(name, tensor) and tensor.dtype != "bool"
+        }
+
+    def data(self, case: Case) -> dict[str, Tensor]:
+        """The inputs that follow the case's dtype."""
+        companions = {name for step in case.steps for name in step.companions()}
+        return {
+            name: tensor
+            for name, tensor in case.tensors.items()
+            if name not in companions and not self._is_fixed(name, tensor)
+        }
+
+    def dtypes(self, case: Case) -> list[str]:
+        return list(dict.fromkeys(tensor.dtype for tensor in self.data(case).values()))
+
+    def retype(self, case: Case, dtype: str) -> Case:
+        return case.with_tensors({name: retyped(t, dtype) for name, t in self.data(case).items()})
+
+    def value(self, case: Case, key: str) -> Argument:
+        return case.step.kwargs.get(key, self.arguments.defaults.get(key))
+
+    def index_arguments(self, case: Case) -> dict[str, int]:
+        """Keywords that name one index, such as `ignore_index`, with defaults filled in."""
+        values = {**self.arguments.defaults, **case.step.kwargs}
+        return {
+            key: value
+            for key, value in values.items()
+            if key.endswith(("_index", "_idx")) and isinstance(value, int)
+        }
+
+    def map_named(self, step: Step, change: Callable[[str, Argument], Argument]) -> Step:
+        """Change each argument, given the name of its parameter."""
+        names = [*self.op.params, *[""] * len(step.args)]
+        return replace(
+            step,
+            args=tuple(change(name, value) for name, value in zip(names, step.args, strict=False)),
+            kwargs={key: change(key, value) for key, value in step.kwargs.items()},
+        )
+
+
+def with_keyword(case: Case, key: str, value: Argument, step_index: int = -1) -> Case:
+    """The case with a keyword set, or left out if the value is None."""
+    step = case.steps[step_index]
+    kwargs = {name: each for name, each in {**step.kwargs, key: value}.items() if each is not None}
+    return case.with_step(replace(step, kwargs=kwargs), step_index)
+
+
+def as_functional(case: Case, step_index: int = -1) -> Case:
+    step = replace(case.steps[step_index], variant="functional", out=(), upstream=())
+    case = case.with_step(step, step_index)
+    if any(step.upstream for step in case.steps):
+        return case
+    return case.with_tensors({n: replace(t, requires_grad=False) for n, t in case.tensors.items()})

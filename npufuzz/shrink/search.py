@@ -1,0 +1,124 @@
+"""Search for the simplest case that fails in the same way."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+
+from npufuzz.error_text import gist
+from npufuzz.shrink import dimensions, simplifications
+from npufuzz.shrink.roles import Roles
+from npufuzz.shrink.simplifications import complexity
+from npufuzz.shrink.tensors import spelled_out
+from npufuzz.shrink.trials import OverBudget, Trials
+from npufuzz.verdict import LABELS, Failure, Result
+from npufuzz_strategies.case import Case
+
+# A shrinker walks to the edge of any tolerance, where a finding stops being reproducible.
+_MARGIN = 4.0
+_EDGES = (1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 64, 65, 128, 129, 256, 257, 1024, 1025, 65536, 65537)
+
+
+def same_way(original: Failure, other: Failure | None) -> bool:
+    if other is None or other.kind != original.kind:
+        return False
+    return other.kind not in ("error", "declined") or gist(other.detail) == gist(original.detail)
+
+
+class Shrinker:
+    def __init__(
+        self,
+        start: Result,
+        roles: Roles,
+        trials: Trials,
+        *,
+        improved: Callable[[Result], None] = lambda _: None,
+        off_limits: Callable[[Case], bool] = lambda _: False,
+    ) -> None:
+        """`off_limits` keeps a new failure from sliding into a simpler one that is known."""
+        self._off_limits = off_limits
+        self.best, self._roles, self._trials, self._improved = start, roles, trials, improved
+        self.finished = False
+
+    def shrink(self) -> Result:
+        with contextlib.suppress(OverBudget):
+            before = None
+            while before is not self.best:
+                before = self.best
+                self._repeat(simplifications.simpler_steps)
+                self._cut_dimensions()
+                self._repeat(simplifications.simpler_placements)
+                self._repeat(simplifications.simpler_arguments)
+                self._repeat(lambda c, r: (edited for _, edited in dimensions.lower_ranks(c, r)))
+                self._repeat(simplifications.simpler_dtypes)
+                self._repeat(simplifications.simpler_values)
+            self.finished = True
+        return self.best
+
+    def _repeat(self, edits: Callable[[Case, Roles], Iterable[Case]]) -> None:
+        """Go through the edits once, and carry on from the same place after each success."""
+        done = 0
+        while True:
+            for place, candidate in enumerate(edits(self.best.case, self._roles)):
+                if place >= done and self._attempt(candidate):
+                    done = place
+                    break
+            else:
+                return
+
+    def _attempt(self, candidate: Case) -> bool:
+        return complexity(candidate) < complexity(self.best.case) and self._keep(
+            self._trials.run(candidate)
+        )
+
+    def _keep(self, result: Result) -> bool:
+        old, new = self.best.failure, result.failure
+        assert old is not None
+        if new is None or not same_way(old, new):
+            return False
+        milder = LABELS.index(new.label) < LABELS.index(old.label)
+        if milder or new.excess < min(old.excess, _MARGIN):
+            return False
+        if complexity(result.case) >= complexity(self.best.case) or self._off_limits(result.case):
+            return False
+        self.best = result
+        self._improved(result)
+        return True
+
+    def _cut_dimensions(self) -> None:
+        while any(
+            self._cut(axes)
+            for size in dimensions.sizes_of(self.best.case)
+            if size > 1
+            for axes in dimensions.linkings(self.best.case, size)
+        ):
+            pass
+
+    def _cut(self, axes: dimensions.Axes) -> bool:
+        case, size = self.best.case, dimensions.size_of(self.best.case, axes)
+
+        def cut(new: int, start: int) -> Result | None:
+            return self._trials.first_valid(dimensions.resize(case, self._roles, axes, new, start))
+
+        if cut(1, 0) is None and cut(size - 1, 0) is None:
+            return False
+        return any(
+            (result := cut(new, start)) is not None and self._keep(result)
+            for new in _smaller_sizes(size)
+            for start in _starts(size, new)
+        )
+
+
+def _smaller_sizes(size: int) -> list[int]:
+    """Smallest first. Failures often need a size at a tile's edge, which halving would miss."""
+    nearer = {size - (size >> shift) for shift in range(1, size.bit_length())}
+    return sorted({edge for edge in _EDGES if edge < size} | nearer)
+
+
+def _starts(size: int, new: int) -> Iterator[int]:
+    yield 0
+    yield size - new
+    if size <= 8:
+        yield from range(1, size - new)
+
+
+def readable(case: Case) -> Case:
+    return case.with_tensors({name: spelled_out(tensor) for name, tensor in case.tensors.items()})

@@ -1,0 +1,1 @@
+"""One adapter for each kind of back end, behind the protocol in `protocol`."""

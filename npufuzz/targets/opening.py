@@ -1,0 +1,67 @@
+"""From a target's name to its adapter. Runs in workers only."""
+
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from npufuzz.errors import NoAccelerator, UsageError, unknown_name
+from npufuzz.targets.protocol import Target
+from npufuzz.targets.request import AUTO, TargetRequest
+
+_WELL_KNOWN = ("npu", "sim", "cpu", "cuda", "mps", "xpu")
+
+
+def import_modules(modules: Iterable[str]) -> None:
+    for module in modules:
+        try:
+            if module.endswith(".py"):
+                _import_file(Path(module).resolve())
+            else:
+                sys.path.append(os.curdir)
+                importlib.import_module(module)
+        except (Exception, SystemExit) as error:
+            raise UsageError(f"cannot import {module}: {type(error).__name__}: {error}") from None
+
+
+def _import_file(path: Path) -> None:
+    sys.path.append(str(path.parent))
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    assert spec is not None and spec.loader is not None
+    module = importlib.util.module_from_spec(spec)
+    sys.modules.setdefault(path.stem, module)
+    spec.loader.exec_module(module)
+
+
+def open_target(request: TargetRequest) -> Target:
+    import torch
+
+    from npufuzz.targets import ascend, sim
+    from npufuzz.targets.torch_device import open_torch_device
+
+    if request.kind == "sim":
+        # First, so that an imported module can plant faults of its own in it.
+        faults = sim.install(request)
+        import_modules(request.imports)
+        return sim.open_sim(request, faults)
+
+    import_modules(request.imports)
+    if request.name == AUTO:
+        if hasattr(torch, "npu") or ascend.torch_npu_installed():
+            request = replace(request, name="npu")
+        elif (found := torch.accelerator.current_accelerator(check_available=True)) is not None:
+            request = replace(request, name=found.type)
+        else:
+            raise NoAccelerator("this machine has no accelerator")
+    if request.kind == "npu":
+        return ascend.open_ascend(request.name, request.options)
+    try:
+        torch.device(request.kind)
+    except RuntimeError:
+        raise unknown_name("target", request.kind, _WELL_KNOWN) from None
+    if request.kind == "meta":
+        raise UsageError("the meta device computes no values to compare")
+    return open_torch_device(request)

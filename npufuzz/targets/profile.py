@@ -1,0 +1,89 @@
+"""What a target legitimately does differently from the CPU, and how to read its errors."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+ErrorClass: TypeAlias = Literal["fault", "memory", "unsupported", "error"]
+FallbackDetector: TypeAlias = Callable[[str], str | None]
+
+# Matched against "ExceptionType: message", after a profile's own patterns.
+_COMMON_ERRORS: tuple[tuple[str, ErrorClass], ...] = (
+    (r"(?i)OutOfMemoryError|^MemoryError|out of memory|can't allocate memory", "memory"),
+    (r"device-side assert|illegal (memory access|instruction)|misaligned address", "fault"),
+    (r"unspecified launch failure|DEVICE_LOST", "fault"),
+    (
+        r"(?i)^NotImplementedError|not implemented|unsupported|(not|n't)( \w+)? support",
+        "unsupported",
+    ),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profile:
+    float32_units: Mapping[str, Literal["tf32", "float16"]] = field(default_factory=dict)
+    """What "matmul" and "conv" round float32 inputs to. Ascend's HF32 counts as "tf32"."""
+    half_accumulators: bool = False
+    """Sums of half-precision values may be kept in half precision."""
+    saturates: bool = False
+    """Infinities become the largest finite value, and NaN becomes 0."""
+    missing_dtypes: tuple[str, ...] = ()
+    int32_indices: bool = False
+    """Class targets may be int32, which the CPU rejects."""
+    unchecked_ops: tuple[str, ...] = ()
+    """Ops that are documented to accept an index out of range."""
+    limits: tuple[str, ...] = ()
+    """Patterns of the errors with which it declines a shape or value as documented."""
+    errors: tuple[tuple[str, ErrorClass], ...] = ()
+    """Patterns of errors, and their classes. The first match wins."""
+    poisoning_errors: tuple[str, ...] = ()
+    """Patterns of errors after which the process gives wrong results until it is replaced."""
+    compiles: Literal["nothing", "private formats", "everything"] = "nothing"
+    """Where a new shape costs a compilation."""
+    case_timeout: float = 10.0
+    first_call_timeout: float = 120.0
+    """The extra time allowed when a kernel may have to be loaded or compiled first."""
+
+    def __post_init__(self) -> None:
+        for pattern in (*self.limits, *self.poisoning_errors, *dict(self.errors)):
+            re.compile(pattern)
+
+    def classify(self, error: str) -> ErrorClass:
+        for pattern, error_class in (*self.errors, *_COMMON_ERRORS):
+            if re.search(pattern, error):
+                return error_class
+        return "unsupported" if self.declares(error) else "error"
+
+    def declares(self, error: str) -> bool:
+        return any(re.search(pattern, error) for pattern in self.limits)
+
+    def poisons(self, error: str) -> bool:
+        return any(re.search(pattern, error) for pattern in self.poisoning_errors)
+
+
+@dataclass(frozen=True)
+class Registration:
+    profile: Profile | None = None
+    detect_fallback: FallbackDetector | None = None
+
+
+_REGISTERED: dict[str, Registration] = {}
+
+
+def register_device(
+    device_type: str,
+    *,
+    profile: Profile | None = None,
+    detect_fallback: FallbackDetector | None = None,
+) -> None:
+    """Describe a torch device type. Call it from a module that is passed to `--import`.
+
+    `detect_fallback` is called after each case with what the process printed during it. It returns
+    the name of an op that ran on the host, or None.
+    """
+    _REGISTERED[device_type] = Registration(profile, detect_fallback)
+
+
+def registration(device_type: str) -> Registration:
+    return _REGISTERED.get(device_type, Registration())

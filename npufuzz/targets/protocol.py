@@ -1,0 +1,41 @@
+"""What the executor asks of a back end."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+
+from npufuzz.execution import Output
+from npufuzz.targets.request import TargetInfo
+from npufuzz_strategies.case import Case
+
+
+class CannotExpress(Exception):
+    """The case needs something that this kind of target does not have."""
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    """Everything that a run left behind, on the host."""
+
+    outputs: list[Output]
+    buffers: Mapping[str, torch.Tensor]
+    """Each input's whole storage afterwards, where the target exposes it."""
+    formats: Mapping[str, str | None]
+    """The format that an input really had, where it is not the one asked for."""
+
+
+class Target(Protocol):
+    info: TargetInfo
+
+    def run(
+        self, case: Case, buffers: Mapping[str, torch.Tensor], enter: Callable[[str], None]
+    ) -> Observation:
+        """Run a case on copies of the host buffers, calling `enter` before each phase."""
+
+    def healthy(self) -> bool:
+        """Whether this process can still be trusted after an error."""
+
+    def fallback(self, printed: str) -> str | None:
+        """The op that ran on the host, if what the last case printed shows one."""

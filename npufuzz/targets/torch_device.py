@@ -1,0 +1,165 @@
+"""Any eager torch device as a target."""
+
+import platform
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Protocol
+
+import torch
+
+from npufuzz.errors import UsageError, unknown_name
+from npufuzz.execution import execute
+from npufuzz.targets.profile import FallbackDetector, Profile, registration
+from npufuzz.targets.protocol import CannotExpress, Observation
+from npufuzz.targets.request import TargetInfo, TargetRequest
+from npufuzz_strategies.building import TORCH_OBJECTS, views_of
+from npufuzz_strategies.case import Case, Tensor
+from npufuzz_strategies.storage_formats import is_private
+
+# The reference's own kernels keep some half-precision totals in half precision.
+_CPU_PROFILE = Profile(half_accumulators=True, case_timeout=5, first_call_timeout=0)
+
+
+class FormatCast(Protocol):
+    def __call__(self, tensor: torch.Tensor, name: str) -> tuple[torch.Tensor, str | None]:
+        """The tensor in a storage format, and the format that it reads back as."""
+
+
+class TorchDevice:
+    def __init__(
+        self,
+        device: torch.device,
+        info: TargetInfo,
+        *,
+        cast: FormatCast | None = None,
+        detect_fallback: FallbackDetector | None = None,
+    ) -> None:
+        registered = registration(device.type)
+        self._device, self._cast = device, cast
+        self._detect_fallback = registered.detect_fallback or detect_fallback
+        self._synchronize = getattr(getattr(torch, device.type, None), "synchronize", lambda: None)
+        self.info = replace(
+            info,
+            profile=registered.profile or info.profile,
+            has_formats=cast is not None,
+            checks_fallback=info.checks_fallback or self._detect_fallback is not None,
+        )
+
+    def run(
+        self, case: Case, buffers: Mapping[str, torch.Tensor], enter: Callable[[str], None]
+    ) -> Observation:
+        enter("transfer")
+        placed, formats = {}, {}
+        for name, buffer in buffers.items():
+            spec = case.tensors[name]
+            placed[name], actual = self._place(spec, buffer)
+            if actual != spec.format:
+                formats[name] = actual
+        # Views are made here, since a transfer would compact them.
+        tensors = views_of(case, placed)
+        enter("op")
+        outputs = execute(case, tensors, self._device)
+        self._synchronize()
+        return Observation(
+            [replace(output, tensor=output.tensor.cpu()) for output in outputs],
+            {name: buffer.cpu() for name, buffer in placed.items()},
+            formats,
+        )
+
+    def _place(self, spec: Tensor, buffer: torch.Tensor) -> tuple[torch.Tensor, str | None]:
+        profile = self.info.profile
+        if spec.dtype in profile.missing_dtypes:
+            raise CannotExpress(f"the target has no {spec.dtype}")
+        if spec.device_dtype is not None:
+            if (spec.dtype, spec.device_dtype) == ("int64", "int32") and not profile.int32_indices:
+                raise CannotExpress("the target takes no int32 indices")
+            buffer = buffer.to(TORCH_OBJECTS[spec.device_dtype])
+        placed = buffer.clone() if spec.host else buffer.to(self._device, copy=True)
+        if spec.format is not None and self._cast is not None:
+            return self._cast(placed, spec.format)
+        if is_private(spec.format):
+            raise CannotExpress(f"the target has no storage format {spec.format}")
+        return placed, None
+
+    def healthy(self) -> bool:
+        sent = torch.arange(4.0)
+        try:
+            returned = sent.to(self._device, copy=True).cpu()
+            self._synchronize()
+        except Exception:
+            return False
+        return torch.equal(sent, returned)
+
+    def fallback(self, printed: str) -> str | None:
+        return self._detect_fallback(printed) if self._detect_fallback else None
+
+
+def parse_device(name: str) -> torch.device:
+    try:
+        return torch.device(name)
+    except RuntimeError as error:
+        raise UsageError(f"bad target {name!r}: {error}") from None
+
+
+def select_card(device: torch.device) -> None:
+    """Make the device current, or say why it cannot be used."""
+    module = getattr(torch, device.type, None)
+    if hasattr(module, "is_available") and not module.is_available():  # type: ignore[union-attr]
+        raise UsageError(f"no {device.type} device is available to torch {torch.__version__}")
+    count = getattr(module, "device_count", lambda: None)()
+    if count is not None and (device.index or 0) >= count:
+        raise UsageError(f"there is no {device}: this machine has {count}")
+    if device.type != "cpu" and hasattr(module, "set_device"):
+        module.set_device(device.index or 0)  # type: ignore[union-attr]
+
+
+def base_versions() -> dict[str, str]:
+    return {"torch": str(torch.__version__), "python": platform.python_version()}
+
+
+def open_torch_device(request: TargetRequest) -> TorchDevice:
+    device = parse_device(request.name)
+    for option in request.options:
+        raise unknown_name(f"option for {device.type}", option, ())
+    select_card(device)
+    module = getattr(torch, device.type, None)
+    info = TargetInfo(
+        name=request.name,
+        key=device.type,
+        device_type=device.type,
+        device=getattr(module, "get_device_name", lambda _: device.type)(device.index or 0),
+        versions=base_versions(),
+        profile=Profile(),
+    )
+    if device.type == "cpu":
+        info = replace(info, device=platform.machine(), profile=_CPU_PROFILE, checks_fallback=True)
+    elif device.type == "cuda":
+        info = _describe_cuda(info)
+    return TorchDevice(
+        device, info, detect_fallback=_mps_fallback if device.type == "mps" else None
+    )
+
+
+def _describe_cuda(info: TargetInfo) -> TargetInfo:
+    tf32 = {
+        "matmul": torch.backends.cuda.matmul.allow_tf32,
+        "conv": torch.backends.cudnn.allow_tf32,
+    }
+    # By default cuBLAS may round partial sums to half precision, which no bound can follow.
+    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+    return replace(
+        info,
+        versions={**info.versions, "cuda": str(torch.version.cuda or torch.version.hip)},
+        settings={f"{unit}_tf32": str(allowed).lower() for unit, allowed in tf32.items()}
+        | {"half_reductions": "false"},
+        profile=Profile(float32_units={unit: "tf32" for unit in tf32 if tf32[unit]}),
+        # CUDA has no host fallback.
+        checks_fallback=True,
+    )
+
+
+def _mps_fallback(printed: str) -> str | None:
+    if "will fall back to run on the CPU" not in printed:
+        return None
+    return printed.partition("The operator '")[2].partition("'")[0] or "an op"

@@ -1,0 +1,90 @@
+"""What became of a case. Plain data, so that it can leave the worker."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias, get_args
+
+from npufuzz_strategies.case import Case, Number, Shape
+
+Outcome: TypeAlias = Literal["passed", "failed", "unsupported", "fallback", "invalid"]
+# Worst first, which is how findings are listed.
+Kind: TypeAlias = Literal[
+    "crash",
+    "hang",
+    "out_of_bounds",
+    "input_changed",
+    "wrong_value",
+    "wrong_gradient",
+    "wrong_shape",
+    "wrong_dtype",
+    "error",
+    "missing_error",
+    "declined",
+]
+# Mildest first. All but the last are minor.
+Label: TypeAlias = Literal["inaccurate", "special", "range", "wrong"]
+Severity: TypeAlias = Literal["major", "minor"]
+
+OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
+KINDS: tuple[Kind, ...] = get_args(Kind)
+LABELS: tuple[Label, ...] = get_args(Label)
+
+
+@dataclass(frozen=True, slots=True)
+class Spot:
+    """The worst element of a wrong result, which a reproducer checks."""
+
+    output: int
+    index: Shape
+    expected: str
+    """The number, as `repr` writes it."""
+    allowed: float
+
+    def __post_init__(self) -> None:
+        _ = self.number  # A stored spot that holds no number is refused when it is read.
+
+    @property
+    def number(self) -> Number:
+        if self.expected in ("True", "False"):
+            return self.expected == "True"
+        if self.expected.lstrip("-").isdigit():
+            return int(self.expected)
+        return complex(self.expected) if "j" in self.expected else float(self.expected)
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    kind: Kind
+    detail: str
+    label: Label = "wrong"
+    excess: float = float("inf")
+    """The error as a multiple of what is allowed."""
+    spot: Spot | None = None
+    result: tuple[Shape, str] | None = None
+    """The shape and dtype of the result that was wrong."""
+
+    @property
+    def severity(self) -> Severity:
+        return "major" if self.label == "wrong" and self.kind != "declined" else "minor"
+
+    @property
+    def fatal(self) -> bool:
+        """Whether the failure costs a worker."""
+        return self.kind in ("crash", "hang")
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    case: Case
+    """The case as it ran: with the formats that were read back."""
+    outcome: Outcome
+    failure: Failure | None = None
+    reason: str = ""
+    """Why it was not compared."""
+    decline: Failure | None = None
+    """The error with which the target refused it: a failure, if its like otherwise run."""
+    cpu_wrong: bool = False
+    """The target and the CPU disagree, and float64 sides with the target."""
+
+    @property
+    def compared(self) -> bool:
+        return self.outcome in ("passed", "failed")

@@ -1,0 +1,93 @@
+"""Describe the catalogue as plain data for the parent."""
+
+import contextlib
+import functools
+import inspect
+from random import Random
+from typing import Any
+
+import torch
+
+from npufuzz.op_info import OpArguments, OpInfo
+from npufuzz_strategies.case import Argument
+from npufuzz_strategies.registry import Function, OpSpec, catalogue
+from npufuzz_strategies.sampling import sample
+from npufuzz_strategies.units import skeletons
+
+_SAMPLES = 60
+
+
+@functools.cache
+def _public_names() -> dict[tuple[int, str], str]:
+    spaces = {
+        "torch.Tensor": vars(torch.Tensor.__base__) | vars(torch.Tensor),
+        "torch.special": vars(torch.special),
+        "torch.linalg": vars(torch.linalg),
+        "torch.fft": vars(torch.fft),
+        "F": vars(torch.nn.functional),
+        "torch": vars(torch),
+    }
+    return {
+        (id(value), name): f"{prefix}.{name}"
+        for prefix, space in spaces.items()
+        for name, value in space.items()
+    }
+
+
+def source_of(function: Function) -> str:
+    """The expression that gives a function in a script which imported torch, and F."""
+    name = function.__name__
+    # torch.linalg.norm calls itself linalg_norm.
+    for alias in (name, name.partition("_")[2]):
+        if found := _public_names().get((id(function), alias)):
+            return found
+    return f"{function.__module__}.{name}"
+
+
+def _comparison(spec: OpSpec) -> str:
+    if spec.policy.properties:
+        return "by property"
+    if spec.policy.exact:
+        return "exact"
+    return "accumulating" if spec.policy.length else "rounded"
+
+
+def describe_ops() -> dict[str, OpInfo]:
+    return {
+        name: OpInfo(
+            name=name,
+            family=spec.family,
+            source=source_of(spec.function),
+            comparison=_comparison(spec),
+            dtypes=spec.dtypes,
+            variants=spec.variants,
+            params=spec.params,
+            symmetric=spec.promotes,
+        )
+        for name, spec in sorted(catalogue().items())
+    }
+
+
+def describe_arguments(op: str) -> OpArguments:
+    defaults: dict[str, Any] = {}
+    # Built-in functions have no signature.
+    with contextlib.suppress(ValueError):
+        for name, parameter in inspect.signature(catalogue()[op].function).parameters.items():
+            if isinstance(parameter.default, bool | int | float | str):
+                defaults[name] = parameter.default
+    choices: dict[str, dict[Argument, None]] = {}
+    fixed: dict[str, str] = {}
+    random = Random(0)
+    for _ in range(_SAMPLES):
+        skeleton = sample(skeletons(op, 64), random)
+        for key, value in skeleton.step.kwargs.items():
+            if isinstance(value, bool | str):
+                choices.setdefault(key, {})[value] = None
+        for name, operand in skeleton.operands.items():
+            if operand.dtype is not None:
+                fixed[name] = operand.dtype
+    return OpArguments(
+        defaults=defaults,
+        choices={key: tuple(values) for key, values in choices.items()},
+        fixed_dtypes=fixed,
+    )

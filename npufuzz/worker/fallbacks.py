@@ -1,0 +1,32 @@
+"""Remember which kernels ran on the host, since a back end warns only once for each."""
+
+from npufuzz.kernel_hooks import AfterEachKernel, kernel_name
+from npufuzz.oracle.reference import Reference
+from npufuzz_strategies.case import Case
+
+
+def kernels_of(case: Case) -> frozenset[str]:
+    """The kernels that the case calls on the CPU. A device mostly calls the same."""
+    reference, names = Reference(case), set()
+    with AfterEachKernel(lambda name, _: names.add(name)):
+        reference.run()
+    return frozenset(names)
+
+
+class Fallbacks:
+    def __init__(self) -> None:
+        self._kernels: set[str] = set()
+        self._calls: dict[tuple[str, str], str] = {}
+
+    def check(self, case: Case, warned: str | None) -> str | None:
+        """The kernel that fell back in this case, given the one that was warned of during it."""
+        call = (case.op, case.step.variant)
+        if warned is not None:
+            if (name := kernel_name(warned)) in kernels_of(case):
+                self._kernels.add(name)
+            else:
+                self._calls[call] = name
+            return name
+        if self._kernels and (known := self._kernels & kernels_of(case)):
+            return min(known)
+        return self._calls.get(call)

@@ -1,0 +1,63 @@
+"""Prepare cases that were not generated: fit edited ones, and refuse those with huge results."""
+
+import math
+from dataclasses import replace
+
+import torch
+
+from npufuzz.execution import execute
+from npufuzz.oracle.reference import Reference
+from npufuzz.shrink.tensors import fitted
+from npufuzz_strategies.building import DTYPE_NAMES, TORCH_OBJECTS
+from npufuzz_strategies.case import Case, leaves
+from npufuzz_strategies.validation import MAX_CASE_ELEMENTS
+
+
+def _functional(case: Case) -> Case:
+    steps = (replace(step, variant="functional", out=(), upstream=()) for step in case.steps)
+    return Case(case.tensors, tuple(steps)).pruned()
+
+
+def refit(case: Case) -> Case:
+    """Give `out=` tensors and upstream gradients the shapes and dtypes of the outputs."""
+    if not any(step.companions() for step in case.steps):
+        return case
+    try:
+        outputs = Reference(_functional(case)).run()
+    except Exception:
+        return case  # It is reported as invalid when it runs.
+    changed = {}
+    for output in outputs:
+        step = case.steps[output.step]
+        names = step.out or step.upstream
+        if output.place < len(names) and (name := names[output.place]) is not None:
+            tensor = case.tensors[name]
+            to_resize = bool(step.out) and tensor.shape == (0,)
+            shape = tensor.shape if to_resize else tuple(output.tensor.shape)
+            changed[name] = fitted(tensor, shape, DTYPE_NAMES[output.tensor.dtype])
+    return case.with_tensors(changed)
+
+
+def oversized_result(case: Case) -> int | None:
+    """The size of a result that is past the limit, found without allocating it."""
+    numbers = [
+        leaf
+        for step in case.steps
+        for leaf in leaves((*step.args, *step.kwargs.values()))
+        if isinstance(leaf, int)
+    ]
+    sizes = [size for tensor in case.tensors.values() for size in tensor.shape]
+    # The meta device takes a second to load, so spare it the cases that cannot be large.
+    if math.prod(abs(number) + 1 for number in (*sizes, *numbers)) <= MAX_CASE_ELEMENTS:
+        return None
+    meta = torch.device("meta")
+    tensors = {
+        name: torch.empty(spec.shape, dtype=TORCH_OBJECTS[spec.dtype], device=meta)
+        for name, spec in case.tensors.items()
+    }
+    try:
+        outputs = execute(_functional(case), tensors, meta, side="cpu")
+    except Exception:
+        return None
+    total = sum(output.tensor.numel() for output in outputs)
+    return total if total > MAX_CASE_ELEMENTS else None

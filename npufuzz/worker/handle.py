@@ -1,0 +1,217 @@
+"""The parent's handle on one worker: start it, ask it, and replace it when it is lost."""
+
+import multiprocessing
+import signal
+import tempfile
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from typing import Any
+
+from npufuzz.error_text import shortened
+from npufuzz.errors import UsageError
+from npufuzz.verdict import Failure, Result
+from npufuzz.worker import messages, process
+from npufuzz.worker.progress import Progress
+from npufuzz_strategies.case import Case, Step
+
+_POLL_S = 0.02
+_START_TIMEOUT_S = 600.0
+_KILL_WAIT_S = 10.0
+# Starting a process reaps finished ones, which would race with reading their exit codes.
+_REAPING = threading.Lock()
+
+
+class Stopped(Exception):
+    """The run is out of time, or was interrupted."""
+
+
+class CardLost(Exception):
+    """The device no longer works, so nothing that it does from now on means anything."""
+
+
+@dataclass
+class WorkerLost(Exception):
+    position: int
+    phase: str
+    hung: bool
+    detail: str
+
+    def result(self, case: Case) -> Result:
+        if self.phase == "reference":
+            reason = f"the CPU reference {'hung' if self.hung else 'crashed'}"
+            return Result(case, "invalid", reason=reason)
+        during = " during the transfer of its inputs" if self.phase == "transfer" else ""
+        failure = Failure("hang" if self.hung else "crash", self.detail + during)
+        return Result(case, "failed", failure)
+
+
+class Worker:
+    """Not thread-safe: one thread drives a worker at a time."""
+
+    def __init__(
+        self, settings: messages.WorkerSettings, should_stop: Callable[[], bool] = lambda: False
+    ) -> None:
+        self._settings = settings
+        self.should_stop = should_stop
+        self.known_good: Case | None = None
+        """Runs first after a worker is lost: a fresh worker is not a fresh card."""
+        self.last_fatal: Case | None = None
+        self._progress = Progress()
+        self._folder = tempfile.TemporaryDirectory(prefix="npufuzz-")
+        self._log = Path(self._folder.name, "worker.log")
+        self._process: BaseProcess | None = None
+        self._connection: Connection
+        self._lifeline: Connection
+        self._ready: messages.Ready | None = None
+        self._suspect = False
+
+    def launch(self) -> None:
+        """Start the process without waiting for it, so that several can start at once."""
+        if self._process is not None:
+            return
+        context: Any = multiprocessing.get_context("spawn")
+        if self._settings.target.forkable:
+            context = multiprocessing.get_context("forkserver")
+            context.set_forkserver_preload(["npufuzz.worker.preload"])
+        self._log.write_bytes(b"")
+        self._connection, theirs = context.Pipe()
+        their_lifeline, self._lifeline = context.Pipe(duplex=False)
+        arguments = (self._settings, theirs, their_lifeline, self._progress, self._log)
+        started = context.Process(target=process.main, args=arguments)
+        with _REAPING:
+            started.start()
+        self._process, self._ready = started, None
+        theirs.close()
+        their_lifeline.close()
+
+    def ready(self) -> messages.Ready:
+        self.launch()
+        if self._ready is not None:
+            return self._ready
+        suspect, self._suspect = self._suspect, False
+        self._progress.enter("reference", _START_TIMEOUT_S)
+        try:
+            ready: messages.Ready = self._receive()
+        except (UsageError, WorkerLost) as error:
+            problem = error.detail if isinstance(error, WorkerLost) else str(error)
+            if suspect:
+                raise CardLost(f"a new worker could not start: {problem}") from None
+            if isinstance(error, WorkerLost):
+                name = self._settings.target.name
+                raise UsageError(f"target {name} failed to start: {problem}") from None
+            raise
+        self._ready = ready
+        if suspect and self.known_good is not None:
+            culprit, check = self.last_fatal, self.run(self.known_good)
+            if check.outcome != "passed":
+                self.last_fatal = culprit
+                problem = check.failure.detail if check.failure else check.reason
+                raise CardLost(f"a case that had passed now fails: {problem}")
+        return ready
+
+    def ask(self, request: messages.Request) -> Any:
+        if self.should_stop():
+            raise Stopped
+        self.ready()
+        self._progress.reset()
+        try:
+            self._connection.send(request)
+        except OSError:
+            raise self._lose(hung=False) from None
+        return self._receive()
+
+    def run(self, case: Case, *, patience: float = 1.0) -> Result:
+        try:
+            result: Result = self.ask(messages.Run(case, patience))
+        except WorkerLost as lost:
+            result = lost.result(case)
+        if self._process is None:
+            self.last_fatal = result.case
+        return result
+
+    def run_unit(self, unit: messages.Unit) -> tuple[messages.UnitReport, messages.Unit | None]:
+        """The unit's report. If the worker was lost, also the part of the unit to run again."""
+        try:
+            report: messages.UnitReport = self.ask(unit)
+            again = None
+        except WorkerLost as lost:
+            report = messages.UnitReport()
+            # The reference may have died while the case was still being drawn.
+            drawn = Case({}, (Step(unit.op),)) if lost.phase == "reference" else self._progress.case
+            report.add(lost.result(drawn))
+            again = replace(unit, count=lost.position) if lost.position else None
+        if self._process is None and report.notable:
+            self.last_fatal = report.notable[-1].case
+        return report, again
+
+    def run_edited(self, case: Case, *, patience: float = 1.0) -> Result:
+        """Run a case whose `out=` tensors or upstream gradients may no longer fit."""
+        if any(step.companions() for step in case.steps):
+            try:
+                case = self.ask(messages.Refit(case))
+            except WorkerLost as lost:
+                return lost.result(case)
+        return self.run(case, patience=patience)
+
+    def _receive(self) -> Any:
+        assert self._process is not None
+        while not wait([self._connection, self._process.sentinel], _POLL_S):
+            if self.should_stop():
+                self.stop()
+                raise Stopped
+            if self._progress.overdue:
+                raise self._lose(hung=True)
+        try:
+            if not self._connection.poll():
+                raise EOFError
+            reply, spent = self._connection.recv()
+        except (EOFError, OSError):
+            raise self._lose(hung=False) from None
+        if spent:
+            self.stop()
+            self._suspect = True
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    def _lose(self, *, hung: bool) -> WorkerLost:
+        progress = self._progress
+        position, phase, allowed = progress.position, progress.phase, progress.allowed_s
+        if not hung and self._process is not None:
+            wait([self._process.sentinel], 1)
+        code = self.stop()
+        self._suspect = True
+        if hung:
+            detail = f"no answer within {allowed:.2g} s"
+        else:
+            ending = f"exit status {code}" if code is None or code >= 0 else _signal_name(-code)
+            printed = self._log.read_text(errors="replace").strip().splitlines()[-3:]
+            detail = f"the process died with {ending}"
+            detail += f": {shortened(' '.join(printed))}" if printed else ""
+        return WorkerLost(position, phase, hung, detail)
+
+    def stop(self) -> int | None:
+        """Kill the process, and return its exit code. The next request starts another."""
+        running, self._process, self._ready = self._process, None, None
+        if running is None:
+            return None
+        if not wait([running.sentinel], 0):
+            running.kill()
+            wait([running.sentinel], _KILL_WAIT_S)
+        with _REAPING:
+            running.join(_POLL_S)
+        self._connection.close()
+        self._lifeline.close()
+        return running.exitcode
+
+    def close(self) -> None:
+        self.stop()
+        self._folder.cleanup()
+
+
+def _signal_name(number: int) -> str:
+    return f"signal {number} ({signal.strsignal(number)})"

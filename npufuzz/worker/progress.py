@@ -1,0 +1,52 @@
+"""A worker's note of what it is about to do, in memory that outlives its crash."""
+
+import math
+import multiprocessing
+import pickle
+import time
+
+from npufuzz_strategies.case import Case
+
+PHASES = ("reference", "transfer", "op")
+_CASE_BYTES = 1 << 20
+
+
+class Progress:
+    def __init__(self) -> None:
+        self._cells = multiprocessing.RawArray("d", 4)
+        self._case = multiprocessing.RawArray("B", _CASE_BYTES)
+        self.reset()
+
+    def reset(self) -> None:
+        self._cells[:] = [0, 0, math.inf, 0]
+
+    def begin_case(self, position: int) -> None:
+        self._cells[0] = position
+
+    def note_case(self, case: Case) -> None:
+        pickled = pickle.dumps(case)
+        memoryview(self._case).cast("B")[: len(pickled)] = pickled
+
+    def enter(self, phase: str, allowed_s: float) -> None:
+        self._cells[1:] = [PHASES.index(phase), time.monotonic() + allowed_s, allowed_s]
+
+    @property
+    def position(self) -> int:
+        return int(self._cells[0])
+
+    @property
+    def case(self) -> Case:
+        case: Case = pickle.loads(bytes(self._case))
+        return case
+
+    @property
+    def phase(self) -> str:
+        return PHASES[int(self._cells[1])]
+
+    @property
+    def overdue(self) -> bool:
+        return bool(time.monotonic() > self._cells[2])
+
+    @property
+    def allowed_s(self) -> float:
+        return float(self._cells[3])

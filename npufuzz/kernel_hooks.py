@@ -10,7 +10,7 @@ class AfterEachKernel(TorchDispatchMode):
     """A context in which `callback` gets the name and result of each kernel that is no view."""
 
     def __init__(self, callback: Callable[[str, Any], None]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._callback = callback
 
     @classmethod

@@ -29,5 +29,6 @@ class OpArguments:
     defaults: Mapping[str, Argument]
     choices: Mapping[str, tuple[Argument, ...]]
     """The values of each keyword that is a switch or a mode."""
+    least_ranks: Mapping[str, int]
     fixed_dtypes: Mapping[str, str]
     """The operands, such as indices, whose dtype does not follow the case's."""

@@ -2,6 +2,7 @@
 
 import sys
 import traceback
+from collections.abc import Callable
 
 import typer
 
@@ -17,7 +18,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for _name, _command in {
+_COMMANDS: dict[str, Callable[..., None]] = {
     "fuzz": run_commands.fuzz,
     "smoke": run_commands.smoke,
     "replay": run_commands.replay,
@@ -27,7 +28,8 @@ for _name, _command in {
     "ops": machine_commands.ops,
     "doctor": machine_commands.doctor,
     "sim": machine_commands.sim,
-}.items():
+}
+for _name, _command in _COMMANDS.items():
     app.command(_name, cls=CommandWithJson)(_command)
 
 

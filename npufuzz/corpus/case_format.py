@@ -143,12 +143,14 @@ def _encode_argument(argument: Argument) -> JsonValue:
 
 
 def _decode_argument(value: JsonValue) -> Argument:
+    if isinstance(value, dict) and len(value) > 1:
+        raise MalformedCase(f"the argument {value!r:.60} has more than one key")
     match value:
-        case {"tensor": str(name)} if len(value) == 1:
+        case {"tensor": str(name)}:
             return Ref(name)
-        case {"torch": str(name)} if len(value) == 1:
+        case {"torch": str(name)}:
             return Symbol(name)
-        case {"number": number} if len(value) == 1:
+        case {"number": number}:
             return _decode_number(number)
         case dict():
             raise MalformedCase(f"{value!r:.60} is not a tensor, torch or number argument")

@@ -27,7 +27,7 @@ class Record(Stored):
     """None until the case has been shrunk and explained."""
     nearest: str = ""
     also: tuple[Sighting, ...] = ()
-    flaky_rate: float | None = Field(None, ge=0, le=1)
+    flaky_rate: float | None = Field(default=None, ge=0, le=1)
     """The share of reruns that failed, if not all of them did."""
     device_type: str
     device: str = ""

@@ -107,7 +107,8 @@ def _build(name: str, tensor: Tensor, record: Record) -> Iterator[str]:
             yield f"{storage} = {_values(tensor)}{move}"
         else:
             guard = True if DTYPES[tensor.dtype].kind == "bool" else GUARD
-            yield f"{storage} = torch.full({storage_shape(tensor)}, {guard}, dtype=torch.{tensor.dtype})"
+            filled = f"{storage_shape(tensor)}, {guard}, dtype=torch.{tensor.dtype}"
+            yield f"{storage} = torch.full({filled})"
             place = f"as_strided({tensor.stored_shape}, {view.strides}, {view.offset})"
             yield f"{storage}.{place}.copy_({_values(tensor)})"
             yield from [f"{storage} = {storage}{move}"] if move else []

@@ -32,12 +32,15 @@ def binades_values(low, high, seed):
 """,
     "take": """
 def take(count, stream, planted, dtype):
-    drawn = (complex(next(stream), next(stream)) if dtype.is_complex else next(stream) for _ in range(count))
-    return torch.tensor([planted.get(place, value) for place, value in enumerate(drawn)], dtype=dtype)
+    values = []
+    for place in range(count):
+        value = complex(next(stream), next(stream)) if dtype.is_complex else next(stream)
+        values.append(planted.get(place, value))
+    return torch.tensor(values, dtype=dtype)
 """,
     "as_list": """
 def as_list(result):
-    return [result] if torch.is_tensor(result) else [torch.as_tensor(r) for r in result if r is not None]
+    return list(result) if isinstance(result, (tuple, list)) else [result]
 """,
 }
 

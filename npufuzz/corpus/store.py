@@ -28,7 +28,8 @@ class Loaded:
 
 
 def load(paths: Iterable[Path]) -> Loaded:
-    loaded, by_id = Loaded(), {}
+    loaded = Loaded()
+    by_id: dict[str, CaseFile] = {}
     for path in paths:
         try:
             file = read_case_file(path)

@@ -1,14 +1,16 @@
-"""The search: rounds of units on all the workers, with triage between them.
+"""The search: rounds of units on all the workers, and triage after each.
 
-Only counts decide what a round holds, so one seed gives the same cases with any number of workers.
-Time decides only under a time limit.
+A round is planned two rounds ahead, so that one worker can triage while the others go on. Only
+counts decide what it holds, so one seed gives the same cases with any number of workers. Time
+decides only under a time limit.
 """
 
-import itertools
 import queue
+import threading
+from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
 
 from npufuzz.engine.events import Activity
 from npufuzz.engine.options import Search
@@ -21,10 +23,20 @@ from npufuzz_strategies.space import Space
 from npufuzz_strategies.storage_formats import is_private
 
 _CASES_PER_UNIT = 16
-_UNITS_PER_ROUND = 192
+_UNITS_PER_ROUND = 64
+_ROUNDS_AHEAD = 2
 _COMPILING_SHARE = 1 / 3
 # The share of the time limit after which no unit starts, to leave the last failures time to shrink.
 _LAST_START, _LAST_START_WITH_FAILURES = 0.96, 0.7
+
+
+@dataclass
+class _Round:
+    cases: int
+    reports: list[Future[list[UnitReport]]]
+    lent: Future[Worker] = field(default_factory=Future)
+    """The first worker that the round leaves free, for its triage."""
+    returned: threading.Event = field(default_factory=threading.Event)
 
 
 class Fuzzer:
@@ -35,11 +47,13 @@ class Fuzzer:
         self._clock, self._tally = session.run.clock, session.summary.tally
         self._ops = [op.name for op in ops if set(op.dtypes) & set(space.dtypes)]
         self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
-        self._next = 0
+        self._rounds: deque[_Round] = deque()
+        self._planned_units = 0
         self._counted_before = self._tally.cases
         self._compiling_s = 0.0
         self._began_s = self._clock.elapsed_s
-        self._cut_short = False
+        self._hurrying = False
+        """Failures wait and time is short, so the rest of the round is dropped."""
         self._ended: Exception | None = None
 
     def run(self) -> None:
@@ -47,55 +61,76 @@ class Fuzzer:
             self._idle.put(worker)
         with ThreadPoolExecutor(len(self._session.workers)) as threads:
             try:
-                while self._clock.used < _LAST_START and (units := list(self._round())):
-                    self._run_round(threads, units)
-                    self._triage.work()
-            except Exception as error:
+                while self._plan_ahead(threads):
+                    self._finish(self._rounds[0])
+                    self._rounds.popleft().returned.set()
+            except (Stopped, CardLost) as error:
                 self._ended = error
+                for unfinished in self._rounds:
+                    unfinished.returned.set()
+                # What ran before the end still counts.
+                for unfinished in self._rounds:
+                    self._collect(unfinished)
                 raise
             finally:
+                self._ended = self._ended or Stopped()
+                for unfinished in self._rounds:
+                    unfinished.returned.set()
                 self._triage.give_up()
 
-    def _round(self) -> Iterator[Unit]:
+    def _plan_ahead(self, threads: ThreadPoolExecutor) -> bool:
+        while len(self._rounds) < _ROUNDS_AHEAD and self._clock.used < _LAST_START:
+            if not (units := list(self._units())):
+                break
+            reports = [threads.submit(self._run_unit, unit) for unit in units]
+            self._rounds.append(_Round(sum(unit.count for unit in units), reports))
+            threads.submit(self._lend, self._rounds[-1])
+        return bool(self._rounds)
+
+    def _units(self) -> Iterator[Unit]:
         limit = self._search.max_cases
-        left = None if limit is None else limit - (self._tally.cases - self._counted_before)
-        # The first round reaches every op once, before any failure is shrunk. Rounds then grow,
-        # so that a common crash is known before it has cost many workers.
-        size = min(max(self._next, 1), _UNITS_PER_ROUND) if self._next else len(self._ops)
-        for number in itertools.islice(itertools.count(self._next), size):
-            index, place = divmod(number, len(self._ops))
+        taken = self._tally.cases - self._counted_before + sum(r.cases for r in self._rounds)
+        # The first round reaches every op, before any failure is shrunk.
+        for _ in range(_UNITS_PER_ROUND if self._planned_units else len(self._ops)):
             count = _CASES_PER_UNIT
-            if limit is not None and left is not None:
+            if limit is not None:
                 # A small limit is spread over all the ops.
-                count = min(count, left, -(-limit // len(self._ops)))
-                left -= count
+                count = min(count, limit - taken, max(limit // len(self._ops), 1))
             if count <= 0:
                 return
-            op = self._ops[place]
-            avoid = self._triage.known.fatal_triggers(op)
-            yield Unit(self._search.seed, op, index, count, self._space, avoid)
+            index, place = divmod(self._planned_units, len(self._ops))
+            self._planned_units += 1
+            taken += count
+            avoid = self._triage.known.fatal_triggers(self._ops[place])
+            yield Unit(self._search.seed, self._ops[place], index, count, self._space, avoid)
 
-    def _run_round(self, threads: ThreadPoolExecutor, units: list[Unit]) -> None:
+    def _lend(self, borrower: _Round) -> None:
+        worker = self._idle.get()
+        borrower.lent.set_result(worker)
+        borrower.returned.wait()
+        self._idle.put(worker)
+
+    def _finish(self, current: _Round) -> None:
         self._session.run.emit(Activity("fuzzing"))
-        self._cut_short = False
-        for reports in threads.map(self._run_unit, units):
-            self._next += bool(reports)
-            for report in reports:
-                self._tally.add(report)
-                for result in report.notable:
-                    if result.failure is not None:
-                        self._triage.note(result.case, result.failure)
-            waiting = bool(self._triage.raw) and self._triage.has_time
-            self._cut_short |= waiting and self._clock.used > _LAST_START_WITH_FAILURES
-        for result in self._tally.take_failed_declines():
-            assert result.failure is not None
-            self._triage.note(result.case, result.failure)
+        self._collect(current)
         if self._ended is not None:
             raise self._ended
+        self._session.worker = current.lent.result()
+        self._triage.work()
+        self._hurrying = False
+
+    def _collect(self, current: _Round) -> None:
+        while current.reports:
+            for report in current.reports.pop(0).result():
+                self._tally.add(report)
+                self._triage.note(report.notable)
+            waiting = bool(self._triage.raw) and self._triage.has_time
+            self._hurrying |= waiting and self._clock.used > _LAST_START_WITH_FAILURES
+        self._triage.note(self._tally.take_failed_declines())
 
     def _run_unit(self, unit: Unit) -> list[UnitReport]:
         reports: list[UnitReport] = []
-        if self._ended or self._cut_short or self._clock.used >= _LAST_START:
+        if self._ended or self._hurrying or self._clock.used >= _LAST_START:
             return reports
         worker = self._idle.get()
         try:
@@ -115,7 +150,7 @@ class Fuzzer:
         return reports
 
     def _affordable_space(self, index: int) -> Space:
-        """Keep off the paths that compile until every op is reached, and once they have had their share."""
+        """Avoid compiling until every op is reached, and whenever it has had its share of time."""
         compiles, space = self._session.info.profile.compiles, self._space
         worker_s = (self._clock.elapsed_s - self._began_s) * len(self._session.workers)
         over = self._clock.share(self._compiling_s) > _COMPILING_SHARE * self._clock.share(worker_s)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from npufuzz.engine.finding import Finding
 from npufuzz.engine.session import Session
-from npufuzz.error_text import gist
 from npufuzz.shrink.needs import Trigger, undoings
 from npufuzz.shrink.search import same_way
 from npufuzz.shrink.trials import Trials
@@ -52,11 +51,9 @@ class KnownFindings:
         return next((known for known, t in self.triggers(case.op, failure) if t.holds(case)), None)
 
     def _declined_alike(self, failure: Failure) -> Finding | None:
-        for finding in self._session.summary.findings:
-            if finding.needs is not None and finding.failure.kind == "declined":
-                if gist(finding.failure.detail) == gist(failure.detail):
-                    return finding
-        return None
+        findings = self._session.summary.findings
+        settled = (finding for finding in findings if finding.needs is not None)
+        return next((known for known in settled if same_way(known.failure, failure)), None)
 
     def match(self, case: Case, failure: Failure) -> Match | None:
         if failure.kind == "declined":

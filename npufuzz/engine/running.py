@@ -132,9 +132,7 @@ def _search(session: Session, selection: Selection, search: Search, *, resume: b
         if not (resume and finding.resumable):
             triage.adopt(finding)
     triage.known.refresh()
-    for result in probed.failures:
-        assert result.failure is not None
-        triage.note(result.case, result.failure)
+    triage.note(probed.failures)
     if probed.failures:
         triage.work()
     Fuzzer(session, triage, ops, probed.space, search).run()

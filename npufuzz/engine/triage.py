@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from npufuzz.corpus.records import Sighting
 from npufuzz.engine.events import Activity, Found
@@ -51,8 +51,13 @@ class Triage:
         running = 0 if self._began is None else time.monotonic() - self._began
         return self._clock.share(self._spent_s + running) < _TRIAGE_SHARE
 
-    def note(self, case: Case, failure: Failure) -> None:
-        """Take in a failure. If it looks new it is saved at once, so that a kill loses nothing."""
+    def note(self, results: Iterable[Result]) -> None:
+        """Take in failures. One that looks new is saved at once, so that a kill loses nothing."""
+        for result in results:
+            if result.failure is not None:
+                self._note(result.case, result.failure)
+
+    def _note(self, case: Case, failure: Failure) -> None:
         waiting = any(
             same_way(raw.failure, failure)
             and (raw.case.op == case.op or failure.kind == "declined")

@@ -11,9 +11,9 @@ from npufuzz.engine.events import Summary, TargetSummary
 from npufuzz.engine.finding import Finding
 from npufuzz.report.cards import headline, plain_table, print_card, say
 from npufuzz.report.wording import counted, printable
-from npufuzz.verdict import OUTCOMES
+from npufuzz.verdict import OUTCOMES, Outcome
 
-_REASON_WIDTH = 90
+_REASON_WIDTH = 170
 
 
 def print_summary(
@@ -47,7 +47,7 @@ def _print_ops(console: Console, target: TargetSummary) -> None:
         table.add_row(Text(op, "" if compared else "yellow"), *cells)
     console.print()
     console.print(table)
-    causes: dict[tuple[str, str], list[str]] = {}
+    causes: dict[tuple[Outcome, str], list[str]] = {}
     for op, reasons in sorted(tally.reasons.items()):
         for (outcome, reason), _ in (+reasons).most_common(1):
             causes.setdefault((outcome, reason[:_REASON_WIDTH]), []).append(op)

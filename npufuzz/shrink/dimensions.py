@@ -111,7 +111,13 @@ def _with_indices_moved(case: Case, roles: Roles, old: int, size: int, start: in
 
 def lower_ranks(case: Case, roles: Roles) -> Iterator[tuple[Axes, Case]]:
     """The case without one of its dimensions of size 1."""
-    units = axes_of_size(case, 1)
+    # The CPU takes some ranks that the op does not promise, and a device may fail on those anyway.
+    least = roles.arguments.least_ranks
+    units = tuple(
+        (name, dim)
+        for name, dim in axes_of_size(case, 1)
+        if len(case.tensors[name].shape) > least.get(name, 0)
+    )
     groups = [*_aligned(case, units), *((axis,) for axis in units)]
     groups += [subset for g in groups if len(g) > 2 for subset in itertools.combinations(g, 2)]
     for axes in dict.fromkeys(groups):

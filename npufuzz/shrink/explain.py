@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from npufuzz.shrink import dimensions
 from npufuzz.shrink.needs import ANY, PARTICULAR, Need, Setting, undoings
 from npufuzz.shrink.roles import Roles, with_keyword
@@ -15,6 +17,7 @@ from npufuzz_strategies.case import Case
 from npufuzz_strategies.dtype_table import DTYPES
 from npufuzz_strategies.layouts import Layout
 from npufuzz_strategies.storage_formats import legal_formats
+from npufuzz_strategies.values import values_of
 
 # Below this, a size only gives the failure room to show.
 _TELLING_SIZE = 4
@@ -90,13 +93,20 @@ class _Explainer:
             yield mixed
         elif own:
             others = [d for d in self._roles.op.dtypes if d in self._dtypes and d not in own]
-            fails = {d: self._fails([self._roles.retype(self._case, d)]) for d in others}
-            passing = [dtype for dtype in others if fails[dtype] is False]
-            # Another kind of dtype changes the values too, so it says little of the dtype.
+            cases = {dtype: self._roles.retype(self._case, dtype) for dtype in others}
+            fails = {dtype: self._fails([case]) for dtype, case in cases.items()}
+            # A dtype that cannot hold the values says nothing of dtypes.
+            passing = [d for d in others if fails[d] is False and self._keeps_values(cases[d])]
             passing.sort(key=lambda dtype: DTYPES[dtype].kind != DTYPES[own[0]].kind)
             if passing:
                 failing = (*own, *(dtype for dtype in others if fails[dtype]))
                 yield Need("dtype", values=failing, otherwise=passing[0])
+
+    def _keeps_values(self, retyped: Case) -> bool:
+        return all(
+            np.allclose(values_of(retyped.tensors[name]), values_of(tensor), 0.01, 0, True)
+            for name, tensor in self._roles.data(self._case).items()
+        )
 
     def _placements(self) -> Iterator[Need]:
         case = self._case

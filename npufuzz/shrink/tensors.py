@@ -74,7 +74,7 @@ def _rearranged(
     pick: Callable[[Array], Array],
     move: Callable[[Window], Window | None],
 ) -> Tensor:
-    """A tensor of a new shape or layout. `pick` takes its values, and `move` does so in a recipe."""
+    """A tensor of a new shape or layout. `pick` takes its values; `move` does so in a recipe."""
     fits = tensor.format in legal_formats(shape)
     new = replace(tensor, shape=shape, view=layout.view(shape), shares=None)
     new = new if fits else replace(new, format=None)

@@ -21,7 +21,7 @@ _CPU_PROFILE = Profile(half_accumulators=True, case_timeout=5, first_call_timeou
 
 
 class FormatCast(Protocol):
-    def __call__(self, tensor: torch.Tensor, name: str) -> tuple[torch.Tensor, str | None]:
+    def __call__(self, tensor: torch.Tensor, name: str, /) -> tuple[torch.Tensor, str | None]:
         """The tensor in a storage format, and the format that it reads back as."""
 
 

@@ -14,7 +14,7 @@ from npufuzz_strategies.registry import Function, OpSpec, catalogue
 from npufuzz_strategies.sampling import sample
 from npufuzz_strategies.units import skeletons
 
-_SAMPLES = 60
+_SAMPLES = 100
 
 
 @functools.cache
@@ -77,6 +77,7 @@ def describe_arguments(op: str) -> OpArguments:
                 defaults[name] = parameter.default
     choices: dict[str, dict[Argument, None]] = {}
     fixed: dict[str, str] = {}
+    ranks: dict[str, int] = {}
     random = Random(0)
     for _ in range(_SAMPLES):
         skeleton = sample(skeletons(op, 64), random)
@@ -84,10 +85,12 @@ def describe_arguments(op: str) -> OpArguments:
             if isinstance(value, bool | str):
                 choices.setdefault(key, {})[value] = None
         for name, operand in skeleton.operands.items():
+            ranks[name] = min(len(operand.shape), ranks.get(name, len(operand.shape)))
             if operand.dtype is not None:
                 fixed[name] = operand.dtype
     return OpArguments(
         defaults=defaults,
         choices={key: tuple(values) for key, values in choices.items()},
+        least_ranks=ranks,
         fixed_dtypes=fixed,
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import dataclass, replace
 from random import Random
@@ -53,7 +54,7 @@ class Layout:
         order = tuple(next(placed) if dim in spread else dim for dim in range(len(shape)))
         gaps = {
             (outer, view.strides[outer] - view.strides[inner] * shape[inner])
-            for outer, inner in zip(by_stride, by_stride[1:], strict=False)
+            for outer, inner in itertools.pairwise(by_stride)
         }
         return cls(
             order,

@@ -134,7 +134,8 @@ class Draw:
     def dim(self, shape: Shape) -> int:
         """A dimension of the shape, counted from either end."""
         rank = max(len(shape), 1)
-        return self.choice(*range(rank), *range(-rank, 0))
+        place = self.integer(0, 2 * rank - 1)
+        return place if place < rank else place - 2 * rank
 
     def broadcastable(self, shape: Shape) -> Shape:
         """A shape that broadcasts to this one, most often the same."""

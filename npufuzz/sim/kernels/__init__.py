@@ -5,10 +5,19 @@ overwrite its values with their own.
 """
 
 from npufuzz.sim.calls import Kernel
-from npufuzz.sim.kernels import convolution, losses, matmul, reductions, transfers, widened
+from npufuzz.sim.kernels import (
+    convolution,
+    embeddings,
+    losses,
+    matmul,
+    reductions,
+    transfers,
+    widened,
+)
 
 KERNELS: dict[str, Kernel] = {
     **convolution.KERNELS,
+    **embeddings.KERNELS,
     **losses.KERNELS,
     **matmul.KERNELS,
     **reductions.KERNELS,

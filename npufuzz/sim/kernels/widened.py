@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from npufuzz.sim.calls import Call, Kernel, cpu_kernel, tensors_in
+from npufuzz.sim.calls import Call, Kernel, cpu_kernel
 from npufuzz.sim.kernels.precision import HALVES
 
 _FAMILIES = """
@@ -21,7 +21,6 @@ _FAMILIES = """
     avg_pool2d avg_pool2d_backward _adaptive_avg_pool2d _adaptive_avg_pool2d_backward
     _adaptive_avg_pool3d _adaptive_avg_pool3d_backward
     embedding_dense_backward _embedding_bag _embedding_bag_forward_only
-    _embedding_bag_backward _embedding_bag_dense_backward
 """.split()  # noqa: SIM905
 
 
@@ -40,8 +39,12 @@ def in_float32(call: Call) -> Any:
     wide_call = call.map(widened)
     result = cpu_kernel(call)
     wide_result = cpu_kernel(wide_call)
-    for tensor, wide in zip(tensors_in(result), tensors_in(wide_result), strict=True):
-        if tensor.is_floating_point():
+    # By position: a backward kernel may also return gradients that were not asked for.
+    several = isinstance(result, tuple | list)
+    for tensor, wide in (
+        zip(result, wide_result, strict=True) if several else [(result, wide_result)]
+    ):
+        if isinstance(tensor, Tensor) and tensor.is_floating_point() and wide is not None:
             tensor.copy_(wide)
     return result
 

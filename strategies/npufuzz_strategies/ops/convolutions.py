@@ -14,9 +14,15 @@ def _filter_size(input: torch.Tensor, weight: torch.Tensor, **kwargs: Any) -> in
     return weight[0].numel()
 
 
-@op(
-    F.conv2d, policy=Policy(length=_filter_size, unit="conv", composite=True), params="input weight"
-)
+def _meets_padding(input: torch.Tensor, weight: torch.Tensor, **kwargs: Any) -> bool:
+    """A kernel may skip the padding or multiply it, and 0 times infinity is NaN."""
+    return bool(kwargs.get("padding")) and not weight.isfinite().all()
+
+
+CONVOLUTION = Policy(length=_filter_size, unit="conv", composite=True, undefined=_meets_padding)
+
+
+@op(F.conv2d, policy=CONVOLUTION, params="input weight")
 def conv2d(draw: Draw) -> Call:
     groups = draw.choice(1, 1, 2, 3)
     outer, inner = draw.size(least=1) * groups, draw.size(least=1)

@@ -67,6 +67,7 @@ def embedding_bag(draw: Draw) -> Call:
     rows, width = draw.size(least=1), draw.size(least=1)
     mode = draw.choice(None, "sum", "max")
     offsets = None
+    bags: tuple[int, ...]
     if draw.flag():
         bags = (draw.size(least=1), draw.size(least=1))
     else:

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from npufuzz_strategies.case import Shape
+from npufuzz_strategies.case import Shape, leaves
 from npufuzz_strategies.dtype_table import FLOATS, NUMBERS, REALS
 from npufuzz_strategies.policy import EXACT, Policy
 from npufuzz_strategies.registry import Function, op
@@ -15,7 +15,7 @@ from npufuzz_strategies.structure import Call, Draw, call, tensor
 def reduced_length(input: torch.Tensor, dim: Any = None, **kwargs: Any) -> int:
     if dim is None or dim == () or not input.ndim:
         return input.numel()
-    return math.prod(input.size(each) for each in (dim if isinstance(dim, tuple) else (dim,)))
+    return math.prod(input.size(int(each)) for each in leaves(dim))
 
 
 ACCUMULATING = Policy(length=reduced_length)

@@ -1,7 +1,8 @@
 """Join the engine to the corpus, the terminal and the exit status."""
 
 import signal
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +26,20 @@ from npufuzz_strategies.structure import DEFAULT_MAX_ELEMENTS
 
 def search_of(seed: int, max_cases: int | None, max_elements: int | None) -> Search:
     return Search(seed=seed, max_cases=max_cases, max_elements=max_elements or DEFAULT_MAX_ELEMENTS)
+
+
+@contextmanager
+def _interruptible(clock: Clock) -> Iterator[None]:
+    """End the run in order on Ctrl-C, and on the SIGTERM with which CI cancels a job."""
+    before = {
+        number: signal.signal(number, lambda *_: setattr(clock, "interrupted", True))
+        for number in (signal.SIGINT, signal.SIGTERM)
+    }
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,10 +81,7 @@ class Launch:
             search=self.search,
             workers=self.workers,
         )
-        # CI runners cancel a job with SIGTERM.
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: setattr(clock, "interrupted", True))
-        with display.showing():
+        with _interruptible(clock), display.showing():
             if self.search and self.replay_all and not stored.files:
                 context.note(f"there are no cases to replay in {self.corpus}")
             run(plan, context)

@@ -1,6 +1,6 @@
 """The search: rounds of units on all the workers, and triage after each.
 
-A round is planned two rounds ahead, so that one worker can triage while the others go on. Only
+Rounds are planned ahead, so that one worker can triage while the others go on. Only
 counts decide what it holds, so one seed gives the same cases with any number of workers. Time
 decides only under a time limit.
 """
@@ -24,7 +24,8 @@ from npufuzz_strategies.storage_formats import is_private
 
 _CASES_PER_UNIT = 16
 _UNITS_PER_ROUND = 64
-_ROUNDS_AHEAD = 2
+# Planning further ahead means learning of a crash later, which is dear where restarts are slow.
+_ROUNDS_AHEAD, _ROUNDS_AHEAD_ON_A_CARD = 6, 2
 _COMPILING_SHARE = 1 / 3
 # The share of the time limit after which no unit starts, to leave the last failures time to shrink.
 _LAST_START, _LAST_START_WITH_FAILURES = 0.96, 0.7
@@ -79,7 +80,8 @@ class Fuzzer:
                 self._triage.give_up()
 
     def _plan_ahead(self, threads: ThreadPoolExecutor) -> bool:
-        while len(self._rounds) < _ROUNDS_AHEAD and self._clock.used < _LAST_START:
+        ahead = _ROUNDS_AHEAD if self._session.settings.target.forkable else _ROUNDS_AHEAD_ON_A_CARD
+        while len(self._rounds) < ahead and self._clock.used < _LAST_START:
             if not (units := list(self._units())):
                 break
             reports = [threads.submit(self._run_unit, unit) for unit in units]

@@ -1,5 +1,6 @@
 """Decide whether a failure is one that is already known."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -12,6 +13,8 @@ from npufuzz.verdict import Failure, Result
 from npufuzz.worker.messages import KernelsOf
 from npufuzz_strategies.case import Case
 
+_DOUBTS = 6
+
 
 @dataclass(frozen=True)
 class Match:
@@ -23,6 +26,7 @@ class Match:
 class KnownFindings:
     def __init__(self, session: Session, trials_for: Callable[[Failure], Trials]) -> None:
         self._session, self._trials_for = session, trials_for
+        self._doubts: Counter[Finding] = Counter()
         self._triggers: dict[str, list[tuple[Finding, Trigger]]] = {}
 
     def refresh(self) -> None:
@@ -58,24 +62,29 @@ class KnownFindings:
     def match(self, case: Case, failure: Failure) -> Match | None:
         if failure.kind == "declined":
             return Match(found, []) if (found := self._declined_alike(failure)) else None
+        unproven = None
         for finding, trigger in self.triggers(case.op, failure):
-            if (leftovers := self._undo_each(trigger, case, failure)) is not None:
-                return Match(finding, leftovers)
-        return None
+            if results := self._undo_each(trigger, case, failure):
+                return Match(finding, [result for result in results if result.failure])
+            if results is not None:
+                unproven = finding
+        if unproven is None:
+            return None
+        # With no need to undo, only shrinking can tell. That is dear, so it is done a few times.
+        self._doubts[unproven] += 1
+        return Match(unproven, []) if self._doubts[unproven] > _DOUBTS else None
 
     def _undo_each(self, trigger: Trigger, case: Case, failure: Failure) -> list[Result] | None:
-        """The failures that remain as each need is undone. None if the needs are not the case's."""
+        """The results with each need undone that can be. None if the needs are not the case's."""
         if not trigger.holds(case):
             return None
         trials = self._trials_for(failure)
-        results = [
-            trials.first_valid(undoings(need, case, trigger.roles)) for need in trigger.needs
-        ]
-        return [result for result in results if result is not None and result.failure is not None]
+        results = (trials.first_valid(undoings(n, case, trigger.roles)) for n in trigger.needs)
+        return [result for result in results if result is not None and result.compared]
 
     def _accounts_for(self, trigger: Trigger, case: Case, failure: Failure) -> bool:
-        leftovers = self._undo_each(trigger, case, failure)
-        return leftovers is not None and not any(same_way(failure, r.failure) for r in leftovers)
+        results = self._undo_each(trigger, case, failure)
+        return bool(results) and not any(same_way(failure, r.failure) for r in results or ())
 
     def twin_of(self, new: Finding) -> Finding | None:
         """An earlier finding with the same cause as one that was just shrunk and explained."""
@@ -84,10 +93,12 @@ class KnownFindings:
         for old in self._session.summary.findings:
             if old is new or old.needs is None or not same_way(old.failure, new.failure):
                 continue
+            if new.failure.kind == "declined" or (old.case.op, old.needs) == (
+                new.case.op,
+                new.needs,
+            ):
+                return old
             if old.case.op != new.case.op and not self._shares_kernels(old.case, new.case):
-                continue
-            # Needs that say nothing would join any two ops, one of which calls the other.
-            if old.case.op != new.case.op and not (old.needs and new.needs):
                 continue
             if self._accounts_for(Trigger(old.needs, roles(new.case.op)), new.case, new.failure):
                 return old

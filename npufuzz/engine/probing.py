@@ -7,7 +7,7 @@ from npufuzz.engine.options import Search, Selection
 from npufuzz.engine.session import Session
 from npufuzz.errors import UsageError
 from npufuzz.op_info import TRANSFER, OpInfo
-from npufuzz.shrink.tensors import ordinary
+from npufuzz.shrink.tensors import ordinary, retyped
 from npufuzz.verdict import Result
 from npufuzz_strategies.case import Case, Ref, Step, Tensor, View
 from npufuzz_strategies.dtype_table import DTYPES
@@ -23,7 +23,8 @@ _VIEWS = {
 
 
 def transfer_of(tensor: Tensor) -> Case:
-    alone = replace(tensor, requires_grad=False, constant=False)
+    alone = retyped(tensor, tensor.device_dtype or tensor.dtype)
+    alone = replace(alone, requires_grad=False, constant=False, device_dtype=None)
     return Case({"input": alone}, (Step(TRANSFER, (Ref("input"),)),))
 
 

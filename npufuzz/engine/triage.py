@@ -30,7 +30,7 @@ _TRIAGE_SHARE = 0.5
 _SHRINK_SHARE = 0.15
 _SAVE_EVERY_S = 1.0
 # While shrinking a hang, every step forward costs a whole timeout.
-_HASTY, _PATIENT = 0.15, 1.5
+_HASTY = 0.15
 
 
 class Triage:
@@ -215,7 +215,7 @@ class Triage:
         try:
             best = shrinker.shrink()
             if failure.kind == "hang":
-                best = session.worker.run(best.case, patience=_PATIENT)
+                best = session.worker.run(best.case)
                 shrinker.best = best if same_way(failure, best.failure) else start
         finally:
             assert shrinker.best.failure is not None

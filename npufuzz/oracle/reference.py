@@ -79,6 +79,11 @@ class Reference:
             tensors = views_of(self.case, buffers)
             return execute(self.case, tensors, CPU, side="float64", symbols=_WIDE_SYMBOLS)
 
+    @property
+    def corrected(self) -> bool:
+        """Whether the CPU's own kernel is known to be wrong at times."""
+        return any(catalogue()[step.op].corrected is not None for step in self.case.steps)
+
     def policy(self, step: int) -> Policy:
         return catalogue()[self.case.steps[step].op].policy
 

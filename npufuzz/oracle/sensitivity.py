@@ -1,55 +1,70 @@
-"""How far a result moves under the rounding that any correct device may do."""
+"""How far a result moves under the rounding that any correct device may do.
 
-from collections.abc import Collection
+Each function yields the largest change of every element so far, after each rerun, so that a
+caller can stop as soon as the result is accounted for.
+"""
+
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import torch
 
 from npufuzz.kernel_hooks import AfterEachKernel
 from npufuzz.oracle.reference import Reference
+from npufuzz_strategies.building import DTYPE_NAMES
 from npufuzz_strategies.case import leaves
-from npufuzz_strategies.dtype_table import DType
+from npufuzz_strategies.dtype_table import DTYPES
 
 
-def _jitter(tensor: torch.Tensor, size: float, least: float, random: torch.Generator) -> Any:
-    """Move each element by ±(0.5 to 1) × size × its magnitude. A zero never moves."""
-    unit = torch.rand(tensor.shape, generator=random, dtype=torch.float64) - 0.5
-    move = (unit + 0.5 * unit.sign()) * size * tensor.abs().clamp_min(least)
-    return torch.where(tensor.isfinite() & (tensor != 0), tensor + move, tensor)
+def _reach(tensor: torch.Tensor, size: float, least: float) -> torch.Tensor:
+    """How far each element may move. Zeros, infinities and NaN stay."""
+    magnitude = tensor.abs().nan_to_num_(0, 0)
+    return magnitude.clamp_min(least).mul_(magnitude.sign_().mul_(size))
+
+
+def _moved(tensor: torch.Tensor, reach: torch.Tensor, random: torch.Generator) -> torch.Tensor:
+    """Move each element by ±(0.5 to 1) × its reach."""
+    unit = torch.rand(tensor.shape, generator=random, dtype=torch.float32).sub_(0.5)
+    return tensor + reach * unit.add_(unit.sign(), alpha=0.5)
 
 
 def input_sensitivity(
     reference: Reference,
     output: int,
     *,
-    names: Collection[str],
+    names: Collection[str | None],
     size: float,
     least: float,
     runs: int,
-) -> torch.Tensor:
-    """The largest finite change of each element when the named inputs are nudged."""
+) -> Iterator[torch.Tensor]:
+    """The finite change when the named inputs are nudged."""
     random = torch.Generator().manual_seed(runs)
     ref = reference.wide[output].tensor
     largest = torch.zeros(ref.shape, dtype=torch.float64)
+    reaches: dict[str, torch.Tensor] = {}
 
     def nudge(name: str, buffer: torch.Tensor) -> torch.Tensor:
-        return _jitter(buffer, size, least, random) if name in names else buffer
+        if name not in names:
+            return buffer
+        if name not in reaches:
+            reaches[name] = _reach(buffer, size, least)
+        return _moved(buffer, reaches[name], random)
 
     for _ in range(runs):
         change = (reference.rerun(nudge)[output].tensor - ref).abs()
-        largest = torch.maximum(largest, change.nan_to_num(0, 0, 0))
-    return largest
+        yield (largest := torch.maximum(largest, change.nan_to_num(0, 0, 0)))
 
 
 def kernel_sensitivity(
-    reference: Reference, output: int, dtype: DType, torch_dtype: torch.dtype, runs: int = 8
-) -> torch.Tensor:
-    """The largest change of each element when every kernel on the way rounds its result.
+    reference: Reference, output: int, dtype: torch.dtype, runs: int = 8
+) -> Iterator[torch.Tensor]:
+    """The change when every kernel on the way rounds its result to the dtype.
 
     Nudging inputs cannot show this: the gradient of a saturated sigmoid hangs on the rounding of
     its saved output. The change is infinite where a value on the way overflows.
     """
     random = torch.Generator().manual_seed(runs)
+    limits = DTYPES[DTYPE_NAMES[dtype]]
     ref = reference.wide[output].tensor
     largest = torch.zeros(ref.shape, dtype=torch.float64)
 
@@ -59,15 +74,14 @@ def kernel_sensitivity(
                 continue
             # A value that the dtype holds was only selected or copied, and later kernels may
             # test it for equality.
-            exact = tensor.to(torch_dtype) == tensor
+            exact = (tensor.to(dtype) == tensor) | tensor.isnan()
             if not exact.all():
-                moved = _jitter(tensor, dtype.eps, dtype.smallest_normal, random)
-                moved = torch.where(moved.abs() > dtype.max, moved * torch.inf, moved)
+                moved = _moved(tensor, _reach(tensor, limits.eps, limits.smallest_normal), random)
+                moved = torch.where(moved.abs() > limits.max, moved * torch.inf, moved)
                 tensor.copy_(torch.where(exact, tensor, moved))
 
     for _ in range(runs):
         with AfterEachKernel(round_results):
             rerun = reference.rerun()[output].tensor
         change = (rerun - ref).abs().nan_to_num(torch.inf, torch.inf)
-        largest = torch.maximum(largest, torch.where(ref.isfinite(), change, 0))
-    return largest
+        yield (largest := torch.maximum(largest, torch.where(ref.isfinite(), change, 0)))

@@ -7,7 +7,7 @@ from npufuzz.error_text import gist
 from npufuzz.shrink import dimensions, simplifications
 from npufuzz.shrink.roles import Roles
 from npufuzz.shrink.simplifications import complexity
-from npufuzz.shrink.tensors import spelled_out
+from npufuzz.shrink.tensors import doubled, spelled_out
 from npufuzz.shrink.trials import OverBudget, Trials
 from npufuzz.verdict import LABELS, Failure, Result
 from npufuzz_strategies.case import Case
@@ -36,7 +36,6 @@ class Shrinker:
         """`off_limits` keeps a new failure from sliding into a simpler one that is known."""
         self._off_limits = off_limits
         self.best, self._roles, self._trials, self._improved = start, roles, trials, improved
-        self.finished = False
 
     def shrink(self) -> Result:
         with contextlib.suppress(OverBudget):
@@ -50,7 +49,7 @@ class Shrinker:
                 self._repeat(lambda c, r: (edited for _, edited in dimensions.lower_ranks(c, r)))
                 self._repeat(simplifications.simpler_dtypes)
                 self._repeat(simplifications.simpler_values)
-            self.finished = True
+                self._trade_size_for_magnitude()
         return self.best
 
     def _repeat(self, edits: Callable[[Case, Roles], Iterable[Case]]) -> None:
@@ -69,7 +68,7 @@ class Shrinker:
             self._trials.run(candidate)
         )
 
-    def _keep(self, result: Result) -> bool:
+    def _keep(self, result: Result, *, anywhere: bool = False) -> bool:
         old, new = self.best.failure, result.failure
         assert old is not None
         if new is None or not same_way(old, new):
@@ -77,7 +76,9 @@ class Shrinker:
         milder = LABELS.index(new.label) < LABELS.index(old.label)
         if milder or new.excess < min(old.excess, _MARGIN):
             return False
-        if complexity(result.case) >= complexity(self.best.case) or self._off_limits(result.case):
+        if complexity(result.case) >= complexity(self.best.case):
+            return False
+        if not anywhere and self._off_limits(result.case) and not self._off_limits(self.best.case):
             return False
         self.best = result
         self._improved(result)
@@ -105,6 +106,25 @@ class Shrinker:
             for new in _smaller_sizes(size)
             for start in _starts(size, new)
         )
+
+    def _trade_size_for_magnitude(self) -> None:
+        """A total that overflows needs many values or large ones, and is one bug either way."""
+        while any(
+            result is not None and self._keep(result, anywhere=True) for result in self._trades()
+        ):
+            pass
+
+    def _trades(self) -> Iterator[Result | None]:
+        case, roles = self.best.case, self._roles
+        for name, tensor in roles.data(case).items():
+            for size in dimensions.sizes_of(case):
+                smaller = (size + 1) // 2
+                if size > 2 and (larger := doubled(tensor)) is not None:
+                    for axes in dimensions.linkings(case, size):
+                        edited = case.with_tensors({name: larger})
+                        yield self._trials.first_valid(
+                            dimensions.resize(edited, roles, axes, smaller)
+                        )
 
 
 def _smaller_sizes(size: int) -> list[int]:

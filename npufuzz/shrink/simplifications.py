@@ -29,7 +29,7 @@ def complexity(case: Case) -> tuple[float, ...]:
         sum(len(tensor.shape) + 1 for tensor in tensors),
         sum(map(_placement_cost, tensors)),
         sum(_DTYPE_ORDER.index(tensor.dtype) for tensor in tensors),
-        len(arguments),
+        len(arguments) + sum(len(step.kwargs) for step in case.steps),
         sum(_number_cost(leaf) for leaf in arguments if isinstance(leaf, int | float)),
         sum(map(_values_cost, tensors)),
     )

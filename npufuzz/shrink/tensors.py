@@ -39,7 +39,7 @@ def with_array(tensor: Tensor, array: Array) -> Tensor:
 
 def spelled_out(tensor: Tensor) -> Tensor:
     """Literal values in place of a recipe, if they are few."""
-    if isinstance(tensor.values, Recipe) and is_small(tensor):
+    if not tensor.elements or (isinstance(tensor.values, Recipe) and is_small(tensor)):
         return with_array(tensor, values_of(tensor))
     return tensor
 
@@ -51,6 +51,17 @@ def ordinary(tensor: Tensor, seed: int = 1) -> Tensor:
         return spelled_out(replace(tensor, values=Recipe("uniform", 0.5, 3.5, seed)))
     low, high = (0, 1) if info.kind == "bool" else (1, 9)
     return spelled_out(replace(tensor, values=Recipe("integers", low, high, seed)))
+
+
+def doubled(tensor: Tensor) -> Tensor | None:
+    values = tensor.values
+    if not DTYPES[tensor.dtype].inexact:
+        return None
+    if not isinstance(values, Recipe):
+        return with_array(tensor, np.array([2 * value for value in values]))
+    if values.distribution != "uniform":
+        return None
+    return replace(tensor, values=replace(values, low=2 * values.low, high=2 * values.high))
 
 
 def replace_where(tensor: Tensor, test: Callable[[Array], Array], fallback: Tensor) -> Tensor:
@@ -79,6 +90,8 @@ def _rearranged(
     new = replace(tensor, shape=shape, view=layout.view(shape), shares=None)
     new = new if fits else replace(new, format=None)
     values = tensor.values
+    if 0 in tensor.shape:
+        return with_array(new, np.zeros(1))
     if isinstance(values, tuple) and len(values) == 1:
         return new
     if isinstance(values, Recipe) and not is_small(new):
@@ -87,8 +100,6 @@ def _rearranged(
         spread = (step if n > 1 else 0 for n, step in zip(stored, window.strides, strict=True))
         moved = move(replace(window, strides=tuple(spread)))
         return replace(new, values=replace(values, window=moved))
-    if 0 in tensor.shape:
-        return with_array(new, np.zeros(1))
     picked = pick(np.broadcast_to(values_of(tensor), tensor.shape))
     return with_array(new, picked[tuple(slice(size) for size in new.stored_shape)])
 

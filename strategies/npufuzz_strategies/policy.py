@@ -23,8 +23,6 @@ class Policy:
     """For an activation: the scale to which its tail is accurate, absolutely."""
     term: Callable[..., Any] | None = None
     """A tolerance of the op's own. It gets the dtype's epsilon before the arguments."""
-    gradient_term: Callable[..., Any] | None = None
-    """The same for a gradient. It gets the epsilon, the input in question and the upstream."""
     undefined: Callable[..., Any] | None = None
     """True where the first output is unspecified. If anywhere, so are the other results."""
     properties: Callable[..., Any] | None = None

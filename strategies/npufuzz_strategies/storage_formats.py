@@ -1,5 +1,6 @@
 """Ascend's storage formats, and the tensors that each can hold."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -13,6 +14,8 @@ class StorageFormat:
     ranks: range
     private: bool = False
     """Whether the bytes are rearranged. A base format is only a label."""
+    blocked: Shape = ()
+    """The dimensions that are padded to whole blocks."""
 
 
 FORMATS = {
@@ -20,13 +23,24 @@ FORMATS = {
     "NCHW": StorageFormat(0, range(1, 5)),
     "NHWC": StorageFormat(1, range(4, 5)),
     "NCDHW": StorageFormat(30, range(5, 6)),
-    "NC1HWC0": StorageFormat(3, range(1, 5), private=True),
-    "FRACTAL_Z": StorageFormat(4, range(1, 5), private=True),
-    "FRACTAL_NZ": StorageFormat(29, range(2, 9), private=True),
+    "NC1HWC0": StorageFormat(3, range(1, 5), private=True, blocked=(1,)),
+    "FRACTAL_Z": StorageFormat(4, range(1, 5), private=True, blocked=(0, 1)),
+    "FRACTAL_NZ": StorageFormat(29, range(2, 9), private=True, blocked=(-2, -1)),
     "NDHWC": StorageFormat(27, range(5, 6), private=True),
-    "NDC1HWC0": StorageFormat(32, range(5, 6), private=True),
-    "FRACTAL_Z_3D": StorageFormat(33, range(5, 6), private=True),
+    "NDC1HWC0": StorageFormat(32, range(5, 6), private=True, blocked=(1,)),
+    "FRACTAL_Z_3D": StorageFormat(33, range(5, 6), private=True, blocked=(0, 1)),
 }
+_BLOCK = 16
+
+
+def padded_elements(shape: Shape, name: str | None) -> int:
+    """How many elements a format stores for a shape: up to 256 times as many as it has."""
+    blocked = () if name is None else FORMATS[name].blocked
+    # Below rank 4, the first dimension is taken for the channels.
+    sizes = [1, *shape] if len(shape) < 4 and 1 in blocked else list(shape)
+    for dim in blocked:
+        sizes[dim] += -sizes[dim] % _BLOCK
+    return math.prod(sizes)
 
 
 def is_private(name: str | None) -> bool:

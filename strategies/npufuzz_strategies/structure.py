@@ -92,7 +92,7 @@ class Draw:
         if scale == "long" and (fitting := [size for size in _LONG if size <= max_elements]):
             self._long = self.choice(*fitting)
             self._until_long = self.choice(0, 0, 1, 1, 2, 3)
-            self._budget = min(max_elements // self._long, 64)
+            self._budget = min(max_elements // self._long, self.choice(2, 4, 4, 8, 64))
             self._sizes = _SMALL
 
     def __call__(self, strategy: st.SearchStrategy[T]) -> T:
@@ -117,8 +117,12 @@ class Draw:
         if self._long and self._until_long < 0 and least <= self._long <= (most or self._long):
             size, self._long = self._long, None
             return size
-        most = self._budget if most is None else min(most, self._budget)
-        size = self.choice(*[size for size in self._sizes if least <= size <= most] or [least])
+        fitting = [size for size in self._sizes if least <= size and (most is None or size <= most)]
+        return self.factor(*fitting or [least])
+
+    def factor(self, *options: int) -> int:
+        """One of the options, charged to the budget: for a number that multiplies the work."""
+        size = self.choice(*[size for size in options if size <= self._budget] or [min(options)])
         self._budget = max(self._budget // max(size, 1), 1)
         return size
 

@@ -13,10 +13,11 @@ from npufuzz_strategies.space import Space
 from npufuzz_strategies.structure import Draw
 from npufuzz_strategies.variations import Skeleton, revalue, skeleton_of, vary
 
-_VARIATIONS = 8
+_VARIATIONS = 4
 # A large structure costs more to run than to draw, so repeating it saves nothing.
-_VARIATIONS_WHEN_LARGE = 3
+_VARIATIONS_WHEN_LARGE = 2
 _LARGE = 16384
+_DRAWS_TO_FIT = 20
 
 
 @functools.cache
@@ -25,7 +26,13 @@ def skeletons(op: str, max_elements: int) -> st.SearchStrategy[Skeleton]:
 
     @st.composite
     def structures(draw: st.DrawFn) -> Skeleton:
-        return skeleton_of(spec, spec.structure(Draw(draw, max_elements)))
+        # An op may add to the sizes that it drew, and may have no call within a tiny budget.
+        drawn = []
+        for _ in range(_DRAWS_TO_FIT):
+            drawn.append(skeleton_of(spec, spec.structure(Draw(draw, max_elements))))
+            if drawn[-1].elements <= max_elements:
+                break
+        return min(drawn, key=lambda skeleton: skeleton.elements)
 
     return structures()
 

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from npufuzz_strategies.case import Case, Number, Recipe, Step, Symbol, Tensor, leaves
 from npufuzz_strategies.dtype_table import DTYPES
 from npufuzz_strategies.layouts import reach, storage_shape
-from npufuzz_strategies.storage_formats import FORMATS
+from npufuzz_strategies.storage_formats import FORMATS, padded_elements
 from npufuzz_strategies.symbols import SYMBOLS
 from npufuzz_strategies.values import stream_length
 
@@ -30,7 +30,8 @@ def validate(case: Case) -> None:
             raise MalformedCase(f"tensor {name!r}: {error}") from None
         # Sizes are multiplied as if none were 0: an empty input can still make a huge output.
         spanned = math.prod(size or 1 for size in tensor.shape)
-        total += max(spanned, math.prod(storage_shape(tensor)), stream_length(tensor))
+        stored = padded_elements(storage_shape(tensor), tensor.format)
+        total += max(spanned, stored, stream_length(tensor))
     _require(
         total <= MAX_CASE_ELEMENTS,
         f"the case holds {total:,} elements, and the limit is {MAX_CASE_ELEMENTS:,}",

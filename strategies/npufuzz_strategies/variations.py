@@ -16,11 +16,12 @@ from npufuzz_strategies.dtype_table import DTYPES
 from npufuzz_strategies.layouts import pick_view
 from npufuzz_strategies.registry import OpSpec
 from npufuzz_strategies.space import Space
-from npufuzz_strategies.storage_formats import legal_formats
+from npufuzz_strategies.storage_formats import legal_formats, padded_elements
 from npufuzz_strategies.structure import Call, Operand
 from npufuzz_strategies.value_regimes import pick_place, pick_regime, pick_values, values_within
 
 _DTYPE_WEIGHTS = {"float32": 4, "float16": 4, "bfloat16": 2, "int64": 3, "int32": 2}
+_PADDING_ALLOWANCE = 2
 
 
 @dataclass(frozen=True)
@@ -175,7 +176,9 @@ class _Variation:
     def storage_format(self, shape: Shape) -> str | None:
         if not self.space.formats or not self.chance(self.format_share):
             return None
+        room = _PADDING_ALLOWANCE * max(self.space.max_elements, 1 << 16)
         legal = legal_formats(shape, self.space.formats)
+        legal = [name for name in legal if padded_elements(shape, name) <= room]
         if legal and (self.format not in legal or self.chance(0.3)):
             self.format = self.random.choice(legal)
         return self.format if legal else None

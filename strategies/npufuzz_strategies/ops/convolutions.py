@@ -24,9 +24,9 @@ CONVOLUTION = Policy(length=_filter_size, unit="conv", composite=True, undefined
 
 @op(F.conv2d, policy=CONVOLUTION, params="input weight")
 def conv2d(draw: Draw) -> Call:
-    groups = draw.choice(1, 1, 2, 3)
+    groups = draw.factor(1, 1, 2, 3)
     outer, inner = draw.size(least=1) * groups, draw.size(least=1)
-    kernel, dilation = (draw.integer(1, 3), draw.integer(1, 3)), draw.choice(1, 1, 2)
+    kernel, dilation = (draw.factor(1, 2, 3), draw.factor(1, 2, 3)), draw.choice(1, 1, 2)
     image = [(side - 1) * dilation + draw.size(least=1) for side in kernel]
     return call(
         tensor(draw.size(most=4), inner * groups, *image),
@@ -41,7 +41,7 @@ def conv2d(draw: Draw) -> Call:
 
 @op(F.avg_pool2d, policy=Policy(length=lambda input, kernel_size, **kwargs: kernel_size**2))
 def avg_pool2d(draw: Draw) -> Call:
-    kernel = draw.integer(1, 4)
+    kernel = draw.factor(1, 2, 2, 3, 4)
     image = [kernel - 1 + draw.size(least=1) for _ in range(2)]
     return call(
         tensor(*draw.shape(min_rank=1, max_rank=2, least=1), *image),

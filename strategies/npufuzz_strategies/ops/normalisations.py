@@ -28,7 +28,19 @@ def _normalised(input: torch.Tensor, normalized_shape: tuple[int, ...], **kwargs
     return math.prod(normalized_shape)
 
 
-@op(F.layer_norm, policy=Policy(length=_normalised, term=_rounded_mean))
+def _variance_overflows(
+    input: torch.Tensor, normalized_shape: tuple[int, ...], **kwargs: Any
+) -> torch.Tensor:
+    """Whether the sum of squares leaves float32 depends on how a kernel centres and orders it."""
+    dims = tuple(range(-len(normalized_shape), 0))
+    squares = input.nan_to_num(0, 0, 0).square().sum(dims, keepdim=True)
+    return 4 * squares > torch.finfo(torch.float32).max
+
+
+@op(
+    F.layer_norm,
+    policy=Policy(length=_normalised, term=_rounded_mean, undefined=_variance_overflows),
+)
 def layer_norm(draw: Draw) -> Call:
     features = draw.shape(min_rank=1, max_rank=2, least=1)
     return call(

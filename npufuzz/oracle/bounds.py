@@ -1,0 +1,123 @@
+"""How far each element of a floating-point result may lie from the float64 one."""
+
+from collections import deque
+from collections.abc import Collection, Iterator
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from npufuzz.oracle.reference import Reference
+from npufuzz.oracle.sensitivity import input_sensitivity, kernel_sensitivity
+from npufuzz.targets.profile import Profile
+from npufuzz_strategies.building import DTYPE_NAMES
+from npufuzz_strategies.dtype_table import DTYPES
+
+FLOAT16, FLOAT32, _FLOAT64 = DTYPES["float16"], DTYPES["float32"], DTYPES["float64"]
+_TF32_EPS = 2.0**-10
+_LOOSE = 2.0**-11
+
+
+class Bounds:
+    def __init__(self, reference: Reference, output: int, profile: Profile) -> None:
+        self._reference, self._output, self._profile = reference, output, profile
+        expected = reference.outputs[output]
+        self._step, self._gradient_of = expected.step, expected.gradient_of
+        self.policy = reference.policy(expected.step)
+        chained = any(step.results for step in reference.case.steps[: expected.step])
+        several_kernels = chained or self._gradient_of is not None
+        self.exact = self.policy.exact and not several_kernels
+        self.composite = self.policy.composite or several_kernels
+        # A gradient is no finer than the outputs that it was computed from.
+        earlier = reference.outputs[:output] if self.composite else []
+        dtypes = [each.tensor.dtype for each in (expected, *earlier)]
+        self.narrowest = max(dtypes, key=lambda dtype: DTYPES[DTYPE_NAMES[dtype]].eps)
+        self.limits = DTYPES[DTYPE_NAMES[self.narrowest]]
+        self.unit = None
+        """What the matrix unit rounds this op's float32 inputs to."""
+        if self.narrowest == torch.float32 and self.policy.unit is not None:
+            self.unit = profile.float32_units.get(self.policy.unit)
+
+    @property
+    def ref(self) -> torch.Tensor:
+        return self._reference.wide[self._output].tensor
+
+    @cached_property
+    def length(self) -> int:
+        """How many terms are summed into one element."""
+        policy, reference = self.policy, self._reference
+        length: int = reference.ask(self._step, policy.length) if policy.length else 0
+        if self._gradient_of is not None:
+            # An input that was broadcast or reused sums over the outputs that it reached.
+            outputs = max(each.tensor.numel() for each in reference.outputs if not each.gradient_of)
+            length += outputs if policy.length else outputs // max(self.ref.numel(), 1)
+        return length
+
+    def growing(self) -> Iterator[torch.Tensor]:
+        """Ever wider bounds, each dearer to compute. The last is the rule."""
+        if self.exact:
+            yield torch.zeros(self.ref.shape, dtype=torch.float64)
+            return
+        yield (bound := (base := self._base()))
+        for change in self._conditioning(0, runs=8):
+            yield (bound := base + 3 * change)
+        if self.composite:
+            for change in kernel_sensitivity(self._reference, self._output, self.narrowest):
+                yield bound + 3 * change
+
+    def loosened(self, bound: torch.Tensor) -> torch.Tensor:
+        """The bound within which a miss is only inaccurate."""
+        if self.exact:
+            return bound
+        (change,) = deque(self._conditioning(_LOOSE / 2, runs=4), maxlen=1)
+        extra = self.limits.eps * self._tail + (4 * FLOAT32.eps if self.policy.approximates else 0)
+        loose: torch.Tensor = bound + _LOOSE * self.ref.abs() + 4 * change + extra
+        return loose
+
+    @cached_property
+    def _drift(self) -> float:
+        """The relative error that a correct kernel may gather before its last rounding."""
+        # In float64 the reference's own error is as large as the target's.
+        working = 4 * _FLOAT64.eps if self.limits.eps < FLOAT32.eps else FLOAT32.eps
+        summing = max(working, self.limits.eps if self._profile.half_accumulators else 0)
+        return 4 * working + self.length / 8 * summing + (_TF32_EPS if self.unit else 0)
+
+    @property
+    def _upstream(self) -> torch.Tensor:
+        return self._reference.inputs[self._reference.case.steps[self._step].companions()[0]]
+
+    @cached_property
+    def _tail(self) -> Any:
+        if self.policy.tail is None:
+            return 0.0
+        scale = self._reference.ask(self._step, self.policy.tail)
+        return scale if self._gradient_of is None else scale * self._upstream.abs().max()
+
+    def _base(self) -> torch.Tensor:
+        limits, policy, forward = self.limits, self.policy, self._gradient_of is None
+        size = self.ref.abs().nan_to_num(0, 0, 0)
+        size = size.clamp_min(1) if policy.logarithm and forward else size
+        floor = limits.smallest_normal * (limits.eps if limits is FLOAT16 else 1)
+        bound: Any = (2 * limits.eps + 2 * self._drift) * size + floor
+        bound = bound + 2 * min(limits.eps, FLOAT32.eps) * self._tail
+        if policy.term is not None and forward:
+            own = torch.as_tensor(self._reference.ask(self._step, policy.term, limits.eps))
+            bound = bound + own.nan_to_num(0, torch.inf)
+        return torch.as_tensor(bound)
+
+    def _conditioning(self, extra: float, runs: int) -> Iterator[torch.Tensor]:
+        limits, reference = self.limits, self._reference
+        rounds = limits.half and self.composite
+        least = limits.smallest_normal if rounds else 0
+        names: Collection[str | None] = reference.inputs
+        if self.policy.exact and len(reference.case.steps) == 1:
+            # Moving the inputs would break their ties, which decide where a gradient goes.
+            names = reference.case.step.upstream
+        return input_sensitivity(
+            reference,
+            self._output,
+            names=names,
+            size=self._drift + extra + (limits.eps if rounds else 0),
+            least=FLOAT16.smallest_normal if self.unit == "float16" else least,
+            runs=runs,
+        )

@@ -133,17 +133,19 @@ def storage_shape(tensor: Tensor) -> Shape:
 
 def pick_view(random: Random, shape: Shape, kinds: tuple[str, ...] = LAYOUTS) -> View | None:
     """A view of one or two of the given kinds, where the shape can show them."""
-    chosen = {random.choice(kinds) for _ in range(random.choice((1, 1, 1, 2)))} if kinds else set()
     dims = list(range(len(shape)))
     spread = [dim for dim in dims if shape[dim] > 1]
+    needs = {"transposed": 2, "sliced": 1, "offset": 0, "expanded": 1}
+    shown = [kind for kind in kinds if len(spread) >= needs[kind]]
+    chosen = {random.choice(shown) for _ in range(random.choice((1, 1, 2)))} if shown else set()
     layout = Layout(tuple(dims))
-    if "transposed" in chosen and len(dims) > 1:
+    if "transposed" in chosen:
         swapped_last = [*dims[:-2], dims[-1], dims[-2]]
         channels_last = [dims[0], *dims[2:], dims[1]]
         shuffled = random.sample(dims, len(dims))
         order = random.choice((swapped_last, dims[::-1], channels_last, shuffled))
         layout = replace(layout, order=tuple(order))
-    if "sliced" in chosen and spread:
+    if "sliced" in chosen:
         if len(spread) > 1 and random.random() < 0.5:
             outer = [dim for dim in layout.order if dim in spread][:-1]
             gap = (random.choice(outer), random.choice((1, 2, 7, 16)))
@@ -152,6 +154,8 @@ def pick_view(random: Random, shape: Shape, kinds: tuple[str, ...] = LAYOUTS) ->
             layout = replace(layout, step=random.choice((2, 2, 3)), tail=4)
     if "offset" in chosen:
         layout = replace(layout, offset=random.choice((1, 2, 3, 7, 8, 16, 17)), tail=4)
-    if "expanded" in chosen and spread:
-        layout = replace(layout, expanded=frozenset([random.choice(spread)]))
+    if "expanded" in chosen:
+        # Broadcasting makes a batch of one sample, and the gradient of a sum repeats one number.
+        expanded = random.choice((spread[:1], [random.choice(spread)], spread))
+        layout = replace(layout, expanded=frozenset(expanded))
     return layout.view(shape)

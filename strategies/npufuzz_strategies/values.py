@@ -4,6 +4,7 @@ Stored cases depend on every bit of this module's results: they must never chang
 """
 
 import math
+import random
 import threading
 from typing import Any, TypeAlias
 
@@ -17,6 +18,7 @@ from npufuzz_strategies.layouts import dense_strides, reach
 Array: TypeAlias = NDArray[Any]
 
 _WIDEST = {"float": np.float64, "complex": np.complex128, "int": np.int64, "bool": np.bool_}
+_SHORT = 128
 # Reseeding a RandomState is far cheaper than making one, so each thread keeps its own.
 _thread = threading.local()
 
@@ -69,12 +71,20 @@ def rounded(array: Array, dtype: str) -> Array:
     return single.astype(np.float64).view(array.dtype)
 
 
-def _stream(recipe: Recipe, length: int) -> Array:
+def _unit_stream(seed: int, length: int) -> Array:
+    """One stream from two sources: the first is quicker to seed, and the second to draw from."""
+    if length <= _SHORT:
+        draw = random.Random(seed).random
+        return np.array([draw() for _ in range(length)])
     if not hasattr(_thread, "state"):
         _thread.state = np.random.RandomState()
-    # Seeded with a list, this is the stream of `random.Random(seed)`, which reproducers use.
-    _thread.state.seed([recipe.seed])
+    _thread.state.seed([seed])
     unit: Array = _thread.state.random_sample(length)
+    return unit
+
+
+def _stream(recipe: Recipe, length: int) -> Array:
+    unit = _unit_stream(recipe.seed, length)
     low, high = recipe.low, recipe.high
     if recipe.distribution == "integers":
         return (unit * float(high - low + 1)).astype(np.int64) + int(low)

@@ -16,12 +16,17 @@ from npufuzz_strategies.dtype_table import DTYPES
 from npufuzz_strategies.layouts import pick_view
 from npufuzz_strategies.registry import OpSpec
 from npufuzz_strategies.space import Space
-from npufuzz_strategies.storage_formats import legal_formats, padded_elements
+from npufuzz_strategies.storage_formats import is_private, legal_formats, padded_elements
 from npufuzz_strategies.structure import Call, Operand
 from npufuzz_strategies.value_regimes import pick_place, pick_regime, pick_values, values_within
 
 _DTYPE_WEIGHTS = {"float32": 4, "float16": 4, "bfloat16": 2, "int64": 3, "int32": 2}
 _PADDING_ALLOWANCE = 2
+# Whether a case has views, and storage formats. Mostly not both: a device copies such a tensor to
+# a plain one before its kernel sees either.
+_PLAIN, _VIEWS, _FORMATS, _BOTH = (False, False), (True, False), (False, True), (True, True)
+_STYLES = (_PLAIN, _PLAIN, _VIEWS, _VIEWS, _VIEWS, _VIEWS, _FORMATS, _FORMATS, _FORMATS, _BOTH)
+_STYLES_WITHOUT_FORMATS = 5
 
 
 @dataclass(frozen=True)
@@ -81,8 +86,10 @@ class _Variation:
         weighted = [dtype for dtype in self.dtypes for _ in range(_DTYPE_WEIGHTS.get(dtype, 1))]
         self.dtype = random.choice(weighted)
         self.regime = pick_regime(random)
-        self.view_share = random.choice((0.0, 0.0, 0.5, 1.0))
-        self.format_share = random.choice((0.5, 1.0) if space.insist else (0.0, 0.0, 0.0, 0.5, 1.0))
+        styles = _STYLES if space.formats else _STYLES[:_STYLES_WITHOUT_FORMATS]
+        viewed, formatted = random.choice(styles)
+        self.view_share = random.choice((1.0, 1.0, 0.5)) if viewed else 0.0
+        self.format_share = random.choice((1.0, 1.0, 0.5)) if formatted or space.insist else 0.0
         self.views: dict[Shape, View | None] = {}
         self.format: str | None = None
 
@@ -93,7 +100,7 @@ class _Variation:
     def case(self) -> Case:
         spec, step = self.skeleton.spec, self.skeleton.step
         variants = [variant for variant in spec.variants if variant in self.space.variants]
-        variant = self.random.choice(["functional", *variants])
+        variant = self.random.choice(variants)
         first = step.args[0] if step.args else None
         written = {leaf.name for leaf in _refs(first)} if variant == "inplace" else set()
         tensors = {
@@ -168,7 +175,7 @@ class _Variation:
         if not self.chance(self.view_share):
             return None
         view = self.views.get(shape)
-        if view is None or self.chance(0.5) or (not expandable and 0 in view.strides):
+        if view is None or self.chance(0.3) or (not expandable and 0 in view.strides):
             kinds = tuple(kind for kind in self.space.layouts if expandable or kind != "expanded")
             view = self.views[shape] = pick_view(self.random, shape, kinds)
         return view
@@ -180,7 +187,8 @@ class _Variation:
         legal = legal_formats(shape, self.space.formats)
         legal = [name for name in legal if padded_elements(shape, name) <= room]
         if legal and (self.format not in legal or self.chance(0.3)):
-            self.format = self.random.choice(legal)
+            # A base format is only a label, so it gets less time.
+            self.format = self.random.choice([*legal, *filter(is_private, 3 * legal)])
         return self.format if legal else None
 
     def values(self, operand: Operand, tensor: Tensor) -> tuple[Any, ...] | Recipe:

@@ -1,0 +1,102 @@
+import json
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+from npufuzz.sim import FAULTS
+from npufuzz_strategies.registry import catalogue
+from tests.support import NPUFUZZ, ROOT, needs_sim
+
+SMALL = "--op nll_loss --max-cases 400 --max-elements 256"
+FIRST, SECOND = "--fault nll_mean_ignores_weights", "--fault nll_mean_counts_ignored"
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "npufuzz", "fuzz", "--help"]
+    ran = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in ran.stderr.splitlines()}
+    assert "typer" in imported and "Search for mismatches" in ran.stdout
+    assert not imported & {"torch", "numpy", "hypothesis", "pydantic"}
+
+
+@needs_sim
+def test_accepted_bugs_stay_green_new_ones_turn_red_and_fixes_are_told(cli):
+    (known,) = cli(f"fuzz {FIRST} {SMALL} --seed 9 --json").findings
+    assert cli(f"smoke {FIRST} {SMALL}").status == 1
+    assert cli("accept --reason", "ticket 12", known["id"][:5]).status == 0
+    before = {path: path.read_bytes() for path in Path("corpus").iterdir()}
+
+    green = cli(f"smoke {FIRST} {SMALL}")
+    assert green.status == 0
+    assert "accepted: nll_loss wrong value" in green.out and "ticket 12" in green.out
+
+    red = cli(f"smoke {FIRST} {SECOND} {SMALL} --out new --json")
+    assert red.status == 1
+    assert [(f["accepted"], Path(f["path"]).parent.name) for f in red.findings] == [
+        (False, "new"),
+        (True, "corpus"),
+    ]
+
+    fixed = cli(f"smoke --target sim {SMALL}")
+    assert fixed.status == 0
+    assert f"fixed: nll_loss {known['id']} now passes" in fixed.out
+    assert before == {path: path.read_bytes() for path in Path("corpus").iterdir()}
+
+
+@needs_sim
+def test_an_acceptance_for_another_chip_does_not_count(cli):
+    cli(f"fuzz {FIRST} {SMALL} --seed 9")
+    cli("accept --all --reason old --device Ascend910A*")
+    assert cli(f"replay {FIRST}").status == 1
+    assert cli(f"replay {FIRST} --target-option chip=Ascend910A").status == 0
+
+
+@needs_sim
+def test_the_report_and_the_printed_replay_command(cli):
+    ran = cli(f"fuzz {FIRST} {SMALL} --seed 9 --json out/report.json --corpus", "my cases")
+    report = json.loads(Path("out/report.json").read_text())
+    assert report.keys() >= {"schema_version", "targets", "seed", "elapsed_s", "fuzz_s", "cases"}
+    counts = report["ops"]["nll_loss"]
+    assert sum(counts.values()) == report["cases"] == 400
+    assert counts["passed"] + counts["failed"] == report["compared"]
+    (finding,) = report["findings"]
+    assert (finding["target"], finding["severity"], finding["elements"]) == ("sim", "major", 1)
+    assert 0 < finding["found_at_s"] < report["elapsed_s"]
+    assert "simulated" in ran.out.splitlines()[0] and "simulated" in ran.out.splitlines()[-1]
+
+    printed = next(line for line in ran.out.splitlines() if line.startswith("  replay"))
+    assert cli("", *shlex.split(printed)[2:]).status == 1
+    assert "weight given" in cli("show", finding["id"], "--corpus", "my cases").out
+    assert cli("show", finding["path"], "--json").json["id"] == finding["id"]
+
+
+@needs_sim
+def test_each_shipped_case_is_red_with_one_fault_alone(cli):
+    corpus = ("--corpus", ROOT / "corpus")
+    assert cli("replay --target sim", *corpus).status == 0
+    red = [cli(f"replay --fault {name} --json -", *corpus).findings for name in FAULTS]
+    assert all(red)
+    ids = [finding["id"] for findings in red for finding in findings]
+    assert len(set(ids)) == len(ids)
+
+
+def test_ops_lists_the_catalogue(cli):
+    assert [op["name"] for op in cli("ops --json").json] == sorted(catalogue())
+    assert "losses" in cli("ops --op nll*").out
+
+
+def test_doctor_says_what_works_and_why_not(cli):
+    ran = cli("doctor --target cpu --target npu --json")
+    cpu, npu = ran.json
+    assert (ran.status, cpu["works"], npu["works"]) == (2, True, False)
+    assert "torch_npu is not installed" in npu["problem"]
+
+
+@needs_sim
+def test_sim_runs_a_script_with_its_arguments_and_status(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text("import sys, torch\nprint(torch.ones(1).npu().device, sys.argv[1:])\nexit(7)")
+    ran = subprocess.run([*NPUFUZZ, "sim", script, "--", "-v"], capture_output=True, text=True)
+    assert (ran.returncode, ran.stdout) == (7, "npu:0 ['-v']\n")
+    assert "simulated" in ran.stderr

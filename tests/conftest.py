@@ -1,0 +1,34 @@
+import sys
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from npufuzz.cli import main
+from tests.support import Ran
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capfd):
+    """Run the command line in an empty folder. In this process, workers share one fork server."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(command, *more):
+        monkeypatch.setattr(sys, "argv", ["npufuzz", *command.split(), *map(str, more)])
+        capfd.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return Ran(ended.value.code, *capfd.readouterr())
+
+    return run

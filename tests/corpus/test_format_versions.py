@@ -1,0 +1,40 @@
+"""What a release stored must open in every later one. Never edit the samples."""
+
+import hashlib
+import json
+
+import pytest
+
+from npufuzz.corpus.acceptances import read_acceptances
+from npufuzz.corpus.case_file import read_case_file
+from npufuzz_strategies.values import values_of
+from tests.support import ROOT, needs_sim
+
+SAMPLES = ROOT / "tests/samples/format-1"
+
+
+@pytest.mark.parametrize("path", sorted(SAMPLES.glob("*.json")), ids=lambda path: path.stem)
+def test_a_version_1_file_opens_whole(path):
+    file, stored = read_case_file(path), json.loads(path.read_text())
+    rewritten = json.loads(file.text())
+    assert {key: rewritten[key] for key in stored if key != "format_version"} == {
+        key: value for key, value in stored.items() if key != "format_version"
+    }
+
+
+def test_version_1_recipes_give_the_same_bits():
+    tensors = read_case_file(SAMPLES / "recipes.json").case.tensors.values()
+    digest = hashlib.sha256(b"".join(values_of(tensor).tobytes() for tensor in tensors))
+    assert digest.hexdigest()[:16] == "f8219f582d70171d"
+
+
+def test_version_1_acceptances_open():
+    (entry,) = read_acceptances(SAMPLES)
+    assert entry.names(read_case_file(SAMPLES / "finding.json").ids, "sim")
+    assert (entry.kind, entry.versions) == ("wrong_value", {"torch": "2.*"})
+
+
+@needs_sim
+def test_version_1_cases_replay(cli):
+    report = cli("replay --target sim --json -", SAMPLES).json
+    assert (report["compared"], report["exit_status"]) == (len(list(SAMPLES.glob("*.json"))), 0)

@@ -1,0 +1,79 @@
+import itertools
+import subprocess
+from dataclasses import replace
+
+import pytest
+import torch
+
+from npufuzz.corpus.records import Record
+from npufuzz.corpus.script import reproducer
+from npufuzz.corpus.store import Corpus
+from npufuzz.oracle.reference import Reference
+from npufuzz.shrink.search import readable
+from npufuzz.verdict import Spot
+from npufuzz_strategies.case import Tensor
+from npufuzz_strategies.registry import catalogue
+from npufuzz_strategies.space import Space
+from npufuzz_strategies.units import unit_cases
+from tests.support import NPUFUZZ, ROOT, needs_sim, one_step
+
+ON_CPU = Record(kind="out_of_bounds", device_type="cpu")
+
+
+def results_of(case, record=ON_CPU):
+    script, names = reproducer(case, "id", record), {}
+    assert "import npufuzz" not in script and "numpy" not in script
+    exec(script, names)
+    return names["got"]
+
+
+def assert_same_results(case):
+    expected = [output.tensor for output in Reference(case).outputs]
+    torch.testing.assert_close(results_of(case), expected, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("op", catalogue())
+def test_a_script_computes_the_very_same_case(op):
+    cases = itertools.islice(unit_cases(3, op, 0, Space(max_elements=400)), 24)
+    for number, case in enumerate(cases):
+        assert_same_results(readable(case) if number % 2 else case)
+
+
+def test_a_script_holds_whatever_the_format_can():
+    for file in Corpus(ROOT / "tests/samples/format-1").load().files:
+        assert_same_results(file.case)
+
+
+def test_text_from_a_file_stays_text():
+    attack = '"""\nraise SystemExit # coding: rot13\r'
+    record = ON_CPU.model_copy(
+        update={"detail": attack, "device": attack, "versions": {attack: ""}}
+    )
+    case = one_step("abs", {"torch": Tensor((), "float32", (-2.0,))})
+    assert results_of(case, record) == [2.0]
+
+
+def test_a_property_is_checked_in_the_script():
+    case = one_step("sort", {"input": Tensor((2,), "float32", (5.0, 3.0))})
+    right = Spot(2, (0,), "3.0", 0)
+    assert len(results_of(case, Record(kind="wrong_value", device_type="cpu", spot=right))) == 3
+    with pytest.raises(AssertionError, match=r"expected 4\.0, got 3\.0"):
+        spot = replace(right, expected="4.0")
+        results_of(case, Record(kind="wrong_value", device_type="cpu", spot=spot))
+
+
+@needs_sim
+@pytest.mark.parametrize(
+    ("op", "kind"),
+    [("amax", "wrong_value"), ("sqrt", "out_of_bounds"), ("linear", "crash")],
+)
+def test_a_script_fails_with_the_fault_and_passes_without(cli, tmp_path, op, kind):
+    rows = cli("list --json --corpus", ROOT / "corpus").json
+    row = next(row for row in rows if (row["op"], row["kind"]) == (op, kind))
+    (script := tmp_path / "repro.py").write_text(cli("show --script", row["path"]).out)
+    faulty, correct = (
+        subprocess.Popen([*NPUFUZZ, "sim", script, *faults], stdout=subprocess.PIPE, text=True)
+        for faults in (["--fault", "all"], [])
+    )
+    assert "passed" not in faulty.communicate()[0] and faulty.returncode != 0
+    assert "passed" in correct.communicate()[0] and correct.returncode == 0

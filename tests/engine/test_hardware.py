@@ -1,0 +1,29 @@
+"""Cards that are slow, or that a fault leaves unusable."""
+
+from tests.support import needs_sim, plugin
+
+pytestmark = needs_sim
+RUN = "fuzz --target sim --seed 1 --max-elements 64 --workers 1 --json -"
+
+
+def test_a_dead_card_is_left_alone_and_blames_no_later_op(cli):
+    ran = cli(f"{RUN} --op abs,exp,sqrt,sum --max-cases 5000 --import", plugin("dying_card"))
+    (finding,) = ran.findings
+    assert (ran.status, finding["op"], finding["kind"]) == (1, "exp", "crash")
+    assert f"stopped working after exp case {finding['id']}" in ran.err
+    assert finding["path"] is not None
+    assert "sum" not in ran.json["ops"]
+
+
+def test_a_process_with_a_dead_queue_is_replaced(cli):
+    ran = cli(f"{RUN} --op exp --max-cases 150 --import", plugin("dead_queue"))
+    assert (ran.status, ran.findings) == (0, [])
+    assert ran.json["ops"]["exp"]["unsupported"] > 0
+
+
+def test_compiling_is_no_hang_and_waits_until_every_op_is_reached(cli):
+    slow = "--target-option compile_delay=0.7 --case-timeout 0.5 --op abs,exp"
+    first_round = cli(f"{RUN} {slow} --max-cases 32").json
+    assert set(first_round["by_target"]["sim"]["formats"]) <= {"ND", "NCHW", "NHWC", "NCDHW"}
+    asked = cli(f"{RUN} {slow} --max-cases 4 --format NC1HWC0")
+    assert (asked.status, asked.findings) == (0, [])

@@ -1,0 +1,46 @@
+from npufuzz.engine.options import Clock
+from npufuzz_strategies.registry import catalogue
+from tests.support import needs_sim
+
+
+@needs_sim
+def test_one_seed_gives_the_same_cases_with_any_number_of_workers(cli):
+    def run(workers):
+        options = "--fault linear_expanded_aborts,clamp_drops_nan --op linear,clamp --seed 5"
+        limits = f"--max-cases 1500 --max-elements 256 --workers {workers} --corpus c{workers}"
+        report = cli(f"fuzz {options} {limits} --json").json
+        return report["by_target"], [(each["id"], each["hits"]) for each in report["findings"]]
+
+    assert (alone := run(1)) == run(3)
+    assert len(alone[1]) == 2
+
+
+def test_a_small_limit_reaches_every_op(cli):
+    report = cli("fuzz --target cpu --max-cases 100 --max-elements 64 --json").json
+    assert (report["cases"], set(report["ops"])) == (100, set(catalogue()))
+
+
+def test_the_default_seed_is_random_and_printed(cli):
+    first, second = (cli("fuzz --target cpu --op abs --max-cases 1 --json") for _ in range(2))
+    assert first.json["seed"] != second.json["seed"]
+    assert f"seed {first.json['seed']}" in first.err
+
+
+@needs_sim
+def test_several_targets_run_in_turn(cli):
+    options = "--fault clamp_drops_nan --op clamp --max-cases 400 --max-elements 64 --seed 1"
+    report = cli(f"fuzz --target cpu --target sim {options} --json").json
+    assert (report["targets"], report["cases"]) == (["cpu", "sim"], 800)
+    assert [finding["target"] for finding in report["findings"]] == ["sim"]
+
+
+def test_targets_share_the_time_that_is_left(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr("time.monotonic", lambda: now[0])
+    clock = Clock(60)
+    clock.begin_turn(2)
+    now[0] = 30
+    assert clock.should_stop()
+    clock.begin_turn(1)
+    now[0] = 45
+    assert (clock.used, clock.should_stop()) == (0.5, False)

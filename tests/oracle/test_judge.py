@@ -1,0 +1,189 @@
+import itertools
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+
+from npufuzz.oracle.judge import Judgement
+from npufuzz.oracle.reference import Reference
+from npufuzz.shrink.tensors import ordinary
+from npufuzz.targets.profile import Profile
+from npufuzz.targets.protocol import Observation
+from npufuzz_strategies.case import Recipe, Tensor, View
+from npufuzz_strategies.registry import catalogue
+from npufuzz_strategies.space import Space
+from npufuzz_strategies.units import unit_cases
+from tests.support import one_step
+
+
+def judge(case, change, *, place=0, buffers=None, **profile):
+    """Judge a target that returns the CPU's results, with one of them changed."""
+    reference = Reference(case)
+    outputs = list(reference.outputs)
+    tensor = outputs[place].tensor
+    changed = (
+        change(tensor.clone()) if callable(change) else torch.tensor(change, dtype=tensor.dtype)
+    )
+    outputs[place] = replace(outputs[place], tensor=changed)
+    return Judgement(reference, Observation(outputs, buffers or {}, {}), Profile(**profile))
+
+
+def label(*args, **kwargs):
+    failure = judge(*args, **kwargs).failure
+    return failure and failure.label
+
+
+def vector(*values, dtype="float32", **more):
+    return Tensor((len(values),), dtype, values, **more)
+
+
+def of(op, *values, dtype="float32", **kwargs):
+    return one_step(op, {"input": vector(*values, dtype=dtype)}, **kwargs)
+
+
+@pytest.mark.parametrize("op", catalogue())
+def test_a_corrupted_result_is_caught(op):
+    space = Space(dtypes=("float32",), layouts=(), max_elements=64)
+    caught = {}
+    for case in itertools.islice(unit_cases(0, op, 0, space), 120):
+        floats = {n: t for n, t in case.tensors.items() if t.dtype == "float32" and t.elements}
+        case = case.with_tensors(
+            {n: ordinary(t, seed) for seed, (n, t) in enumerate(floats.items())}
+        )
+        place = -1 if case.step.variant == "backward" else 0
+        result = Reference(case).outputs[place].tensor
+        if result.numel() and result.isfinite().all() and result.abs().max() > 0.05:
+            failure = judge(case, lambda tensor: tensor * 1.01, place=place).failure
+            caught.setdefault("wrong_gradient" if place else "wrong_value", []).append(failure)
+    assert len(caught) == 1 + catalogue()[op].backward
+    for kind, failures in caught.items():
+        # Elements that several sources write are undefined, and so is the gradient then.
+        share = 0.5 if op == "scatter" else 0.9
+        assert sum(bool(f and f.kind == kind) for f in failures) >= share * len(failures)
+
+
+def test_no_share_of_elements_is_excused():
+    case = one_step("exp", {"input": Tensor((100_000,), "float32", Recipe("uniform", 0, 1))})
+    failure = judge(case, lambda t: t.index_fill_(0, torch.tensor([777]), 9)).failure
+    assert (failure.kind, failure.spot.index) == ("wrong_value", (777,))
+
+
+def test_there_is_no_absolute_tolerance():
+    assert label(of("exp", -30.0), [0.0]) is not None
+
+
+def test_integers_and_exact_ops_allow_nothing():
+    assert label(of("abs", 100000, dtype="int64"), [100001]) == "wrong"
+    assert label(of("abs", 1.0), [1 + 2**-23]) == "wrong"
+    assert label(of("exp", 0.0), [1 + 2**-23]) is None
+
+
+def test_shape_and_dtype_are_exact():
+    assert judge(of("abs", 1.0), lambda t: t[0]).failure.kind == "wrong_shape"
+    assert judge(of("abs", 1.0), lambda t: t.half()).failure.kind == "wrong_dtype"
+
+
+def test_zeros_of_either_sign_and_nans_are_equal():
+    assert label(of("relu", -0.0, math.nan), [0.0, math.nan]) is None
+
+
+def test_cancellation_widens_the_bound_only_so_far():
+    case = of("sum", 1e6, 0.3, -1e6)
+    assert label(case, 0.25) is None
+    assert label(case, 50.0) is not None
+
+
+def test_minor_labels():
+    assert label(of("exp", 1.0), [math.e * (1 + 2**-13)]) == "inaccurate"
+    assert label(of("clamp", math.nan, min=0), [0.0]) == "special"
+    assert label(of("sqrt", 1e30), [0.0]) == "range"
+    assert label(of("sqrt", 4.0), [0.0]) == "wrong"
+
+
+def test_float64_is_held_to_its_own_precision():
+    assert label(of("exp", 1.0, dtype="float64"), lambda t: t.float().double()) == "inaccurate"
+
+
+def test_flushed_subnormals_pass():
+    assert label(of("sqrt", 1e-40), [0.0]) is None
+    assert label(of("sqrt", 1e-6, dtype="float16"), [0.0]) is not None
+
+
+def test_overflow_that_depends_on_order_is_masked():
+    assert label(of("sum", 3e38, -3e38, 3e38, -3e38), math.nan) is None
+    assert label(of("sum", 3e4, -3e4, 3e4, -3e4), math.nan) == "wrong"
+
+
+def test_the_cpu_can_be_the_wrong_side():
+    tensors = {
+        "input": Tensor((2, 1), "float16", (-40000.0,)),
+        "target": Tensor((2,), "int64", (0,)),
+    }
+    case = one_step("nll_loss", tensors)
+    right = judge(case, 40000.0)
+    assert (right.failure, right.cpu_wrong) == (None, True)
+    assert label(case, math.inf) == "range"
+    assert label(case, math.inf, half_accumulators=True) is None
+
+
+def test_a_profile_allows_reduced_precision_in_its_unit_only():
+    tensors = {"input": vector(1.0003), "weight": Tensor((1, 1), "float32", (1.0,))}
+    case = one_step("linear", tensors)
+    assert label(case, [1.0]) == "inaccurate"
+    assert label(case, [1.0], float32_units={"conv": "tf32"}) == "inaccurate"
+    assert label(case, [1.0], float32_units={"matmul": "tf32"}) is None
+    assert label(case, [1.1], float32_units={"matmul": "tf32"}) == "wrong"
+
+
+def test_a_profile_allows_saturation():
+    case = of("exp", 20.0, 1.0, dtype="float16")
+    assert label(case, [65504.0, math.e]) is not None
+    assert label(case, [65504.0, math.e], saturates=True) is None
+    assert label(case, [65504.0, 3.0], saturates=True) == "wrong"
+
+
+def test_a_gradient_may_follow_the_rounding_of_a_saved_output():
+    tensors = {
+        "input": vector(7.0, dtype="float16", requires_grad=True),
+        "grad": vector(1.0, dtype="float16"),
+    }
+    case = one_step("sigmoid", tensors, variant="backward", upstream=("grad",))
+    one_step_lower = torch.tensor(7.0).sigmoid().half().item() - 2**-11
+    assert label(case, [one_step_lower * (1 - one_step_lower)], place=1) is None
+    assert label(case, [0.02], place=1) == "wrong"
+
+
+def test_ties_may_sort_in_any_order_unless_stable():
+    assert label(of("sort", 5.0, 5.0, 1.0), [2, 1, 0], place=1) is None
+    assert label(of("sort", 5.0, 5.0, 1.0), [2, 0, 0], place=1) == "wrong"
+    assert label(of("sort", 5.0, 5.0, 1.0), [0, 1, 2], place=1) == "wrong"
+    assert label(of("sort", 5.0, 5.0, 1.0, stable=True), [2, 1, 0], place=1) == "wrong"
+
+
+def test_only_undefined_elements_are_masked():
+    tensors = {
+        "input": vector(0.0, 9.0),
+        "index": vector(0, 0, dtype="int64"),
+        "src": vector(1.0, 2.0),
+    }
+    case = one_step("scatter", tensors, positional=["input", 0, "index", "src"])
+    assert label(case, [1.0, 9.0]) is None
+    assert label(case, [1.0, 8.0]) == "wrong"
+
+
+@pytest.mark.parametrize(
+    ("variant", "element", "kind"),
+    [
+        ("functional", 0, "input_changed"),
+        ("functional", 1, "out_of_bounds"),
+        ("inplace", 0, None),
+        ("inplace", 1, "out_of_bounds"),
+    ],
+)
+def test_storage_changes(variant, element, kind):
+    case = one_step("abs", {"input": vector(1.0, 2.0, view=View((2,)))}, variant=variant)
+    after = Reference(case).buffers["input"]
+    after[element] = 7
+    failure = judge(case, lambda t: t, buffers={"input": after}).failure
+    assert (failure and failure.kind) == kind

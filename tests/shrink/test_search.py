@@ -1,0 +1,154 @@
+"""The search and the explanation, against failures that are plain predicates."""
+
+import math
+
+import pytest
+
+from npufuzz.oracle.reference import Reference
+from npufuzz.shrink.explain import explain
+from npufuzz.shrink.needs import Trigger, steer_clear
+from npufuzz.shrink.roles import Roles
+from npufuzz.shrink.search import Shrinker
+from npufuzz.shrink.trials import Trials
+from npufuzz.verdict import Failure, Result
+from npufuzz.worker.describing import describe_arguments, describe_ops
+from npufuzz_strategies.case import Case, Recipe, Ref, Step, Tensor, View
+from npufuzz_strategies.dtype_table import FLOATS
+from npufuzz_strategies.storage_formats import FORMATS
+from npufuzz_strategies.values import values_of
+from tests.support import one_step
+
+WRONG = Failure("wrong_value", "")
+
+
+def roles_of(op):
+    return Roles(describe_ops()[op], describe_arguments(op))
+
+
+def trials_for(bug, budget=3000):
+    def run(case):
+        try:
+            Reference(case).run()
+        except (RuntimeError, IndexError, ValueError, TypeError):
+            return Result(case, "invalid")
+        failure = bug(case)
+        failure = failure if isinstance(failure, Failure) else WRONG if failure else None
+        return Result(case, "failed" if failure else "passed", failure)
+
+    return Trials(run, budget, lambda: False)
+
+
+def shrunk(case, bug, budget=3000, **options):
+    trials = trials_for(bug, budget)
+    return Shrinker(trials.run(case), roles_of(case.op), trials, **options).shrink()
+
+
+def noise(*shape, dtype="float32", planted=(), **more):
+    return Tensor(shape, dtype, Recipe("uniform", -4, 4, 1, planted), **more)
+
+
+BIG_LOSS = one_step(
+    "nll_loss",
+    {
+        "input": noise(256, 100, dtype="float16", format="NC1HWC0", view=View((1, 256), 3)),
+        "target": Tensor((256,), "int64", Recipe("integers", 0, 99, 2, ((200, 41),))),
+        "weight": noise(100, dtype="float16"),
+    },
+    positional=["input", "target"],
+    weight=Ref("weight"),
+    ignore_index=41,
+    reduction="sum",
+)
+
+
+def loss_bug(case):
+    scores, target = case.tensors["input"], case.tensors["target"]
+    ignored = case.step.kwargs.get("ignore_index", -100)
+    return (
+        (scores.dtype, scores.format) == ("float16", "NC1HWC0")
+        and target.elements > 16
+        and ignored in values_of(target)
+    )
+
+
+def test_linked_dimensions_and_indices_shrink_together():
+    case = shrunk(BIG_LOSS, loss_bug).case
+    assert {name: t.shape for name, t in case.tensors.items()} == {
+        "input": (17, 1),
+        "target": (17,),
+    }
+    assert (case.tensors["input"].view, case.step.kwargs) == (None, {})
+
+
+def test_the_explanation_names_the_needs_and_nothing_else():
+    roles, best = roles_of("nll_loss"), shrunk(BIG_LOSS, loss_bug)
+    found = explain(best, roles, trials_for(loss_bug), FLOATS, list(FORMATS))
+    assert [need.describe() for need in found.needs][:4] == [
+        "float16",
+        "input in NC1HWC0",
+        "ignore_index among the indices",
+        "a size of 17 or more in input",
+    ]
+    assert found.nearest == "passes at input.shape[0] = 16"
+    trigger = Trigger(found.needs, roles)
+    assert trigger.holds(BIG_LOSS)
+    around = [steer_clear(BIG_LOSS, [trigger], turn) for turn in range(4)]
+    assert len(set(map(repr, around))) == 4
+    assert not any(map(loss_bug, around))
+
+
+def test_one_value_is_found_in_a_large_tensor():
+    case = one_step("exp", {"input": noise(300, 400, planted=((77_777, math.inf),))})
+    best = shrunk(case, lambda c: math.inf in values_of(c.tensors["input"]))
+    assert best.case.tensors["input"] == Tensor((), "float32", (math.inf,))
+
+
+def test_a_size_at_a_tile_edge_is_found():
+    case = one_step("exp", {"input": noise(65537)})
+    best = shrunk(case, lambda c: c.elements > 32 and c.elements % 32 == 1)
+    assert best.case.elements == 33
+
+
+def test_a_shape_argument_follows_its_tensor():
+    case = one_step("layer_norm", {"input": noise(5, 7, 33)}, normalized_shape=(7, 33))
+    best = shrunk(case, lambda c: c.tensors["input"].shape[-1] >= 3).case
+    assert (best.tensors["input"].shape, best.step.kwargs) == ((3,), {"normalized_shape": (3,)})
+
+
+def test_steps_are_dropped():
+    steps = (Step("exp", (Ref("a"),)), Step("abs", (Ref("b"),)), Step("relu", (Ref("input"),)))
+    case = Case({name: noise(2) for name in ("a", "b", "input")}, steps)
+    best = shrunk(case, lambda c: c.op == "relu" and c.steps[0].op == "exp").case
+    assert ([step.op for step in best.steps], list(best.tensors)) == (
+        ["exp", "relu"],
+        ["a", "input"],
+    )
+
+
+@pytest.mark.parametrize(
+    "below",
+    [
+        Failure("crash", ""),
+        Failure("wrong_value", "", "inaccurate"),
+        Failure("wrong_value", "", excess=1.5),
+    ],
+)
+def test_it_keeps_the_kind_the_severity_and_a_margin(below):
+    case = one_step("exp", {"input": noise(40)})
+    assert shrunk(case, lambda c: WRONG if c.elements >= 9 else below).case.elements == 9
+
+
+def test_it_does_not_slide_into_a_known_bug():
+    def known(case):
+        return case.elements == 1
+
+    case = one_step("exp", {"input": noise(40)})
+    best = shrunk(case, lambda c: known(c) or c.elements >= 9, off_limits=known)
+    assert best.case.elements == 9
+
+
+def test_the_budget_ends_the_search():
+    runs = []
+    best = shrunk(BIG_LOSS, lambda case: runs.append(case) or loss_bug(case), budget=5)
+    assert len(runs) <= 5
+    assert loss_bug(best.case)

@@ -1,0 +1,51 @@
+"""Shared by the tests: building cases, and running the command line."""
+
+import json
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import torch
+
+from npufuzz.corpus.case_file import CaseFile
+from npufuzz_strategies.case import Case, Ref, Step
+
+ROOT = Path(__file__).parent.parent
+NPUFUZZ = [sys.executable, "-m", "npufuzz"]
+
+needs_sim = pytest.mark.skipif(torch.__version__ < "2.10", reason="the software NPU needs 2.10")
+
+
+def plugin(name):
+    return str(ROOT / "tests" / "plugins" / f"{name}.py")
+
+
+def one_step(op, tensors, *, positional=None, **kwargs):
+    """A case of one call. Tensors are positional unless `positional` names fewer."""
+    step = {key: kwargs.pop(key) for key in ("variant", "out", "upstream") if key in kwargs}
+    companions = {*step.get("out", ()), *step.get("upstream", ())}
+    names = positional or [name for name in tensors if name not in companions]
+    args = tuple(Ref(name) if name in tensors else name for name in names)
+    return Case(tensors, (Step(op, args, kwargs, **step),))
+
+
+def write_case(path, case, seen=None):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(CaseFile(case, seen or {}).text())
+    return path
+
+
+@dataclass
+class Ran:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def findings(self):
+        return self.json["findings"]

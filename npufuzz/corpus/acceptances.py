@@ -54,7 +54,9 @@ class _Document(Stored):
 
 def _read(path: Path) -> tuple[tomlkit.TOMLDocument, list[Acceptance]]:
     try:
-        document = tomlkit.parse(path.read_text("utf-8-sig") if path.exists() else _NEW_FILE)
+        text = path.read_text("utf-8-sig") if path.exists() else _NEW_FILE
+        # A new entry must start on a line of its own.
+        document = tomlkit.parse(text.removesuffix("\n") + "\n")
         check_version(path, document.unwrap().get("format_version", 1), FORMAT_VERSION)
         return document, _Document.model_validate(document.unwrap()).accepted
     except ValidationError as error:

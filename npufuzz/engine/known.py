@@ -14,6 +14,14 @@ from npufuzz.worker.messages import KernelsOf
 from npufuzz_strategies.case import Case
 
 _DOUBTS = 6
+_WITHOUT_NEEDS = ("declined", "missing_error")
+
+
+def _same_refusal(known: Finding, case: Case, failure: Failure) -> bool:
+    """A refusal is told by its message, in any op, and a missing one by its op."""
+    return same_way(known.failure, failure) and (
+        failure.kind == "declined" or known.case.op == case.op
+    )
 
 
 @dataclass(frozen=True)
@@ -50,18 +58,14 @@ class KnownFindings:
 
     def lookalike(self, case: Case, failure: Failure) -> Finding | None:
         """A finding whose needs the case meets. It runs nothing, so it proves nothing."""
-        if failure.kind == "declined":
-            return self._declined_alike(failure)
+        if failure.kind in _WITHOUT_NEEDS:
+            settled = (f for f in self._session.summary.findings if f.needs is not None)
+            return next((known for known in settled if _same_refusal(known, case, failure)), None)
         return next((known for known, t in self.triggers(case.op, failure) if t.holds(case)), None)
 
-    def _declined_alike(self, failure: Failure) -> Finding | None:
-        findings = self._session.summary.findings
-        settled = (finding for finding in findings if finding.needs is not None)
-        return next((known for known in settled if same_way(known.failure, failure)), None)
-
     def match(self, case: Case, failure: Failure) -> Match | None:
-        if failure.kind == "declined":
-            return Match(found, []) if (found := self._declined_alike(failure)) else None
+        if failure.kind in _WITHOUT_NEEDS:
+            return Match(found, []) if (found := self.lookalike(case, failure)) else None
         unproven = None
         for finding, trigger in self.triggers(case.op, failure):
             if results := self._undo_each(trigger, case, failure):

@@ -4,6 +4,7 @@ import contextlib
 import math
 import time
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 from npufuzz.corpus.records import Sighting
 from npufuzz.engine.events import Activity, Found
@@ -21,6 +22,7 @@ from npufuzz.shrink.trials import OverBudget, Trials
 from npufuzz.verdict import Failure, Result
 from npufuzz.worker.messages import Signature
 from npufuzz_strategies.case import Case, Tensor
+from npufuzz_strategies.layouts import storage_shape
 from npufuzz_strategies.space import Space
 
 _RUNS_PER_STAGE = 3000
@@ -222,6 +224,9 @@ class Triage:
             self._update(finding, shrinker.best.case, shrinker.best.failure)
 
     def _explain(self, finding: Finding) -> None:
+        if finding.failure.kind == "missing_error":
+            finding.needs = ()  # Any edit of the sizes changes which indices are bad.
+            return
         explanation = explain(
             Result(finding.case, "failed", finding.failure),
             self._session.roles(finding.case.op),
@@ -294,9 +299,11 @@ class Triage:
 
 
 def _transfers(case: Case, failure: Failure) -> Sequence[Case]:
-    if case.op == TRANSFER or failure.kind in ("declined", "missing_error"):
+    """The copies that a case relies on: of each whole storage, then of each view and result."""
+    if failure.kind in ("declined", "missing_error"):
         return []
-    tensors = [t for t in case.tensors.values() if not t.host and t.shares is None]
-    if failure.result is not None:
-        tensors.append(ordinary(Tensor(*failure.result)))
+    inputs = [t for t in case.tensors.values() if not t.host and t.shares is None]
+    storages = [ordinary(replace(t, shape=storage_shape(t), view=None)) for t in inputs if t.view]
+    results = [ordinary(Tensor(*failure.result))] if failure.result else []
+    tensors = storages if case.op == TRANSFER else [*storages, *inputs, *results]
     return [transfer_of(tensor) for tensor in tensors]

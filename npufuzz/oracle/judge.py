@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from npufuzz.execution import Output
+from npufuzz.op_info import TRANSFER
 from npufuzz.oracle.floats import (
     FloatCheck,
     demands_wide_total,
@@ -25,7 +26,11 @@ class Judgement:
     def __init__(self, reference: Reference, observed: Observation, profile: Profile) -> None:
         self._reference, self._observed, self._profile = reference, observed, profile
         self.cpu_wrong = False
-        self.failure = self._structure() or self._storage() or self._values()
+        checks = (self._structure, self._storage, self._values)
+        if reference.case.op == TRANSFER:
+            # Here a changed input is the wrong result itself.
+            checks = (self._structure, self._values, self._storage)
+        self.failure = next(filter(None, (check() for check in checks)), None)
 
     def _name(self, output: Output) -> str:
         outputs, steps = self._reference.outputs, self._reference.case.steps

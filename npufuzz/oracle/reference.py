@@ -2,13 +2,21 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import torch
 
 from npufuzz.execution import Output, execute, written_by
-from npufuzz_strategies.building import CPU, TORCH_OBJECTS, arguments, host_buffers, views_of
+from npufuzz_strategies.building import (
+    CPU,
+    TORCH_OBJECTS,
+    arguments,
+    host_buffers,
+    view_of,
+    views_of,
+)
 from npufuzz_strategies.case import Case
 from npufuzz_strategies.dtype_table import DTYPES
 from npufuzz_strategies.policy import Policy
@@ -70,14 +78,27 @@ class Reference:
 
     def rerun(self, change: Change | None = None) -> list[Output]:
         """Run in float64, after changing each buffer of floats."""
-        buffers = {name: widen(buffer) for name, buffer in self.buffers.items()}
+        case, narrow = self._unexpanded
+        buffers = {name: widen(buffer) for name, buffer in narrow.items()}
         if change is not None:
             for name, buffer in buffers.items():
-                if DTYPES[self.case.tensors[name].dtype].inexact:
+                if DTYPES[case.tensors[name].dtype].inexact:
                     buffers[name] = change(name, buffer)
         with _float64_by_default():
-            tensors = views_of(self.case, buffers)
-            return execute(self.case, tensors, CPU, side="float64", symbols=_WIDE_SYMBOLS)
+            return execute(
+                case, views_of(case, buffers), CPU, side="float64", symbols=_WIDE_SYMBOLS
+            )
+
+    @cached_property
+    def _unexpanded(self) -> tuple[Case, dict[str, torch.Tensor]]:
+        """Expanded inputs written out, since a kernel rounds each use of an element anew."""
+        tensors, buffers = dict(self.case.tensors), dict(self.buffers)
+        shared = {tensor.shares for tensor in tensors.values()}
+        for name, buffer in self.buffers.items():
+            if tensors[name].stored_shape != tensors[name].shape and name not in shared:
+                buffers[name] = view_of(buffer, tensors[name]).contiguous()
+                tensors[name] = replace(tensors[name], view=None)
+        return Case(tensors, self.case.steps), buffers
 
     @property
     def corrected(self) -> bool:

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from npufuzz.shrink.roles import Roles
-from npufuzz.shrink.tensors import is_small, resized, with_array, without_dim
+from npufuzz.shrink.tensors import flattened, is_small, resized, with_array, without_dim
 from npufuzz_strategies.case import Argument, Case, Recipe, Tensor, map_leaves
 from npufuzz_strategies.values import values_of
 
@@ -107,6 +107,21 @@ def _with_indices_moved(case: Case, roles: Roles, old: int, size: int, start: in
     step = roles.map_named(case.step, lambda key, value: move(keys[key]) if key in keys else value)
     moved = case.with_tensors(changed).with_step(step)
     return moved if changed and moved != case else None
+
+
+def flatten(case: Case, roles: Roles) -> Iterator[Case]:
+    """A failure that counts elements shows in one dimension too, where cuts can find the count."""
+    least = roles.arguments.least_ranks
+    changed = {
+        name: flattened(tensor)
+        for name, tensor in case.tensors.items()
+        if len(tensor.shape) > 1 and tensor.view is None and least.get(name, 0) <= 1
+    }
+    if changed:
+        edited = case.with_tensors(changed)
+        yield edited
+        step = roles.map_named(case.step, lambda key, value: 0 if key == "dim" else value)
+        yield edited.with_step(step)
 
 
 def lower_ranks(case: Case, roles: Roles) -> Iterator[tuple[Axes, Case]]:

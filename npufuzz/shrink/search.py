@@ -47,6 +47,7 @@ class Shrinker:
                 self._repeat(simplifications.simpler_placements)
                 self._repeat(simplifications.simpler_arguments)
                 self._repeat(lambda c, r: (edited for _, edited in dimensions.lower_ranks(c, r)))
+                self._repeat(dimensions.flatten)
                 self._repeat(simplifications.simpler_dtypes)
                 self._repeat(simplifications.simpler_values)
                 self._trade_size_for_magnitude()

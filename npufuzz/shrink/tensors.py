@@ -130,6 +130,14 @@ def without_dim(tensor: Tensor, dim: int) -> Tensor:
     )
 
 
+def flattened(tensor: Tensor) -> Tensor:
+    """A contiguous tensor's elements in one dimension."""
+    flat = replace(tensor, shape=(tensor.elements,))
+    if isinstance(tensor.values, Recipe):
+        flat = replace(flat, values=replace(tensor.values, window=None))
+    return flat if tensor.format in legal_formats(flat.shape) else replace(flat, format=None)
+
+
 def with_layout(tensor: Tensor, layout: Layout) -> Tensor:
     return _rearranged(tensor, tensor.shape, layout, lambda values: values, lambda window: window)
 

@@ -1,5 +1,7 @@
 """Remember which kernels ran on the host, since a back end warns only once for each."""
 
+from contextlib import suppress
+
 from npufuzz.kernel_hooks import AfterEachKernel, kernel_name
 from npufuzz.oracle.reference import Reference
 from npufuzz_strategies.case import Case
@@ -8,7 +10,8 @@ from npufuzz_strategies.case import Case
 def kernels_of(case: Case) -> frozenset[str]:
     """The kernels that the case calls on the CPU. A device mostly calls the same."""
     reference, names = Reference(case), set()
-    with AfterEachKernel(lambda name, _: names.add(name)):
+    # A case with a bad index ends in an error.
+    with AfterEachKernel(lambda name, _: names.add(name)), suppress(RuntimeError, IndexError):
         reference.run()
     return frozenset(names)
 

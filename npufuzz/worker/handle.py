@@ -60,8 +60,11 @@ class Worker:
         self.known_good: Case | None = None
         """Runs first after a worker is lost: a fresh worker is not a fresh card."""
         self.last_fatal: Case | None = None
-        self._progress = Progress()
-        self._folder = tempfile.TemporaryDirectory(prefix="npufuzz-")
+        try:
+            self._progress = Progress()
+            self._folder = tempfile.TemporaryDirectory(prefix="npufuzz-")
+        except OSError as error:
+            raise UsageError(f"cannot make a worker's temporary files: {error}") from None
         self._log = Path(self._folder.name, "worker.log")
         self._process: BaseProcess | None = None
         self._connection: Connection

@@ -53,7 +53,7 @@ def pick_values(random: Random, regime: str, dtype: str, count: int) -> Recipe:
 
 def values_within(random: Random, dtype: str, low: float, high: float) -> Recipe:
     info, seed = DTYPES[dtype], random.getrandbits(32)
-    low, high = max(low, info.min), min(high, info.max)
+    low, high = (min(max(bound, info.min), info.max) for bound in (low, high))
     if info.inexact:
         return Recipe("uniform", low, high, seed)
     return Recipe("integers", math.ceil(low), max(math.floor(high), math.ceil(low)), seed)

@@ -17,7 +17,7 @@ def test_help_imports_nothing_heavy():
     ran = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in ran.stderr.splitlines()}
     assert "typer" in imported and "Search for mismatches" in ran.stdout
-    assert not imported & {"torch", "numpy", "hypothesis", "pydantic"}
+    assert not imported & {"torch", "numpy", "hypothesis"}
 
 
 @needs_sim

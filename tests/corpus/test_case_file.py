@@ -89,7 +89,8 @@ def test_an_edited_case_still_answers_to_the_id_in_its_file(tmp_path):
     ],
 )
 def test_a_damaged_file_is_named_with_its_cause(tmp_path, old, new, cause):
-    assert old in (text := CaseFile(SMALL).text())
+    text = CaseFile(SMALL).text()
+    assert old in text
     (path := tmp_path / "damaged.json").write_text(text.replace(old, new, 1))
     with pytest.raises(DamagedFile, match=f"damaged.json: .*{cause}"):
         read_case_file(path)

@@ -74,7 +74,7 @@ def test_a_full_disk_leaves_the_folder_as_it_was(tmp_path, monkeypatch):
 def test_accepting_keeps_peoples_comments_and_their_text(tmp_path):
     reason = 'see "ticket" #7\n[[accepted]] 精度'
     (path := tmp_path / "accepted.toml").write_bytes(
-        '\ufeff# ours\r\n[[accepted]]\r\nid = " ABC "\r\ntarget = "NPU:0"\r\nreason = "old"'.encode()
+        '\ufeff# ours\r\n[[accepted]]\r\nid = " ABC "\r\ntarget = "NPU:0"\r\nreason="old"'.encode()
     )
     add_acceptances(tmp_path, [Acceptance(id="def", target="npu", reason="first")])
     add_acceptances(tmp_path, [Acceptance(id="def", target="npu", reason=reason)])

@@ -60,7 +60,7 @@ def test_fallback_warnings_are_recognised(printed, op):
 
 
 def test_one_error_has_one_gist_across_ops_sizes_and_processes():
-    first = "call aclnnMm failed: shape [1, 20] [ERROR] 2026-01-02-03:04:05 (PID:1, Device:0, RankID:-1)"
-    second = "call aclnnAddmm failed: shape [7] [ERROR] 2026-05-06-07:08:09 (PID:22, Device:3, RankID:-1)"
+    first = "call aclnnMm failed: shape [1, 20] [ERROR] 2026-01-02-03:04:05 (PID:1, Device:0)"
+    second = "call aclnnAddmm failed: shape [7] [ERROR] 2026-05-06-07:08:09 (PID:22, Device:3)"
     assert gist(shortened(first)) == gist(shortened(second))
     assert gist("no kernel for float16") != gist("no kernel for float64")

@@ -114,6 +114,15 @@ class KnownFindings:
                 return old
         return None
 
+    def flaky_twin(self, case: Case, failure: Failure, but: Finding | None) -> Finding | None:
+        """Without needs to go by, one op and one kind make one finding."""
+        for other in self._session.summary.findings:
+            if other is not but and other.case.op == case.op and same_way(other.failure, failure):
+                steady_and_new = other.needs is not None and other.acceptance is None
+                if other.flaky_rate is not None or steady_and_new:
+                    return other
+        return None
+
     def kernels(self, case: Case) -> frozenset[str]:
         kernels: frozenset[str] = self._session.worker.ask(KernelsOf(case))
         return kernels

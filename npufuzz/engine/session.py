@@ -11,6 +11,8 @@ from npufuzz.engine.events import Listener, Note, Summary, TargetSummary
 from npufuzz.engine.finding import Finding
 from npufuzz.engine.options import Clock
 from npufuzz.shrink.roles import Roles
+from npufuzz.shrink.search import readable
+from npufuzz.verdict import Result
 from npufuzz.worker import messages
 from npufuzz.worker.handle import Worker
 
@@ -72,6 +74,13 @@ class Session:
             )
         except WriteError as error:
             self.run.problem(f"{error}; findings are printed, but not saved")
+
+    def update(self, finding: Finding, better: Result) -> None:
+        assert better.failure is not None
+        if finding.path is not None:
+            finding.former_ids.append(finding.id)
+        finding.case, finding.failure = readable(better.case), better.failure
+        self.save(finding)
 
     def discard(self, finding: Finding) -> None:
         self.summary.findings.remove(finding)

@@ -1,45 +1,36 @@
-"""From failures to findings: save, confirm, shrink, explain and deduplicate."""
+"""From failures to findings: save each new one, reduce it, and keep one for each cause."""
 
 import contextlib
-import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from npufuzz.corpus.records import Sighting
 from npufuzz.engine.events import Activity, Found
 from npufuzz.engine.finding import Finding
-from npufuzz.engine.known import KnownFindings
+from npufuzz.engine.known import KnownFindings, Match
 from npufuzz.engine.probing import transfer_of
+from npufuzz.engine.reducing import Reducer
 from npufuzz.engine.session import Session
-from npufuzz.engine.tally import as_failure
 from npufuzz.op_info import TRANSFER
-from npufuzz.shrink.explain import explain
-from npufuzz.shrink.needs import PARTICULAR, Need, undoings
-from npufuzz.shrink.search import Shrinker, readable, same_way
+from npufuzz.shrink.search import readable, same_way
 from npufuzz.shrink.tensors import ordinary
-from npufuzz.shrink.trials import OverBudget, Trials
+from npufuzz.shrink.trials import OverBudget
 from npufuzz.verdict import Failure, Result
-from npufuzz.worker.messages import Signature
 from npufuzz_strategies.case import Case, Tensor
 from npufuzz_strategies.layouts import storage_shape
 from npufuzz_strategies.space import Space
 
-_RUNS_PER_STAGE = 3000
-_RERUNS = 10
 _MAX_DEPTH = 4
 _TRIAGE_SHARE = 0.5
-_SHRINK_SHARE = 0.15
-_SAVE_EVERY_S = 1.0
-# While shrinking a hang, every step forward costs a whole timeout.
-_HASTY = 0.15
 
 
 class Triage:
     def __init__(self, session: Session, space: Space) -> None:
-        self._session, self._space = session, space
+        self._session = session
+        self._reducer = Reducer(session, space, lambda: self.has_time)
         self._clock, self._findings = session.run.clock, session.summary.findings
-        self.known = KnownFindings(session, self._trials)
+        self.known = KnownFindings(session, self._reducer.trials)
         self._queue: list[tuple[Case, Failure]] = []
         self._spent_s = 0.0
         self._began: float | None = None
@@ -96,8 +87,7 @@ class Triage:
     def adopt(self, finding: Finding) -> None:
         """Explain a stored case that fails here for the first time. It stays as it is."""
         with contextlib.suppress(OverBudget):
-            self._explain(finding)
-        finding.needs = finding.needs or ()
+            self._reducer.explain(finding)
 
     def _open(self, case: Case, failure: Failure) -> Finding:
         finding = Finding(self._session.info, readable(case), failure, self._clock.elapsed_s)
@@ -115,11 +105,15 @@ class Triage:
         if match is None and (broken := self._broken_transfer(case, failure)) is not None:
             case, failure = broken
             match = self.known.match(case, failure)
+        # Spare the restart that confirming costs, when this op is known to be flaky.
+        twin = None if match else self.known.flaky_twin(case, failure, but=finding)
+        if twin and twin.flaky_rate is not None and not self._reducer.is_steady(case, failure):
+            match = Match(twin, [])
         if match is None:
             if finding is None:
                 finding = self._open(case, failure)
-            elif finding.case != case:
-                self._update(finding, case, failure)
+            elif finding.case is not case:
+                self._session.update(finding, Result(case, "failed", failure))
             self._settle(finding)
             return
         match.finding.hits += 1
@@ -138,17 +132,18 @@ class Triage:
         return None
 
     def _settle(self, finding: Finding) -> None:
-        session = self._session
+        session, reducer = self._session, self._reducer
         session.run.emit(Activity(f"shrinking a failure of {finding.case.op}"))
-        finding.flaky_rate = self._confirm(finding)
+        known = [trigger for _, trigger in self.known.triggers(finding.case.op, finding.failure)]
+        finding.flaky_rate = reducer.flaky_rate(finding)
         if finding.flaky_rate is None:
-            self._shrink(finding)
-            self._explain(finding)
+            reducer.shrink(finding, known)
+            reducer.explain(finding)
             twin = self.known.twin_of(finding)
         else:
-            twin = self._flaky_twin(finding)
+            twin = self.known.flaky_twin(finding.case, finding.failure, but=finding)
             if twin is None and finding.flaky_rate:
-                self._shrink(finding)
+                reducer.shrink(finding, known)
         if twin is not None:
             self._join(finding, twin)
         else:
@@ -156,91 +151,6 @@ class Triage:
             session.save(finding)
             session.run.emit(Found(finding))
         self.known.refresh()
-
-    def _confirm(self, finding: Finding) -> float | None:
-        """Rerun in a fresh worker. The share of reruns that fail, unless all of them do."""
-        self._session.worker.stop()
-        run = self._runner(finding.failure, patience=1.0)
-        failed = 0
-        for runs in range(1, _RERUNS + 1):
-            failed += same_way(finding.failure, run(finding.case).failure)
-            if failed == runs == (1 if finding.failure.fatal else 3):
-                return None
-        return failed / _RERUNS
-
-    def _flaky_twin(self, finding: Finding) -> Finding | None:
-        """Without needs to go by, one op and one kind make one finding."""
-        for other in self._findings:
-            if other is not finding and other.case.op == finding.case.op:
-                settled = other.needs is not None and other.acceptance is None
-                if same_way(other.failure, finding.failure) and (
-                    settled or other.flaky_rate is not None
-                ):
-                    return other
-        return None
-
-    def _shrink(self, finding: Finding) -> None:
-        session, failure = self._session, finding.failure
-        roles, started = session.roles(finding.case.op), time.monotonic()
-        trials = self._trials(
-            failure,
-            tries=min(math.ceil(3 / (finding.flaky_rate or 3)), _RERUNS),
-            late=lambda: self._clock.share(time.monotonic() - started) > _SHRINK_SHARE,
-        )
-        start = Result(finding.case, "failed", failure)
-        if failure.severity == "minor":
-            # A severity belongs to the case, and the same bug may be major on ordinary values.
-            plain = trials.first_valid(
-                undoings(Need("values", values=(PARTICULAR,)), start.case, roles)
-            )
-            if plain and plain.failure and plain.failure.severity == "major":
-                start = plain if same_way(failure, plain.failure) else start
-        known = [
-            t for _, t in self.known.triggers(finding.case.op, failure) if not t.holds(start.case)
-        ]
-        saved_at = started
-
-        def improved(result: Result) -> None:
-            nonlocal saved_at
-            assert result.failure is not None
-            if failure.kind != "hang" and time.monotonic() - saved_at > _SAVE_EVERY_S:
-                self._update(finding, result.case, result.failure)
-                saved_at = time.monotonic()
-
-        shrinker = Shrinker(
-            start,
-            roles,
-            trials,
-            improved=improved,
-            off_limits=lambda case: any(trigger.holds(case) for trigger in known),
-        )
-        try:
-            best = shrinker.shrink()
-            if failure.kind == "hang":
-                best = session.worker.run(best.case)
-                shrinker.best = best if same_way(failure, best.failure) else start
-        finally:
-            assert shrinker.best.failure is not None
-            self._update(finding, shrinker.best.case, shrinker.best.failure)
-
-    def _explain(self, finding: Finding) -> None:
-        if finding.failure.kind == "missing_error":
-            finding.needs = ()  # Any edit of the sizes changes which indices are bad.
-            return
-        explanation = explain(
-            Result(finding.case, "failed", finding.failure),
-            self._session.roles(finding.case.op),
-            self._trials(finding.failure),
-            self._space.dtypes,
-            self._space.formats,
-        )
-        finding.needs, finding.nearest = explanation.needs, explanation.nearest
-
-    def _update(self, finding: Finding, case: Case, failure: Failure) -> None:
-        if finding.path is not None:
-            finding.former_ids.append(finding.id)
-        finding.case, finding.failure = readable(case), failure
-        self._session.save(finding)
 
     def _join(self, new: Finding, old: Finding) -> None:
         """Keep one finding for one cause, shown by the case that is nearer to it."""
@@ -255,7 +165,7 @@ class Triage:
                 self._merge(new, old)
                 old.also.append(Sighting(op=old.case.op, needs=old.needs))
                 old.needs, old.nearest = new.needs, new.nearest
-                self._update(old, new.case, new.failure)
+                self._session.update(old, Result(new.case, "failed", new.failure))
                 self._session.run.emit(Found(old))
                 return
             if sighting not in old.sightings:
@@ -268,34 +178,12 @@ class Triage:
         if duplicate.stored:
             original.former_ids += [duplicate.id, *duplicate.former_ids]
             self._session.check_accepted(original)
-        if duplicate.path == original.path:
+        overwrote = duplicate.path == original.path
+        if overwrote:
             duplicate.path = None
         self._session.discard(duplicate)
-        if duplicate.stored:
+        if duplicate.stored or overwrote:
             self._session.save(original)
-
-    def _runner(self, failure: Failure, patience: float) -> Callable[[Case], Result]:
-        def run(case: Case) -> Result:
-            result = self._session.worker.run_edited(case, patience=patience)
-            declined = same_way(failure, result.decline)
-            if declined and self._session.summary.tally.runs_dtypes(Signature.of(result.case)):
-                return as_failure(result)
-            return result
-
-        return run
-
-    def _trials(
-        self, failure: Failure, tries: int = 1, late: Callable[[], bool] = lambda: False
-    ) -> Trials:
-        run = self._runner(failure, _HASTY if failure.kind == "hang" else 1.0)
-
-        def until_it_fails(case: Case) -> Result:
-            result = run(case)
-            for _ in range(1, tries):
-                result = run(case) if result.outcome == "passed" else result
-            return result
-
-        return Trials(until_it_fails, _RUNS_PER_STAGE, lambda: late() or not self.has_time)
 
 
 def _transfers(case: Case, failure: Failure) -> Sequence[Case]:

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from npufuzz.shrink.roles import Roles
+from npufuzz.shrink.roles import Roles, with_keyword
 from npufuzz.shrink.tensors import flattened, is_small, resized, with_array, without_dim
 from npufuzz_strategies.case import Argument, Case, Recipe, Tensor, map_leaves
 from npufuzz_strategies.values import values_of
@@ -69,7 +69,12 @@ def resize(case: Case, roles: Roles, axes: Axes, size: int, start: int = 0) -> I
         tensors[name] = resized(tensors[name], dim, size, start)
     edited = _with_shape_arguments(case, Case(tensors, case.steps), roles)
     yield edited
-    old = size_of(case, axes)
+    old, groups = size_of(case, axes), case.step.kwargs.get("groups")
+    if isinstance(groups, int) and groups > 1:
+        # One dimension holds the channels of a group, and another those of all the groups.
+        for name, dim in axes_of_size(edited, old * groups):
+            whole = resized(edited.tensors[name], dim, size * groups)
+            yield edited.with_tensors({name: whole})
     if 0 < size < old and (moved := _with_indices_moved(edited, roles, old, size, start)):
         yield moved
 
@@ -107,6 +112,17 @@ def _with_indices_moved(case: Case, roles: Roles, old: int, size: int, start: in
     step = roles.map_named(case.step, lambda key, value: move(keys[key]) if key in keys else value)
     moved = case.with_tensors(changed).with_step(step)
     return moved if changed and moved != case else None
+
+
+def ungroup(case: Case, roles: Roles) -> Iterator[Case]:
+    """The case with the channels of its first group alone."""
+    groups = case.step.kwargs.get("groups")
+    if isinstance(groups, int) and groups > 1:
+        for name, tensor in inputs_of(case).items():
+            for dim, size in enumerate(tensor.shape):
+                if size % groups == 0:
+                    edited = case.with_tensors({name: resized(tensor, dim, size // groups)})
+                    yield with_keyword(edited, "groups", None)
 
 
 def flatten(case: Case, roles: Roles) -> Iterator[Case]:

@@ -1,8 +1,7 @@
 """Undo each feature of a shrunk case in turn, to learn which of them its failure needs."""
 
-import contextlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from npufuzz.shrink import dimensions
 from npufuzz.shrink.needs import ANY, PARTICULAR, Need, Setting, undoings
 from npufuzz.shrink.roles import Roles, with_keyword
 from npufuzz.shrink.search import same_way
-from npufuzz.shrink.trials import OverBudget, Trials
+from npufuzz.shrink.trials import Trials
 from npufuzz.shrink.value_classes import DATA_CLASSES, INDEX_CLASSES
 from npufuzz.verdict import Result
 from npufuzz_strategies.case import Case
@@ -23,27 +22,16 @@ from npufuzz_strategies.values import values_of
 _TELLING_SIZE = 4
 
 
-@dataclass(frozen=True)
-class Explanation:
-    needs: tuple[Need, ...]
-    nearest: str
-    """The nearest case that passes, in words."""
-    complete: bool
-
-
 def explain(
     failing: Result, roles: Roles, trials: Trials, dtypes: Sequence[str], formats: Sequence[str]
-) -> Explanation:
-    """`dtypes` and `formats` are the ones that the target has."""
+) -> tuple[tuple[Need, ...], str]:
+    """The needs, and in words the nearest case that passes, among the target's dtypes and formats.
+
+    It raises if the trials run out: half the needs would match, and so hide, other failures.
+    """
     explainer = _Explainer(failing, roles, trials, dtypes, formats)
-    needs: list[Need] = []
-    complete = False
-    with contextlib.suppress(OverBudget):
-        for need in explainer.needs():
-            if need not in needs:
-                needs.append(need)
-        complete = True
-    return Explanation(tuple(needs), explainer.nearest, complete)
+    needs = tuple(dict.fromkeys(explainer.needs()))
+    return needs, explainer.nearest
 
 
 class _Explainer:

@@ -43,6 +43,7 @@ class Shrinker:
             while before is not self.best:
                 before = self.best
                 self._repeat(simplifications.simpler_steps)
+                self._repeat(dimensions.ungroup)
                 self._cut_dimensions()
                 self._repeat(simplifications.simpler_placements)
                 self._repeat(simplifications.simpler_arguments)

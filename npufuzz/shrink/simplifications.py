@@ -29,7 +29,8 @@ def complexity(case: Case) -> tuple[float, ...]:
         sum(len(tensor.shape) + 1 for tensor in tensors),
         sum(map(_placement_cost, tensors)),
         sum(_DTYPE_ORDER.index(tensor.dtype) for tensor in tensors),
-        len(arguments) + sum(len(step.kwargs) for step in case.steps),
+        len(arguments)
+        + sum(1 + isinstance(v, tuple) for s in case.steps for v in s.kwargs.values()),
         sum(_number_cost(leaf) for leaf in arguments if isinstance(leaf, int | float)),
         sum(map(_values_cost, tensors)),
     )
@@ -113,10 +114,10 @@ def simpler_arguments(case: Case, roles: Roles) -> Iterator[Case]:
     for index, step in enumerate(case.steps):
         for key, value in step.kwargs.items():
             yield with_keyword(case, key, None, index)
-            for simpler in _simpler_values(value):
+            for simpler in _simpler_values(key, value):
                 yield with_keyword(case, key, simpler, index)
         for place, value in enumerate(step.args):
-            for simpler in _simpler_values(value):
+            for simpler in _simpler_values("", value):
                 args = (*step.args[:place], simpler, *step.args[place + 1 :])
                 yield case.with_step(replace(step, args=args), index)
     # An argument such as `ignore_index` takes its matches among the indices along.
@@ -132,12 +133,12 @@ def simpler_arguments(case: Case, roles: Roles) -> Iterator[Case]:
                 yield with_keyword(case.with_tensors(moved), key, keyword)
 
 
-def _simpler_values(value: Argument) -> Iterator[Argument]:
+def _simpler_values(key: str, value: Argument) -> Iterator[Argument]:
     if isinstance(value, tuple):
-        if len(value) == 1 and not isinstance(value[0], Ref):
-            yield value[0]
-        for place in range(len(value)):
-            yield value[:place] + value[place + 1 :]
+        yield from (item for item in value if not isinstance(item, Ref))
+        # Elsewhere a tuple's length is fixed, even where the CPU would take a shorter one.
+        if key.startswith("dim") or "shape" in key or any(isinstance(item, Ref) for item in value):
+            yield from (value[:place] + value[place + 1 :] for place in range(len(value)))
     elif isinstance(value, int | float) and not isinstance(value, bool):
         yield from (type(value)(simpler) for simpler in (1, 0, 2, 3))
 

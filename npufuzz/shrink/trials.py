@@ -16,7 +16,7 @@ class OverBudget(Exception):
 
 class Trials:
     def __init__(
-        self, run: Callable[[Case], Result], budget: int, out_of_time: Callable[[], bool]
+        self, run: Callable[[Case], Result], budget: float, out_of_time: Callable[[], bool]
     ) -> None:
         self._run, self._budget, self._out_of_time = run, budget, out_of_time
         self._results: dict[str, Result] = {}

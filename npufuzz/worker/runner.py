@@ -15,11 +15,12 @@ from npufuzz.worker.fallbacks import Fallbacks
 from npufuzz.worker.messages import Signature, WorkerSettings
 from npufuzz.worker.progress import Progress
 from npufuzz_strategies.case import Case
-from npufuzz_strategies.storage_formats import is_private
+from npufuzz_strategies.storage_formats import is_private, padded_elements
 
 REFERENCE_TIMEOUT_S = 120.0
 # A case that takes the CPU long may take a device long too, on a busy host above all.
 _REFERENCE_TIME_FACTOR = 30
+_SECONDS_PER_ELEMENT = 2e-6
 _INDEX_ERROR = re.compile(r"(?<!Dimension )out of (bounds|range)|Expected idx")
 
 
@@ -81,7 +82,8 @@ class CaseRunner:
         if (warmth := (signature, shapes, arguments)) not in self._warmed:
             self._warmed.add(warmth)
             allowed += profile.first_call_timeout
-        allowed += extra_s
+        stored = sum(padded_elements(t.shape, t.format) for t in case.tensors.values())
+        allowed += extra_s + stored * _SECONDS_PER_ELEMENT
         started = time.monotonic()
         try:
             return self._target.run(

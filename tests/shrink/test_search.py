@@ -82,15 +82,15 @@ def test_linked_dimensions_and_indices_shrink_together():
 
 def test_the_explanation_names_the_needs_and_nothing_else():
     roles, best = roles_of("nll_loss"), shrunk(BIG_LOSS, loss_bug)
-    found = explain(best, roles, trials_for(loss_bug), FLOATS, list(FORMATS))
-    assert [need.describe() for need in found.needs][:4] == [
+    needs, nearest = explain(best, roles, trials_for(loss_bug), FLOATS, list(FORMATS))
+    assert [need.describe() for need in needs][:4] == [
         "float16",
         "input in NC1HWC0",
         "ignore_index among the indices",
         "a size of 17 or more in input",
     ]
-    assert found.nearest == "passes at input.shape[0] = 16"
-    trigger = Trigger(found.needs, roles)
+    assert nearest == "passes at input.shape[0] = 16"
+    trigger = Trigger(needs, roles)
     assert trigger.holds(BIG_LOSS)
     around = [steer_clear(BIG_LOSS, [trigger], turn) for turn in range(4)]
     assert len(set(map(repr, around))) == 4
@@ -113,6 +113,15 @@ def test_a_shape_argument_follows_its_tensor():
     case = one_step("layer_norm", {"input": noise(5, 7, 33)}, normalized_shape=(7, 33))
     best = shrunk(case, lambda c: c.tensors["input"].shape[-1] >= 3).case
     assert (best.tensors["input"].shape, best.step.kwargs) == ((3,), {"normalized_shape": (3,)})
+
+
+@pytest.mark.parametrize("least_groups", [1, 2])
+def test_grouped_channels_shrink_together(least_groups):
+    tensors = {"input": noise(2, 510, 5, 4), "weight": noise(4, 255, 3, 1)}
+    case = one_step("conv2d", tensors, groups=2, stride=(1, 2))
+    best = shrunk(case, lambda c: c.step.kwargs.get("groups", 1) >= least_groups).case
+    assert best.elements == least_groups
+    assert "stride" not in best.step.kwargs
 
 
 def test_steps_are_dropped():

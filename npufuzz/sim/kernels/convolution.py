@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import torch
+
 from npufuzz.sim.calls import Call, Kernel
 from npufuzz.sim.kernels.precision import matrix_unit_input, refuse_float64
 from npufuzz.sim.kernels.widened import in_float32
@@ -15,7 +17,13 @@ def _convolution(call: Call) -> Any:
         for name in ("grad_output", "input", "weight")
         if call.get(name) is not None
     }
-    return in_float32(call.replace(**factors))
+    # oneDNN can segfault on a grouped float32 convolution whose taps all fall in the padding.
+    onednn: Any = torch.backends.mkldnn
+    before, onednn.enabled = onednn.enabled, False
+    try:
+        return in_float32(call.replace(**factors))
+    finally:
+        onednn.enabled = before
 
 
 KERNELS: dict[str, Kernel] = dict.fromkeys(

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from npufuzz_strategies.case import Argument, Variant
+from npufuzz_strategies.case import Argument, Shape, Variant
 
 TRANSFER = "transfer"
 
@@ -29,6 +29,16 @@ class OpArguments:
     defaults: Mapping[str, Argument]
     choices: Mapping[str, tuple[Argument, ...]]
     """The values of each keyword that is a switch or a mode."""
-    least_ranks: Mapping[str, int]
+    least_ranks: Mapping[tuple[str, str | None], int]
+    """The least by which an operand's rank exceeded another's, or exceeded 0."""
     fixed_dtypes: Mapping[str, str]
     """The operands, such as indices, whose dtype does not follow the case's."""
+
+
+def rank_gaps(shapes: Mapping[str, Shape]) -> dict[tuple[str, str | None], int]:
+    bases: list[tuple[str | None, Shape]] = [(None, ()), *shapes.items()]
+    return {
+        (name, other): len(shape) - len(base)
+        for name, shape in shapes.items()
+        for other, base in bases
+    }

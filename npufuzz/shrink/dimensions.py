@@ -127,14 +127,13 @@ def ungroup(case: Case, roles: Roles) -> Iterator[Case]:
 
 def flatten(case: Case, roles: Roles) -> Iterator[Case]:
     """A failure that counts elements shows in one dimension too, where cuts can find the count."""
-    least = roles.arguments.least_ranks
     changed = {
         name: flattened(tensor)
         for name, tensor in case.tensors.items()
-        if len(tensor.shape) > 1 and tensor.view is None and least.get(name, 0) <= 1
+        if len(tensor.shape) > 1 and tensor.view is None
     }
-    if changed:
-        edited = case.with_tensors(changed)
+    edited = case.with_tensors(changed)
+    if changed and roles.strays(edited) <= roles.strays(case):
         yield edited
         step = roles.map_named(case.step, lambda key, value: 0 if key == "dim" else value)
         yield edited.with_step(step)
@@ -142,13 +141,7 @@ def flatten(case: Case, roles: Roles) -> Iterator[Case]:
 
 def lower_ranks(case: Case, roles: Roles) -> Iterator[tuple[Axes, Case]]:
     """The case without one of its dimensions of size 1."""
-    # The CPU takes some ranks that the op does not promise, and a device may fail on those anyway.
-    least = roles.arguments.least_ranks
-    units = tuple(
-        (name, dim)
-        for name, dim in axes_of_size(case, 1)
-        if len(case.tensors[name].shape) > least.get(name, 0)
-    )
+    units = axes_of_size(case, 1)
     groups = [*_aligned(case, units), *((axis,) for axis in units)]
     groups += [subset for g in groups if len(g) > 2 for subset in itertools.combinations(g, 2)]
     for axes in dict.fromkeys(groups):
@@ -162,8 +155,9 @@ def lower_ranks(case: Case, roles: Roles) -> Iterator[tuple[Axes, Case]]:
             if len(shape) == rank and shape[dim] == 1:
                 tensors[companion] = without_dim(tensors[companion], dim)
         edited = Case(tensors, case.steps)
-        yield axes, edited.with_step(roles.map_named(case.step, _renumber(dim, rank)))
-        yield axes, edited
+        if roles.strays(edited) <= roles.strays(case):
+            yield axes, edited.with_step(roles.map_named(case.step, _renumber(dim, rank)))
+            yield axes, edited
 
 
 def _renumber(dropped: int, rank: int) -> Callable[[str, Argument], Argument]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from npufuzz.op_info import OpArguments, OpInfo
+from npufuzz.op_info import OpArguments, OpInfo, rank_gaps
 from npufuzz.shrink.tensors import retyped
 from npufuzz_strategies.case import Argument, Case, Step, Tensor
 
@@ -31,6 +31,15 @@ class Roles:
             for name, tensor in case.tensors.items()
             if name not in companions and not self._is_fixed(name, tensor)
         }
+
+    def strays(self, case: Case) -> int:
+        """How far the ranks lie outside those that the op's strategy draws.
+
+        The CPU takes ranks that the op does not promise, on which a device may fail anyway.
+        """
+        gaps = rank_gaps({name: tensor.shape for name, tensor in case.tensors.items()})
+        least = self.arguments.least_ranks
+        return sum(max(least.get(pair, gap) - gap, 0) for pair, gap in gaps.items())
 
     def dtypes(self, case: Case) -> list[str]:
         return list(dict.fromkeys(tensor.dtype for tensor in self.data(case).values()))

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from npufuzz.op_info import OpArguments, OpInfo
+from npufuzz.op_info import OpArguments, OpInfo, rank_gaps
 from npufuzz_strategies.case import Argument
 from npufuzz_strategies.registry import Function, OpSpec, catalogue
 from npufuzz_strategies.sampling import sample
@@ -77,15 +77,16 @@ def describe_arguments(op: str) -> OpArguments:
                 defaults[name] = parameter.default
     choices: dict[str, dict[Argument, None]] = {}
     fixed: dict[str, str] = {}
-    ranks: dict[str, int] = {}
+    ranks: dict[tuple[str, str | None], int] = {}
     random = Random(0)
     for _ in range(_SAMPLES):
         skeleton = sample(skeletons(op, 64), random)
         for key, value in skeleton.step.kwargs.items():
             if isinstance(value, bool | str):
                 choices.setdefault(key, {})[value] = None
+        for pair, gap in rank_gaps({n: o.shape for n, o in skeleton.operands.items()}).items():
+            ranks[pair] = min(gap, ranks.get(pair, gap))
         for name, operand in skeleton.operands.items():
-            ranks[name] = min(len(operand.shape), ranks.get(name, len(operand.shape)))
             if operand.dtype is not None:
                 fixed[name] = operand.dtype
     return OpArguments(

@@ -47,7 +47,10 @@ def execute(
             # A later step may write over it.
             kept = result.detach() if step is case.step else result.detach().clone()
             outputs.append(Output(index, place, kept))
-        if step.variant == "backward":
+        # A target's wrong shape is the finding, not the error that autograd would raise for it.
+        fed = zip(results, step.upstream, strict=False)
+        fits = side != "target" or all(named[n].shape == r.shape for r, n in fed if n is not None)
+        if step.variant == "backward" and fits:
             for place, (name, gradient) in enumerate(_gradients(case, step, results, named)):
                 outputs.append(Output(index, place, gradient, name))
     return outputs

@@ -88,3 +88,8 @@ class Result:
     @property
     def compared(self) -> bool:
         return self.outcome in ("passed", "failed")
+
+    @property
+    def judged(self) -> bool:
+        """Whether its results were checked, wherever they were computed."""
+        return self.compared or self.outcome == "fallback"

@@ -143,10 +143,16 @@ def accept(
         if not (everything or keys or seen):
             raise UsageError(f"{file.id} has failed on no target yet: name one with --target")
         for key in seen if everything else keys or seen:
-            kind = file.seen[key].kind if key in file.seen else None
+            failure = file.seen[key].failure if key in file.seen else None
             entries.append(
                 Acceptance(
-                    id=file.id, op=file.case.op, target=key, kind=kind, reason=reason, device=device
+                    id=file.id,
+                    op=file.case.op,
+                    target=key,
+                    kind=failure.kind if failure else None,
+                    severity=failure.severity if failure else "major",
+                    reason=reason,
+                    device=device,
                 )
             )
     if not entries:

@@ -16,6 +16,7 @@ from npufuzz.engine.options import Clock, Search, Selection
 from npufuzz.engine.running import Plan, run
 from npufuzz.engine.session import RunContext
 from npufuzz.errors import UsageError
+from npufuzz.report.cards import say
 from npufuzz.report.json_report import run_report
 from npufuzz.report.progress import ProgressDisplay
 from npufuzz.report.summary import print_summary
@@ -91,6 +92,8 @@ class Launch:
         flags += ["--case-timeout", f"{self.case_timeout:g}"] if self.case_timeout else []
         if summary.targets:
             print_summary(console, summary, status, flags)
+        elif summary.interrupted:
+            say(console, "interrupted before any case ran", "yellow")
         for problem in summary.problems:
             print_error(problem)
         if summary.internal_error:

@@ -12,7 +12,7 @@ from tomlkit.exceptions import TOMLKitError
 from npufuzz.corpus.case_file import DamagedFile, check_version, first_problem
 from npufuzz.corpus.records import Stored
 from npufuzz.corpus.writing import changing, write_atomically
-from npufuzz.verdict import Kind
+from npufuzz.verdict import Failure, Kind, Severity
 
 FILE_NAME = "accepted.toml"
 FORMAT_VERSION = 1
@@ -31,6 +31,8 @@ class Acceptance(Stored):
     """Only for the reader."""
     target: _Word
     kind: Kind | None = None
+    severity: Severity = "major"
+    """The worst that is accepted."""
     reason: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
     device: str = "*"
     versions: dict[str, str] = {}
@@ -43,8 +45,8 @@ class Acceptance(Stored):
             fnmatchcase(versions.get(name, ""), pattern) for name, pattern in self.versions.items()
         )
 
-    def covers(self, kind: Kind) -> bool:
-        return self.kind in (None, kind)
+    def covers(self, failure: Failure) -> bool:
+        return self.kind in (None, failure.kind) and self.severity in ("major", failure.severity)
 
 
 class _Document(Stored):
@@ -80,8 +82,8 @@ def add_acceptances(folder: Path, new: Iterable[Acceptance]) -> None:
             twins = [
                 place
                 for place, old in enumerate(existing)
-                if (old.id, old.target, old.kind) == (entry.id, entry.target, entry.kind)
-                and (old.device, old.versions) == (entry.device, entry.versions)
+                if old.model_dump(exclude={"op", "reason"})
+                == entry.model_dump(exclude={"op", "reason"})
             ]
             if twins:
                 tables[twins[0]]["reason"] = entry.reason

@@ -24,7 +24,9 @@ class Record(Stored):
     detail: str = ""
     spot: Spot | None = None
     needs: tuple[Need, ...] | None = None
-    """None until the case has been shrunk and explained."""
+    """None until the case has been explained."""
+    shrunk: bool = True
+    """False if its run ended before the shrinker did."""
     nearest: str = ""
     also: tuple[Sighting, ...] = ()
     flaky_rate: float | None = Field(default=None, ge=0, le=1)

@@ -20,7 +20,7 @@ class Finding:
     failure: Failure
     found_at_s: float
     needs: tuple[Need, ...] | None = None
-    """None until it has been shrunk and explained."""
+    """None until it has been explained."""
     nearest: str = ""
     also: list[Sighting] = field(default_factory=list)
     flaky_rate: float | None = None
@@ -28,10 +28,11 @@ class Finding:
     path: Path | None = None
     stored: bool = False
     """It was in the corpus before this run."""
-    resumable: bool = False
-    """The run that stored it ended before it was shrunk."""
+    shrunk: bool = True
+    """False while the shrinker has more to try."""
     acceptance: Acceptance | None = None
     hits: int = 1
+    """0 for a stored finding that is only there to be recognised."""
 
     @property
     def id(self) -> str:
@@ -57,6 +58,7 @@ class Finding:
             detail=failure.detail,
             spot=failure.spot,
             needs=self.needs,
+            shrunk=self.shrunk,
             nearest=self.nearest,
             also=tuple(self.also),
             flaky_rate=self.flaky_rate,

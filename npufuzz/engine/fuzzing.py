@@ -28,7 +28,7 @@ _UNITS_PER_ROUND = 64
 _ROUNDS_AHEAD, _ROUNDS_AHEAD_ON_A_CARD = 6, 2
 _COMPILING_SHARE = 1 / 3
 # The share of the time limit after which no unit starts, to leave the last failures time to shrink.
-_LAST_START, _LAST_START_WITH_FAILURES = 0.96, 0.7
+_LAST_START, _HURRY_FOR_NEW, _HURRY_FOR_KNOWN = 0.96, 0.7, 0.85
 
 
 @dataclass
@@ -126,8 +126,11 @@ class Fuzzer:
             for report in current.reports.pop(0).result():
                 self._tally.add(report)
                 self._triage.note(report.notable)
-            waiting = bool(self._triage.raw) and self._triage.has_time
-            self._hurrying |= waiting and self._clock.used > _LAST_START_WITH_FAILURES
+            triage, used = self._triage, self._clock.used
+            self._hurrying |= triage.has_time and (
+                (used > _HURRY_FOR_NEW and bool(triage.raw))
+                or (used > _HURRY_FOR_KNOWN and triage.has_lookalikes)
+            )
         self._triage.note(self._tally.take_failed_declines())
 
     def _run_unit(self, unit: Unit) -> list[UnitReport]:

@@ -1,7 +1,6 @@
 """Decide whether a failure is one that is already known."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 
 from npufuzz.engine.finding import Finding
@@ -13,15 +12,39 @@ from npufuzz.verdict import Failure, Result
 from npufuzz.worker.messages import KernelsOf
 from npufuzz_strategies.case import Case
 
-_DOUBTS = 6
 _WITHOUT_NEEDS = ("declined", "missing_error")
+# An op that passes less often than this is simply broken, and has nothing more to show.
+_BROKEN = 0.3
 
 
-def _same_refusal(known: Finding, case: Case, failure: Failure) -> bool:
-    """A refusal is told by its message, in any op, and a missing one by its op."""
-    return same_way(known.failure, failure) and (
-        failure.kind == "declined" or known.case.op == case.op
+def traits(case: Case) -> Hashable:
+    """A coarse sort of case. Failures of one sort most often share a cause."""
+    tensors = case.tensors.values()
+    return (
+        case.op,
+        case.step.variant,
+        frozenset(tensor.dtype for tensor in tensors),
+        max((len(tensor.shape) for tensor in tensors), default=0),
+        any(tensor.view for tensor in tensors),
     )
+
+
+def _worse(failure: Failure, known: Finding) -> bool:
+    return (failure.severity, known.failure.severity) == ("major", "minor")
+
+
+def _could_show_as(known: Finding, op: str, failure: Failure) -> bool:
+    """A kernel's wrong value is a wrong gradient of the ops whose backward pass calls it."""
+    kinds = {known.failure.kind, failure.kind}
+    through_backward = op != known.case.op and kinds == {"wrong_value", "wrong_gradient"}
+    return through_backward or same_way(known.failure, failure)
+
+
+def _same_refusal(known: Finding, op: str, failure: Failure) -> bool:
+    """Refusals group by message across ops, but an acceptance covers only the ops that it saw."""
+    any_op = failure.kind == "declined" and known.acceptance is None
+    in_op = any_op or any(sighting.op == op for sighting in known.sightings)
+    return known.needs is not None and in_op and same_way(known.failure, failure)
 
 
 @dataclass(frozen=True)
@@ -34,13 +57,14 @@ class Match:
 class KnownFindings:
     def __init__(self, session: Session, trials_for: Callable[[Failure], Trials]) -> None:
         self._session, self._trials_for = session, trials_for
-        self._doubts: Counter[Finding] = Counter()
+        self._findings = session.summary.findings
+        self._doubted: set[Hashable] = set()
         self._triggers: dict[str, list[tuple[Finding, Trigger]]] = {}
 
     def refresh(self) -> None:
         """Call it when a finding gains a sighting, while the worker is free."""
         self._triggers = {}
-        for finding in self._session.summary.findings:
+        for finding in self._findings:
             for sighting in finding.sightings:
                 if sighting.op in self._session.ops:
                     trigger = Trigger(sighting.needs, self._session.roles(sighting.op))
@@ -48,19 +72,17 @@ class KnownFindings:
 
     def triggers(self, op: str, failure: Failure) -> Iterator[tuple[Finding, Trigger]]:
         for finding, trigger in self._triggers.get(op, ()):
-            if same_way(finding.failure, failure):
+            if _could_show_as(finding, op, failure) and not _worse(failure, finding):
                 yield finding, trigger
 
     def fatal_triggers(self, op: str) -> tuple[Trigger, ...]:
-        return tuple(
-            trigger for known, trigger in self._triggers.get(op, ()) if known.failure.fatal
-        )
+        known = self._triggers.get(op, ())
+        return tuple(trigger for finding, trigger in known if finding.failure.fatal)
 
     def lookalike(self, case: Case, failure: Failure) -> Finding | None:
         """A finding whose needs the case meets. It runs nothing, so it proves nothing."""
         if failure.kind in _WITHOUT_NEEDS:
-            settled = (f for f in self._session.summary.findings if f.needs is not None)
-            return next((known for known in settled if _same_refusal(known, case, failure)), None)
+            return next((f for f in self._findings if _same_refusal(f, case.op, failure)), None)
         return next((known for known, t in self.triggers(case.op, failure) if t.holds(case)), None)
 
     def match(self, case: Case, failure: Failure) -> Match | None:
@@ -74,17 +96,22 @@ class KnownFindings:
                 unproven = finding
         if unproven is None:
             return None
-        # With no need to undo, only shrinking can tell. That is dear, so it is done a few times.
-        self._doubts[unproven] += 1
-        return Match(unproven, []) if self._doubts[unproven] > _DOUBTS else None
+        # With no need to undo, only shrinking can tell. That is dear, so it is done once a sort.
+        counts = self._session.summary.tally.ops[case.op]
+        broken = counts["passed"] < _BROKEN * (counts["passed"] + counts["failed"])
+        if broken or (doubt := (unproven, traits(case))) in self._doubted:
+            return Match(unproven, [])
+        self._doubted.add(doubt)
+        return None
 
     def _undo_each(self, trigger: Trigger, case: Case, failure: Failure) -> list[Result] | None:
         """The results with each need undone that can be. None if the needs are not the case's."""
         if not trigger.holds(case):
             return None
         trials = self._trials_for(failure)
-        results = (trials.first_valid(undoings(n, case, trigger.roles)) for n in trigger.needs)
-        return [result for result in results if result is not None and result.compared]
+        needs = (need for need in trigger.needs if need.telling)
+        results = (trials.first_valid(undoings(need, case, trigger.roles)) for need in needs)
+        return [result for result in results if result is not None and result.judged]
 
     def _accounts_for(self, trigger: Trigger, case: Case, failure: Failure) -> bool:
         results = self._undo_each(trigger, case, failure)
@@ -93,18 +120,21 @@ class KnownFindings:
     def twin_of(self, new: Finding) -> Finding | None:
         """An earlier finding with the same cause as one that was just shrunk and explained."""
         assert new.needs is not None
-        roles = self._session.roles
-        for old in self._session.summary.findings:
-            if old is new or old.needs is None or not same_way(old.failure, new.failure):
+        roles, op = self._session.roles, new.case.op
+        others = [old for old in self._findings if old is not new]
+        if new.failure.kind in _WITHOUT_NEEDS:
+            return next((old for old in others if _same_refusal(old, op, new.failure)), None)
+        for old in others:
+            if old.needs is None or not _could_show_as(old, op, new.failure):
                 continue
-            if new.failure.kind == "declined" or (old.case.op, old.needs) == (
-                new.case.op,
-                new.needs,
-            ):
+            # A stored case is never replaced, so it could not show that the bug is major.
+            if old.stored and _worse(new.failure, old):
+                continue
+            if (old.case.op, old.needs) == (op, new.needs):
                 return old
-            if old.case.op != new.case.op and not self._shares_kernels(old.case, new.case):
+            if old.case.op != op and not self._shares_kernels(old.case, new.case):
                 continue
-            if self._accounts_for(Trigger(old.needs, roles(new.case.op)), new.case, new.failure):
+            if self._accounts_for(Trigger(old.needs, roles(op)), new.case, new.failure):
                 return old
             # The old case may have been stored before a broader bug came, so retest its needs.
             if all(
@@ -116,10 +146,10 @@ class KnownFindings:
 
     def flaky_twin(self, case: Case, failure: Failure, but: Finding | None) -> Finding | None:
         """Without needs to go by, one op and one kind make one finding."""
-        for other in self._session.summary.findings:
+        for other in self._findings:
             if other is not but and other.case.op == case.op and same_way(other.failure, failure):
                 steady_and_new = other.needs is not None and other.acceptance is None
-                if other.flaky_rate is not None or steady_and_new:
+                if (other.flaky_rate is not None or steady_and_new) and not _worse(failure, other):
                     return other
         return None
 

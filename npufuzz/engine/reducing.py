@@ -62,7 +62,7 @@ class Reducer:
     def flaky_rate(self, finding: Finding) -> float | None:
         """The share of reruns in a fresh worker that fail, unless all of them do."""
         self._session.worker.stop()
-        enough = 1 if finding.failure.fatal else 5
+        enough = 1 if finding.failure.fatal else _RERUNS
         failed = 0
         for runs in range(1, _RERUNS + 1):
             failed += self._fails(finding.case, finding.failure)
@@ -73,11 +73,15 @@ class Reducer:
     def shrink(self, finding: Finding, known: Sequence[Trigger]) -> None:
         session, failure = self._session, finding.failure
         saved_at = started = time.monotonic()
+
+        def late() -> bool:
+            return session.run.clock.share(time.monotonic() - started) > _SHRINK_SHARE
+
         trials = self.trials(
             failure,
             budget=_SHRINK_RUNS,
             tries=min(math.ceil(3 / finding.flaky_rate), _RERUNS) if finding.flaky_rate else 1,
-            late=lambda: session.run.clock.share(time.monotonic() - started) > _SHRINK_SHARE,
+            late=late,
         )
         start = self._at_its_worst(finding, trials)
         elsewhere = [trigger for trigger in known if not trigger.holds(start.case)]
@@ -97,6 +101,7 @@ class Reducer:
         )
         try:
             shrinker.shrink()
+            finding.shrunk = self._has_time() and not late()
         finally:
             if failure.kind != "hang":
                 session.update(finding, shrinker.best)

@@ -1,54 +1,71 @@
 """Run stored cases again."""
 
+import math
 from collections.abc import Iterable
 
 from npufuzz.corpus.case_file import CaseFile
+from npufuzz.corpus.records import Record
 from npufuzz.engine.events import Activity, Found
 from npufuzz.engine.finding import Finding
 from npufuzz.engine.session import Session
 from npufuzz.engine.tally import as_failure
 from npufuzz.errors import unknown_name
 from npufuzz.shrink.search import same_way
-from npufuzz.verdict import Result
+from npufuzz.verdict import Failure, Result
 from npufuzz.worker.handle import WorkerLost
 from npufuzz.worker.messages import ResultSizeOf, UnitReport
 from npufuzz_strategies.storage_formats import is_private
 from npufuzz_strategies.validation import MAX_CASE_ELEMENTS
 
-_FLAKY_TRIES = 20
+# A failure of rate p then goes unseen about once in a thousand replays.
+_EXPECTED_FAILURES = 7
+_LEAST_RATE = 0.1
 
 
-def replay(session: Session, files: Iterable[CaseFile], *, counted: bool = True) -> None:
+def replay(
+    session: Session, files: Iterable[CaseFile], *, counted: bool = True, dormant: bool = False
+) -> None:
+    """`dormant` findings only serve to recognise new failures, and are reported only then."""
     for file in files:
         if problem := _refusal(session, file):
             session.run.problem(f"{file.path}: {problem}")
             continue
         session.run.emit(Activity(f"replaying {file.case.op} {file.id}"))
-        result = _run(session, file)
+        record = file.seen.get(session.info.key)
+        result = _run(session, file, record)
         if counted:
             report = UnitReport()
             report.add(result)
             session.summary.tally.add(report)
-        record = file.seen.get(session.info.key)
         if result.failure is not None:
-            finding = Finding(
-                session.info,
-                file.case,
-                result.failure,
-                session.run.clock.elapsed_s,
-                former_ids=list(file.former_ids),
-                path=file.path,
-                stored=True,
-            )
-            if record is not None and same_way(record.failure, result.failure):
-                finding.needs, finding.nearest = record.needs, record.nearest
-                finding.resumable = record.needs is None
-                finding.also, finding.flaky_rate = list(record.also), record.flaky_rate
-            session.check_accepted(finding)
-            session.summary.findings.append(finding)
-            session.run.emit(Found(finding))
-        elif result.outcome == "passed" and (record is None or record.flaky_rate != 0):
+            finding = _add_finding(session, file, result.failure, hits=int(not dormant))
+            if not dormant:
+                session.run.emit(Found(finding))
+        elif record is not None and record.flaky_rate == 0:
+            # It never failed alone, so passing proves nothing.
+            _add_finding(session, file, record.failure, hits=0)
+        elif result.outcome == "passed":
             session.summary.fixed += session.acceptances_of(file.ids)
+
+
+def _add_finding(session: Session, file: CaseFile, failure: Failure, hits: int) -> Finding:
+    finding = Finding(
+        session.info,
+        file.case,
+        failure,
+        session.run.clock.elapsed_s,
+        former_ids=list(file.former_ids),
+        path=file.path,
+        stored=True,
+        hits=hits,
+    )
+    record = file.seen.get(session.info.key)
+    if record is not None and same_way(record.failure, failure):
+        finding.needs, finding.nearest, finding.shrunk = record.needs, record.nearest, record.shrunk
+        finding.also, finding.flaky_rate = list(record.also), record.flaky_rate
+    session.check_accepted(finding)
+    session.summary.findings.append(finding)
+    return finding
 
 
 def _refusal(session: Session, file: CaseFile) -> str | None:
@@ -64,13 +81,20 @@ def _refusal(session: Session, file: CaseFile) -> str | None:
     return None
 
 
-def _run(session: Session, file: CaseFile) -> Result:
-    record = file.seen.get(session.info.key)
-    for _ in range(_FLAKY_TRIES if record and record.flaky_rate else 1):
-        result = session.worker.run(file.case)
-        if result.outcome != "passed":
+def _run(session: Session, file: CaseFile, record: Record | None) -> Result:
+    tries = 1
+    # A case without needs is flaky, or was never confirmed.
+    if record is not None and record.needs is None:
+        tries = math.ceil(_EXPECTED_FAILURES / max(record.flaky_rate or 0, _LEAST_RATE))
+    for _ in range(tries):
+        if (result := session.worker.run(file.case)).outcome != "passed":
             break
-    if result.decline and record and same_way(record.failure, result.decline):
+    # A refusal is a failure if it is the stored one, or if this very chip once took the case.
+    if (
+        result.decline
+        and record
+        and (same_way(record.failure, result.decline) or record.device == session.info.device)
+    ):
         return as_failure(result)
     for name, tensor in file.case.tensors.items():
         lost = is_private(tensor.format) and result.case.tensors[name].format != tensor.format

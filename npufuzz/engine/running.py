@@ -92,10 +92,7 @@ def _run_target(session: Session, plan: Plan) -> None:
     began_s, problems = context.clock.elapsed_s, len(context.summary.problems)
     try:
         choose_known_good(session)
-        files = [file for file in plan.stored if plan.selection.includes_case(file.case)]
-        if not plan.replay_all:
-            files = [file for file in plan.stored if _bears_on(file, session, plan.selection)]
-        replay(session, files, counted=plan.replay_all)
+        _replay_stored(session, plan)
         if plan.search is not None:
             _search(session, plan.selection, plan.search, resume=not plan.replay_all)
     except Stopped:
@@ -105,21 +102,34 @@ def _run_target(session: Session, plan: Plan) -> None:
         after = f" after {last.op} case {case_id(readable(last))}" if last else ""
         context.problem(f"{name} stopped working{after}, and was left alone since: {error}")
     finally:
+        summary.findings[:] = [finding for finding in summary.findings if finding.hits]
         summary.fuzz_s = context.clock.elapsed_s - began_s
     if context.clock.interrupted or len(context.summary.problems) > problems:
         return
-    if not summary.tally.compared:
+    accepted = sum(finding.hits for finding in summary.findings if finding.acceptance)
+    if 0 < accepted < summary.unchecked:
+        context.problem(f"most failures on {name} went unchecked: allow more time")
+    elif not summary.tally.compared:
         context.problem(f"nothing was compared on {name}")
     elif missed := [f for f in plan.selection.formats if not summary.tally.formats[f]]:
         context.problem(f"nothing was compared on {name} in the format {', '.join(missed)}")
 
 
-def _bears_on(file: CaseFile, session: Session, selection: Selection) -> bool:
-    record = file.seen.get(session.info.key)
-    if record is None or file.case.op not in session.ops:
-        return False
-    ops = [file.case.op, *(sighting.op for sighting in record.also)]
-    return any(map(selection.includes, ops))
+def _replay_stored(session: Session, plan: Plan) -> None:
+    selection, key = plan.selection, session.info.key
+    chosen, others = [], []
+    for file in plan.stored:
+        record = file.seen.get(key)
+        own = record is not None and file.case.op in session.ops
+        if selection.includes_case(file.case) and (plan.replay_all or own):
+            chosen.append(file)
+        elif record is not None and own and plan.search is not None:
+            # The chosen cases can meet a bug that is stored under another op or dtype.
+            ops = [file.case.op, *(sighting.op for sighting in record.also)]
+            if not record.failure.fatal or any(map(selection.includes, ops)):
+                others.append(file)
+    replay(session, chosen, counted=plan.replay_all)
+    replay(session, others, counted=False, dormant=True)
 
 
 def _search(session: Session, selection: Selection, search: Search, *, resume: bool) -> None:
@@ -127,9 +137,11 @@ def _search(session: Session, selection: Selection, search: Search, *, resume: b
     ops = selection.choose(session.ops)
     probed = probe(session, ops, selection, search)
     triage = Triage(session, probed.space)
-    for finding in triage.raw:
-        # A run that was cut short leaves raw cases, which `fuzz` goes on to shrink.
-        if not (resume and finding.resumable):
+    for finding in session.summary.findings:
+        # `fuzz` goes on with what an earlier run had no time to shrink.
+        if resume and finding.hits and not finding.shrunk:
+            finding.needs = None
+        elif finding in triage.raw:
             triage.adopt(finding)
     triage.known.refresh()
     triage.note(probed.failures)

@@ -61,7 +61,7 @@ class Session:
 
     def check_accepted(self, finding: Finding) -> None:
         candidates = self.acceptances_of([finding.id, *finding.former_ids])
-        finding.acceptance = next((c for c in candidates if c.covers(finding.failure.kind)), None)
+        finding.acceptance = next((c for c in candidates if c.covers(finding.failure)), None)
 
     def save(self, finding: Finding) -> None:
         """Write the finding over its last version. If that fails, the run goes on and says so."""

@@ -8,7 +8,7 @@ from dataclasses import replace
 from npufuzz.corpus.records import Sighting
 from npufuzz.engine.events import Activity, Found
 from npufuzz.engine.finding import Finding
-from npufuzz.engine.known import KnownFindings, Match
+from npufuzz.engine.known import KnownFindings, Match, traits
 from npufuzz.engine.probing import transfer_of
 from npufuzz.engine.reducing import Reducer
 from npufuzz.engine.session import Session
@@ -40,6 +40,10 @@ class Triage:
         return [f for f in self._findings if f.needs is None and f.flaky_rate is None]
 
     @property
+    def has_lookalikes(self) -> bool:
+        return bool(self._queue)
+
+    @property
     def has_time(self) -> bool:
         running = 0 if self._began is None else time.monotonic() - self._began
         return self._clock.share(self._spent_s + running) < _TRIAGE_SHARE
@@ -67,7 +71,10 @@ class Triage:
 
     def work(self) -> None:
         self._began = time.monotonic()
+        # From the end: the smallest of each sort first, in case time runs out.
         self._queue.sort(key=lambda item: -item[0].elements)
+        firsts = set({traits(case): id(case) for case, _ in self._queue}.values())
+        self._queue.sort(key=lambda item: id(item[0]) in firsts)
         try:
             with contextlib.suppress(OverBudget):
                 for finding in sorted(self.raw, key=lambda raw: (raw.rank, raw.case.elements)):
@@ -90,7 +97,9 @@ class Triage:
             self._reducer.explain(finding)
 
     def _open(self, case: Case, failure: Failure) -> Finding:
-        finding = Finding(self._session.info, readable(case), failure, self._clock.elapsed_s)
+        finding = Finding(
+            self._session.info, readable(case), failure, self._clock.elapsed_s, shrunk=False
+        )
         self._findings.append(finding)
         self._session.check_accepted(finding)
         self._session.save(finding)
@@ -117,6 +126,8 @@ class Triage:
             self._settle(finding)
             return
         match.finding.hits += 1
+        if failure.kind == "declined":
+            self._add_sighting(match.finding, Sighting(op=case.op))
         if finding is not None:
             self._merge(finding, match.finding)
         for leftover in match.leftovers if depth < _MAX_DEPTH else ():
@@ -142,6 +153,7 @@ class Triage:
             twin = self.known.twin_of(finding)
         else:
             twin = self.known.flaky_twin(finding.case, finding.failure, but=finding)
+            finding.shrunk = not finding.flaky_rate
             if twin is None and finding.flaky_rate:
                 reducer.shrink(finding, known)
         if twin is not None:
@@ -164,15 +176,19 @@ class Triage:
             if nearer and not old.stored:
                 self._merge(new, old)
                 old.also.append(Sighting(op=old.case.op, needs=old.needs))
-                old.needs, old.nearest = new.needs, new.nearest
+                old.needs, old.nearest, old.shrunk = new.needs, new.nearest, new.shrunk
                 self._session.update(old, Result(new.case, "failed", new.failure))
                 self._session.run.emit(Found(old))
                 return
-            if sighting not in old.sightings:
-                old.also.append(sighting)
-                if not old.stored:
-                    self._session.save(old)
+            self._add_sighting(old, sighting)
         self._merge(new, old)
+
+    def _add_sighting(self, finding: Finding, sighting: Sighting) -> None:
+        refused_again = finding.failure.kind == "declined" and sighting.op == finding.case.op
+        if sighting not in finding.sightings and not refused_again:
+            finding.also.append(sighting)
+            if not finding.stored:
+                self._session.save(finding)
 
     def _merge(self, duplicate: Finding, original: Finding) -> None:
         if duplicate.stored:

@@ -44,9 +44,7 @@ class Judgement:
 
     def _structure(self) -> Failure | None:
         expected, got = self._reference.outputs, self._observed.outputs
-        if len(expected) != len(got):
-            return Failure("wrong_shape", f"expected {len(expected)} results, got {len(got)}")
-        for cpu, target in zip(expected, got, strict=True):
+        for cpu, target in zip(expected, got, strict=False):
             want, have = cpu.tensor, target.tensor
             if want.shape != have.shape:
                 detail = f"expected shape {list(want.shape)}, got {list(have.shape)}"
@@ -54,6 +52,8 @@ class Judgement:
             if want.dtype != have.dtype:
                 detail = f"expected {want.dtype}, got {have.dtype}"
                 return Failure("wrong_dtype", f"{self._name(cpu)}: {detail}")
+        if len(expected) != len(got):
+            return Failure("wrong_shape", f"expected {len(expected)} results, got {len(got)}")
         return None
 
     def _storage(self) -> Failure | None:

@@ -8,6 +8,7 @@ from npufuzz.corpus.case_format import encode
 from npufuzz.engine.events import Summary, TargetSummary
 from npufuzz.engine.finding import Finding
 from npufuzz.report import wording
+from npufuzz.shrink.need_words import describe
 from npufuzz.verdict import OUTCOMES
 
 SCHEMA_VERSION = 1
@@ -77,7 +78,8 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "found_at_s": round(finding.found_at_s, 3),
         "call": wording.call_text(finding.case),
         "detail": finding.failure.detail,
-        "needs": None if needs is None else [need.describe() for need in needs],
+        "needs": None if needs is None else [describe(need) for need in needs],
+        "shrunk": finding.shrunk,
         "also_in": wording.other_ops(finding.case, finding.record),
         "flaky_rate": finding.flaky_rate,
         "hits": finding.hits,

@@ -16,7 +16,7 @@ from npufuzz.report.cards import headline, plain_table, print_card, say
 def _acceptance(file: CaseFile, target: str, entries: Sequence[Acceptance]) -> Acceptance | None:
     record = file.seen[target]
     for entry in entries:
-        fits = entry.applies_on(record.device, record.versions) and entry.covers(record.kind)
+        fits = entry.applies_on(record.device, record.versions) and entry.covers(record.failure)
         if fits and entry.names(file.ids, target):
             return entry
     return None

@@ -63,8 +63,8 @@ def _print_finding(
     console: Console, target: TargetSummary, finding: Finding, replay_flags: Sequence[str]
 ) -> None:
     tags = [f"on {target.info.title}", "from the corpus" if finding.stored else ""]
-    if finding.needs is None and finding.flaky_rate is None and not finding.stored:
-        tags.append("not shrunk yet: the run ended first")
+    if not finding.shrunk:
+        tags.append("not fully shrunk: the next fuzz goes on with it")
     if finding.hits > 1:
         tags.append(f"seen {finding.hits:,} times")
     if finding.path is None:

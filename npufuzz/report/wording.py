@@ -4,6 +4,7 @@ import unicodedata
 
 from npufuzz.corpus.literals import shortest
 from npufuzz.corpus.records import Record
+from npufuzz.shrink.need_words import describe
 from npufuzz_strategies.case import Argument, Case, Recipe, Ref, Step, Symbol, Tensor
 from npufuzz_strategies.layouts import Layout
 
@@ -89,7 +90,7 @@ def needs_text(record: Record) -> str:
         return f"unknown: it is flaky, and failed {record.flaky_rate:.0%} of its reruns"
     if record.needs is None:
         return ""
-    text = ", ".join(need.describe() for need in record.needs) or "nothing special"
+    text = ", ".join(map(describe, record.needs)) or "nothing special"
     return f"{text}; {record.nearest}" if record.nearest else text
 
 

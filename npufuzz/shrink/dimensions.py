@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from npufuzz.shrink.roles import Roles, with_keyword
-from npufuzz.shrink.tensors import flattened, is_small, resized, with_array, without_dim
+from npufuzz.shrink.tensors import is_small, reshaped, resized, with_array, without_dim
 from npufuzz_strategies.case import Argument, Case, Recipe, Tensor, map_leaves
 from npufuzz_strategies.values import values_of
 
@@ -128,7 +128,7 @@ def ungroup(case: Case, roles: Roles) -> Iterator[Case]:
 def flatten(case: Case, roles: Roles) -> Iterator[Case]:
     """A failure that counts elements shows in one dimension too, where cuts can find the count."""
     changed = {
-        name: flattened(tensor)
+        name: reshaped(tensor, (tensor.elements,))
         for name, tensor in case.tensors.items()
         if len(tensor.shape) > 1 and tensor.view is None
     }

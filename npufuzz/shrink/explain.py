@@ -1,14 +1,18 @@
 """Undo each feature of a shrunk case in turn, to learn which of them its failure needs."""
 
+import math
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from npufuzz.shrink import dimensions
+from npufuzz.shrink.explain_sizes import SizeExplainer
 from npufuzz.shrink.needs import ANY, PARTICULAR, Need, Setting, undoings
 from npufuzz.shrink.roles import Roles, with_keyword
 from npufuzz.shrink.search import same_way
+from npufuzz.shrink.tensors import is_small, with_array
 from npufuzz.shrink.trials import Trials
 from npufuzz.shrink.value_classes import DATA_CLASSES, INDEX_CLASSES
 from npufuzz.verdict import Result
@@ -18,8 +22,7 @@ from npufuzz_strategies.layouts import Layout
 from npufuzz_strategies.storage_formats import legal_formats
 from npufuzz_strategies.values import values_of
 
-# Below this, a size only gives the failure room to show.
-_TELLING_SIZE = 4
+_INTERVAL_STEPS = 8
 
 
 def explain(
@@ -31,7 +34,7 @@ def explain(
     """
     explainer = _Explainer(failing, roles, trials, dtypes, formats)
     needs = tuple(dict.fromkeys(explainer.needs()))
-    return needs, explainer.nearest
+    return needs, explainer.sizes.nearest
 
 
 class _Explainer:
@@ -46,12 +49,12 @@ class _Explainer:
         assert failing.failure is not None
         self._case, self._failure = failing.case, failing.failure
         self._roles, self._trials, self._dtypes, self._formats = roles, trials, dtypes, formats
-        self.nearest = ""
+        self.sizes = SizeExplainer(self._case, roles, self._fails, self._subject)
 
     def _fails(self, cases: Iterable[Case]) -> bool | None:
         """Whether the first valid case fails in the same way. None if it was not compared."""
         result = self._trials.first_valid(cases)
-        if result is None or not result.compared:
+        if result is None or not result.judged:
             return None
         return same_way(self._failure, result.failure)
 
@@ -140,30 +143,40 @@ class _Explainer:
         if not found:
             yield from filter(self._needed, [Need("index", values=(c,)) for c in INDEX_CLASSES])
         found = list(filter(self._needed, [Need("values", values=(c,)) for c in DATA_CLASSES]))
-        yield from found[:1] or filter(self._needed, [Need("values", values=(PARTICULAR,))])
+        found = found[:1] or list(filter(self._needed, [Need("values", values=(PARTICULAR,))]))
+        if found and found[0].first in ("negative", PARTICULAR):
+            found = list(filter(self._needed, self._interval())) or found
+        yield from found
+
+    def _interval(self) -> Iterator[Need]:
+        """Scale the least ordinary value up and down, until the case passes."""
+        data = {n: values_of(t) for n, t in self._roles.data(self._case).items() if is_small(t)}
+        numbers = {x for values in data.values() if values.dtype.kind == "f" for x in values.flat}
+        finite = [float(x) for x in numbers if x != 0 and np.isfinite(x)]
+        if not finite:
+            return
+        odd = max(finite, key=lambda x: (x < 0, abs(math.log2(abs(x)))))
+
+        def edge(factor: float) -> float | None:
+            for value in (odd * factor**step for step in range(1, _INTERVAL_STEPS)):
+                scaled = {
+                    name: with_array(
+                        self._case.tensors[name], np.where(values == odd, value, values)
+                    )
+                    for name, values in data.items()
+                    if (values == odd).any()
+                }
+                if self._fails([self._case.with_tensors(scaled)]) is False:
+                    return value
+            return None
+
+        near, far = edge(0.5), edge(2.0)
+        if near is not None or far is not None:
+            ends = (near or 0.0, far or math.copysign(sys.float_info.max, odd))
+            yield Need("between", values=tuple(sorted(ends)))
 
     def _sizes(self) -> Iterator[Need]:
-        case, roles = self._case, self._roles
-        for size in dimensions.sizes_of(case):
-            if size > 1:
-                yield from self._size(size)
-        inputs = dimensions.inputs_of(case)
+        yield from self.sizes.needs()
+        inputs = dimensions.inputs_of(self._case)
         empty = [Need("empty", self._subject(name)) for name, t in inputs.items() if not t.elements]
         yield from filter(self._needed, [*empty[:1], Need("unit")])
-        for axes, lowered in dimensions.lower_ranks(case, roles):
-            if self._fails([lowered]) is False:
-                name = axes[0][0]
-                yield Need("rank", self._subject(name), (len(inputs[name].shape),))
-                break
-
-    def _size(self, size: int) -> Iterator[Need]:
-        case, roles = self._case, self._roles
-        for axes in reversed(dimensions.linkings(case, size)):
-            if self._fails(dimensions.resize(case, roles, axes, size - 1)) is not False:
-                continue
-            name, dim = axes[0]
-            self.nearest = self.nearest or f"passes at {name}.shape[{dim}] = {size - 1}"
-            if size >= _TELLING_SIZE:
-                on_edge = self._fails(dimensions.resize(case, roles, axes, size + 1)) is False
-                yield Need("tile" if on_edge else "size", self._subject(name), (size,))
-            return

@@ -1,8 +1,10 @@
 """What a failure needs: features that any case can be tested for, and can have undone."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
@@ -10,9 +12,10 @@ from npufuzz.shrink import dimensions
 from npufuzz.shrink import tensors as edit
 from npufuzz.shrink.roles import Roles, as_functional, with_keyword
 from npufuzz.shrink.value_classes import DATA_CLASSES, INDEX_CLASSES
-from npufuzz_strategies.case import Case, Tensor
+from npufuzz_strategies.case import Case, Tensor, Variant
 from npufuzz_strategies.dtype_table import DTYPES
-from npufuzz_strategies.layouts import Layout
+from npufuzz_strategies.layouts import LAYOUTS, Layout
+from npufuzz_strategies.storage_formats import FORMATS
 from npufuzz_strategies.values import Array, values_of
 
 Feature: TypeAlias = Literal[
@@ -28,16 +31,28 @@ Feature: TypeAlias = Literal[
     "among",
     "index",
     "values",
+    "between",
     "size",
     "tile",
+    "elements",
     "unit",
     "empty",
     "rank",
 ]
-Setting: TypeAlias = bool | int | str | None
+Setting: TypeAlias = bool | int | float | str | None
 ANY = "*"
 PARTICULAR = "particular"
 _TILE = 16
+_SETTINGS: dict[str, Collection[Setting]] = {
+    "variant": get_args(Variant),
+    "dtype": DTYPES,
+    "device_dtype": DTYPES,
+    "format": FORMATS,
+    "layout": LAYOUTS,
+    "index": INDEX_CLASSES,
+    "values": (*DATA_CLASSES, PARTICULAR),
+}
+_NUMBERS = {"between": 2, "size": 1, "tile": 1, "elements": 1, "rank": 1}
 
 
 @dataclass(frozen=True)
@@ -50,57 +65,45 @@ class Need:
     otherwise: Setting = None
     """A setting with which it does not."""
 
+    def __post_init__(self) -> None:
+        # Needs are read from files that people edit.
+        known = _SETTINGS.get(self.feature)
+        settings = (*self.values, self.otherwise) if self.feature == "dtype" else self.values
+        if known is not None:
+            fits = bool(self.values) and all(setting in known for setting in settings)
+            fits &= len(self.values) == 1 or self.feature in ("dtype", "format")
+        else:
+            count = _NUMBERS.get(self.feature, 0)
+            numbers = [setting for setting in settings if isinstance(setting, int | float)]
+            fits = not count or len(numbers) == len(settings) == count
+        if not fits:
+            raise ValueError(f"{list(settings)} does not suit the feature {self.feature!r}")
+
     @property
     def first(self) -> Setting:
         return self.values[0] if self.values else None
 
-    def describe(self) -> str:
-        subject = "an input" if self.subject == ANY else self.subject
-        either = " or ".join(map(str, self.values))
-        match self.feature:
-            case "variant":
-                return {"inplace": "in place", "out": "out="}.get(either, either)
-            case "dtype":
-                return either
-            case "mixed_dtypes":
-                return "operands of different dtypes"
-            case "format":
-                return f"{subject} in {either}"
-            case "layout":
-                return f"{subject} {'at an offset' if either == 'offset' else either}"
-            case "host":
-                return f"{subject} on the host"
-            case "device_dtype":
-                return f"{subject} as {either}"
-            case "argument":
-                return f"{subject} given"
-            case "mode":
-                return f"{subject}=" + " or ".join(map(repr, self.values))
-            case "among":
-                return f"{subject} among the indices"
-            case "index":
-                return INDEX_CLASSES[either].words
-            case "values":
-                return "these values" if either == PARTICULAR else DATA_CLASSES[either].words
-            case "size":
-                return f"a size of {either} or more in {subject}"
-            case "tile":
-                return f"a size of {either} in {subject}"
-            case "unit":
-                return "a size of 1"
-            case "empty":
-                return f"{subject} empty"
-            case "rank":
-                return f"{subject} of rank {either}" + (" or more" if self.first else "")
+    @property
+    def bounds(self) -> tuple[float, float]:
+        low, high = (float(bound or 0) for bound in self.values)
+        return low, high
+
+    @property
+    def telling(self) -> bool:
+        """Whether undoing it removes this failure alone. Replacing all values removes any."""
+        return self.first != PARTICULAR
 
     def _subjects(self, case: Case) -> Mapping[str, Tensor]:
         if self.subject == ANY:
             return dimensions.inputs_of(case)
         return {name: tensor for name, tensor in case.tensors.items() if name == self.subject}
 
+    @property
+    def _least(self) -> int:
+        return int(self.first or 0)
+
     def _fits(self, size: int) -> bool:
-        least = self.first if isinstance(self.first, int) else 0
-        return size >= least and (self.feature == "size" or (size - least) % _TILE == 0)
+        return size >= self._least and (self.feature == "size" or (size - self._least) % _TILE == 0)
 
     def holds(self, case: Case, roles: Roles) -> bool:
         tensors = self._subjects(case).values()
@@ -130,20 +133,24 @@ class Need:
             case "empty":
                 return any(0 in tensor.shape for tensor in tensors)
             case "rank":
-                least = self.first if isinstance(self.first, int) else 0
-                return any(len(t.shape) >= least if least else not t.shape for t in tensors)
+                most = self._least if self.otherwise is not None else math.inf
+                return any(self._least <= len(tensor.shape) <= most for tensor in tensors)
+            case "elements":
+                return any(tensor.elements >= self._least for tensor in tensors)
         return self.first == PARTICULAR or any(
             self._marks(case, roles, tensor, values_of(tensor)).any()
             for tensor in self._holders(case, roles).values()
         )
 
     def _holders(self, case: Case, roles: Roles) -> Mapping[str, Tensor]:
-        return roles.data(case) if self.feature == "values" else roles.indices(case)
+        return roles.indices(case) if self.feature in ("among", "index") else roles.data(case)
 
     def _marks(self, case: Case, roles: Roles, tensor: Tensor, values: Array) -> Array:
         """The elements that have the feature."""
         if self.feature == "among":
             return np.asarray(values == roles.index_arguments(case).get(self.subject))
+        if self.feature == "between":
+            return np.asarray((self.bounds[0] < values.real) & (values.real < self.bounds[1]))
         classes = DATA_CLASSES if self.feature == "values" else INDEX_CLASSES
         return np.asarray(classes[str(self.first)].test(values, DTYPES[tensor.dtype]))
 
@@ -178,11 +185,12 @@ class Need:
                 size = int(self.feature == "unit")
                 if axes := dimensions.axes_of_size(case, size):
                     yield from dimensions.resize(case, roles, axes, size + 1)
-            case "among" | "index" | "values":
+            case "elements":
+                yield from self._with_fewer_elements(case, roles)
+            case "among" | "index" | "values" | "between":
                 yield from self._with_values_replaced(case, roles)
 
     def _with_sizes_cut(self, case: Case, roles: Roles) -> Iterator[Case]:
-        least = self.first if isinstance(self.first, int) else 1
         sizes = {
             size for t in self._subjects(case).values() for size in t.shape if self._fits(size)
         }
@@ -190,9 +198,15 @@ class Need:
             edited = case
             for size in sorted(sizes):
                 axes = dimensions.axes_of_size(edited, size)
-                smaller = least - 1 if self.feature == "size" else size - 1
+                smaller = self._least - 1 if self.feature == "size" else size - 1
                 edited = list(dimensions.resize(edited, roles, axes, smaller))[pick]
             yield edited
+
+    def _with_fewer_elements(self, case: Case, roles: Roles) -> Iterator[Case]:
+        while self.holds(case, roles) and (size := max(dimensions.sizes_of(case), default=0)) > 1:
+            axes = dimensions.axes_of_size(case, size)
+            *_, case = dimensions.resize(case, roles, axes, min(size // 2, self._least - 1) or 1)
+        yield case
 
     def _with_values_replaced(self, case: Case, roles: Roles) -> Iterator[Case]:
         holders = self._holders(case, roles)
@@ -201,19 +215,14 @@ class Need:
                 {name: edit.ordinary(t, seed) for seed, (name, t) in enumerate(holders.items())}
             )
             return
-        for attempt in range(1 if self.feature == "values" else 2):
-            yield case.with_tensors(
-                {
-                    name: edit.replace_where(
-                        tensor,
-                        lambda values, t=tensor: self._marks(case, roles, t, values),  # type: ignore[misc]
-                        edit.ordinary(tensor)
-                        if self.feature == "values"
-                        else replace(tensor, values=(attempt,)),
-                    )
-                    for name, tensor in holders.items()
-                }
-            )
+        of_indices = self.feature in ("among", "index")
+        for attempt in range(2 if of_indices else 1):
+            changed = {}
+            for name, tensor in holders.items():
+                other = replace(tensor, values=(attempt,)) if of_indices else edit.ordinary(tensor)
+                test = functools.partial(self._marks, case, roles, tensor)
+                changed[name] = edit.replace_where(tensor, test, other)
+            yield case.with_tensors(changed)
 
 
 def undoings(need: Need, case: Case, roles: Roles) -> Iterator[Case]:

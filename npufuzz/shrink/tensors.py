@@ -130,12 +130,14 @@ def without_dim(tensor: Tensor, dim: int) -> Tensor:
     )
 
 
-def flattened(tensor: Tensor) -> Tensor:
-    """A contiguous tensor's elements in one dimension."""
-    flat = replace(tensor, shape=(tensor.elements,))
-    if isinstance(tensor.values, Recipe):
-        flat = replace(flat, values=replace(tensor.values, window=None))
-    return flat if tensor.format in legal_formats(flat.shape) else replace(flat, format=None)
+def reshaped(tensor: Tensor, shape: Shape) -> Tensor:
+    """The values, repeated as needed, in another shape. A leading 1 keeps the layout."""
+    view = tensor.view if shape[1:] == tensor.shape else None
+    new = replace(tensor, shape=shape, view=view and replace(view, strides=(0, *view.strides)))
+    new = new if tensor.format in legal_formats(shape) else replace(new, format=None)
+    if isinstance(tensor.values, Recipe) and not is_small(new):
+        return replace(new, values=replace(tensor.values, window=None))
+    return with_array(new, np.resize(values_of(tensor), new.stored_shape))
 
 
 def with_layout(tensor: Tensor, layout: Layout) -> Tensor:

@@ -6,6 +6,7 @@ import tempfile
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -85,8 +86,15 @@ class Worker:
         their_lifeline, self._lifeline = context.Pipe(duplex=False)
         arguments = (self._settings, theirs, their_lifeline, self._progress, self._log)
         started = context.Process(target=process.main, args=arguments)
-        with _REAPING:
-            started.start()
+        # A child inherits the mask, so Ctrl-C cannot reach it before it has left the terminal.
+        # Starting the tracker would lift the mask, so that comes first.
+        resource_tracker.ensure_running()
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            with _REAPING:
+                started.start()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         self._process, self._ready = started, None
         theirs.close()
         their_lifeline.close()

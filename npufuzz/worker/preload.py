@@ -2,10 +2,7 @@
 
 import importlib
 import os
-import signal
 
-# Ctrl-C is the parent's to handle.
-signal.signal(signal.SIGINT, signal.SIG_IGN)
 os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
 
 for _module in (

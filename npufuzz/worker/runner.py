@@ -63,11 +63,13 @@ class CaseRunner:
         warned = self._target.fallback(self._take_printed())
         if rejection is not None:
             return self._accepted_bad_index(case, rejection)
-        if kernel := self._fallbacks.check(case, warned):
-            return Result(case, "fallback", reason=f"{kernel} ran on the host")
+        kernel = self._fallbacks.check(case, warned)
+        # A remembered fallback may hold for other dtypes only, so a wrong result still fails.
         judgement = Judgement(reference, observed, self._profile)
         if judgement.failure is not None:
             return Result(case, "failed", judgement.failure)
+        if kernel is not None:
+            return Result(case, "fallback", reason=f"{kernel} ran on the host")
         return Result(case, "passed", cpu_wrong=judgement.cpu_wrong)
 
     def _observe(self, reference: Reference, patience: float, extra_s: float) -> Observation:

@@ -6,6 +6,7 @@ import pytest
 
 from npufuzz.oracle.reference import Reference
 from npufuzz.shrink.explain import explain
+from npufuzz.shrink.need_words import describe
 from npufuzz.shrink.needs import Trigger, steer_clear
 from npufuzz.shrink.roles import Roles
 from npufuzz.shrink.search import Shrinker
@@ -83,7 +84,7 @@ def test_linked_dimensions_and_indices_shrink_together():
 def test_the_explanation_names_the_needs_and_nothing_else():
     roles, best = roles_of("nll_loss"), shrunk(BIG_LOSS, loss_bug)
     needs, nearest = explain(best, roles, trials_for(loss_bug), FLOATS, list(FORMATS))
-    assert [need.describe() for need in needs][:4] == [
+    assert [describe(need) for need in needs][:4] == [
         "float16",
         "input in NC1HWC0",
         "ignore_index among the indices",

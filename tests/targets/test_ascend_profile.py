@@ -59,6 +59,13 @@ def test_fallback_warnings_are_recognised(printed, op):
     assert detect_fallback(printed) == op
 
 
+def test_an_asynchronous_error_keeps_its_cause():
+    advice = "please set ASCEND_LAUNCH_BLOCKING=1 for a better stacktrace. " * 9
+    error = f"RuntimeError: current working operator name is aclnnMm.\n{advice}\nEZ1001: bad k"
+    assert profile().poisons(error)
+    assert shortened(error).endswith("aclnnMm. EZ1001: bad k")
+
+
 def test_one_error_has_one_gist_across_ops_sizes_and_processes():
     first = "call aclnnMm failed: shape [1, 20] [ERROR] 2026-01-02-03:04:05 (PID:1, Device:0)"
     second = "call aclnnAddmm failed: shape [7] [ERROR] 2026-05-06-07:08:09 (PID:22, Device:3)"

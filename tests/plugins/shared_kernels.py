@@ -4,10 +4,13 @@ import torch
 from overriding import override
 
 
-@override("sum.dim_IntList")
 def _sum(kernel, x, *args, **kwargs):
     result = kernel(x, *args, **kwargs)
-    return result * 2 if x.dtype == torch.float16 else result
+    return result.mul_(2) if x.dtype == torch.float16 else result
+
+
+for _overload in ("sum", "sum.dim_IntList", "sum.IntList_out"):
+    override(_overload)(_sum)
 
 
 @override("relu")

@@ -66,7 +66,7 @@ class Judgement:
                 continue
             if after.shape != before.shape:
                 return Failure("input_changed", f"{name} changed shape to {list(after.shape)}")
-            after = after.to(before.dtype)
+            after = after if after.dtype == before.dtype else after.to(before.dtype)
             if torch.equal(before, after):
                 continue
             changed = (~same(before, after)).contiguous()

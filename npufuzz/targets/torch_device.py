@@ -8,7 +8,7 @@ from typing import Protocol
 import torch
 
 from npufuzz.errors import UsageError, unknown_name
-from npufuzz.execution import execute
+from npufuzz.execution import Output, execute
 from npufuzz.targets.profile import FallbackDetector, Profile, registration
 from npufuzz.targets.protocol import CannotExpress, Observation
 from npufuzz.targets.request import TargetInfo, TargetRequest
@@ -61,7 +61,7 @@ class TorchDevice:
         outputs = execute(case, tensors, self._device)
         self._synchronize()
         return Observation(
-            [replace(output, tensor=output.tensor.cpu()) for output in outputs],
+            [Output(o.step, o.place, o.tensor.cpu(), o.gradient_of) for o in outputs],
             {name: buffer.cpu() for name, buffer in placed.items()},
             formats,
         )

@@ -1,6 +1,7 @@
 """A worker process from its first instruction: everything that must precede importing torch."""
 
 import fcntl
+import gc
 import os
 import resource
 import signal
@@ -49,6 +50,8 @@ def main(
         problem = f"target {settings.target.name} failed to start: {type(error).__name__}: {error}"
         connection.send((UsageError(problem), True))
         return
+    # Collections would otherwise walk all of torch's objects, again and again.
+    gc.freeze()
     connection.send((server.ready, False))
     while not server.runner.spent:
         request = connection.recv()

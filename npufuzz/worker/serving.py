@@ -20,6 +20,9 @@ class Server:
     def __init__(self, settings: messages.WorkerSettings, progress: Progress, log: Path) -> None:
         # Hosts have hundreds of cores, and other tenants.
         torch.set_num_threads(1)
+        # The reference must be safe and quick. oneDNN compiles each new shape, and can read and
+        # write out of bounds in a convolution whose taps all fall in the padding.
+        torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
         target = open_target(settings.target)
         torch.autograd.set_multithreading_enabled(False)
         self._progress = progress

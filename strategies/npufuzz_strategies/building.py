@@ -32,7 +32,9 @@ def host_buffer(spec: Tensor) -> torch.Tensor:
         values = buffer
     if not values.size:
         return torch.empty(values.shape, dtype=TORCH_OBJECTS[spec.dtype])
-    return torch.from_numpy(values).to(TORCH_OBJECTS[spec.dtype], copy=True)
+    if spec.dtype == "bfloat16":
+        return torch.from_numpy(values).bfloat16()
+    return torch.from_numpy(values.astype(spec.dtype, copy=False))
 
 
 def host_buffers(case: Case) -> dict[str, torch.Tensor]:

@@ -13,7 +13,7 @@ Variant: TypeAlias = Literal["functional", "inplace", "out", "backward"]
 Distribution: TypeAlias = Literal["uniform", "integers", "binades"]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class View:
     """Where a tensor's elements lie in its storage. All other places hold guard values."""
 
@@ -23,7 +23,7 @@ class View:
     """How many guard elements follow the last one that the view reaches."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Window:
     """The part of a recipe's stream that is left after a tensor was cut."""
 
@@ -31,7 +31,7 @@ class Window:
     offset: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Recipe:
     """Values from a frozen random stream, for tensors too large to spell out."""
 
@@ -44,7 +44,7 @@ class Recipe:
     window: Window | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Tensor:
     shape: Shape
     dtype: str
@@ -65,21 +65,25 @@ class Tensor:
 
     @property
     def stored_shape(self) -> Shape:
-        """The shape with every expanded dimension at 1: one place for each distinct element."""
-        if self.view is None:
-            return self.shape
-        sizes = zip(self.shape, self.view.strides, strict=True)
-        return tuple(size if stride else min(size, 1) for size, stride in sizes)
+        return stored_shape(self.shape, self.view)
 
 
-@dataclass(frozen=True, slots=True)
+def stored_shape(shape: Shape, view: View | None) -> Shape:
+    """The shape with every expanded dimension at 1: one place for each distinct element."""
+    if view is None or 0 not in view.strides:
+        return shape
+    sizes = zip(shape, view.strides, strict=True)
+    return tuple(size if stride else min(size, 1) for size, stride in sizes)
+
+
+@dataclass(frozen=True)
 class Ref:
     """An argument that is one of the case's tensors, or an earlier step's output."""
 
     name: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Symbol:
     """An argument that is a torch object, such as a dtype: one of the names in `SYMBOLS`."""
 
@@ -89,7 +93,7 @@ class Symbol:
 Argument: TypeAlias = "Number | str | Ref | Symbol | tuple[Argument, ...] | None"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Step:
     op: str
     args: tuple[Argument, ...] = ()
@@ -119,7 +123,7 @@ class Step:
         )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Case:
     tensors: Mapping[str, Tensor]
     steps: tuple[Step, ...]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ from npufuzz_strategies.case import Shape, Tensor, View
 LAYOUTS = ("transposed", "sliced", "offset", "expanded")
 
 
+@functools.lru_cache(256)
 def dense_strides(shape: Shape) -> Shape:
     strides, stride = [], 1
     for size in reversed(shape):
@@ -114,9 +116,12 @@ def storage_shape(tensor: Tensor) -> Shape:
 
     It keeps the tensor's rank, because a storage format is legal only at some ranks.
     """
-    view, shape = tensor.view, tensor.shape
-    if view is None:
-        return shape
+    return tensor.shape if tensor.view is None else _storage_shape(tensor.shape, tensor.view)
+
+
+@functools.lru_cache(256)
+def _storage_shape(shape: Shape, view: View) -> Shape:
+    tensor = Tensor(shape, "bool", view=view)
     needed = view.offset + reach(shape, view.strides) + view.tail
     if not shape:
         return (needed,)

@@ -135,5 +135,5 @@ def to_torch(tensor: Tensor, device: "str | torch.device" = "cpu") -> "torch.Ten
     """Build a tensor on a device, with its strides and offset. No storage format is applied."""
     from npufuzz_strategies.building import host_buffer, view_of
 
-    built = view_of(host_buffer(tensor).to(device), tensor)
+    built = view_of(host_buffer(tensor).to(device, copy=True), tensor)
     return built.detach().requires_grad_(tensor.requires_grad)

@@ -26,8 +26,9 @@ _BY_WEIGHT = tuple(name for name, weight in REGIMES.items() for _ in range(weigh
 _SPECIAL_FLOATS = (math.nan, math.nan, math.inf, -math.inf, -0.0, 0.0, 1.0, -1.0, 0.5, 2.5)
 
 
-def pick_regime(random: Random) -> str:
-    return random.choice(_BY_WEIGHT)
+def pick_regime(random: Random, dtype: str) -> str:
+    # Real models reach the limit of float16, and of no other float.
+    return random.choice((*_BY_WEIGHT, *["limit"] * 4) if dtype == "float16" else _BY_WEIGHT)
 
 
 def pick_place(random: Random, count: int) -> int:

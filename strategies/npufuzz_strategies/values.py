@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from npufuzz_strategies.case import Recipe, Tensor
 from npufuzz_strategies.dtype_table import DTYPES
-from npufuzz_strategies.layouts import dense_strides, reach
+from npufuzz_strategies.layouts import reach
 
 Array: TypeAlias = NDArray[Any]
 
@@ -50,8 +50,8 @@ def stream_length(tensor: Tensor) -> int:
     """How many values of its recipe's stream a tensor draws on."""
     shape, values = tensor.stored_shape, tensor.values
     window = values.window if isinstance(values, Recipe) else None
-    if window is None or math.prod(shape) == 0:
-        return reach(shape, dense_strides(shape))
+    if window is None or 0 in shape:
+        return math.prod(shape)
     return window.offset + reach(shape, window.strides)
 
 
@@ -74,8 +74,7 @@ def rounded(array: Array, dtype: str) -> Array:
 def _unit_stream(seed: int, length: int) -> Array:
     """One stream from two sources: the first is quicker to seed, and the second to draw from."""
     if length <= _SHORT:
-        draw = random.Random(seed).random
-        return np.array([draw() for _ in range(length)])
+        return np.fromiter(iter(random.Random(seed).random, None), np.float64, length)
     if not hasattr(_thread, "state"):
         _thread.state = np.random.RandomState()
     _thread.state.seed([seed])

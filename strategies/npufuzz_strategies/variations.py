@@ -3,6 +3,7 @@
 A structure costs far more to draw than to run, so each one is dressed several times.
 """
 
+import functools
 import math
 from dataclasses import dataclass, replace
 from random import Random
@@ -11,7 +12,17 @@ from typing import Any
 import torch
 
 from npufuzz_strategies import building
-from npufuzz_strategies.case import Case, Recipe, Ref, Shape, Step, Tensor, View, leaves
+from npufuzz_strategies.case import (
+    Case,
+    Recipe,
+    Ref,
+    Shape,
+    Step,
+    Tensor,
+    View,
+    leaves,
+    stored_shape,
+)
 from npufuzz_strategies.dtype_table import DTYPES
 from npufuzz_strategies.layouts import pick_view
 from npufuzz_strategies.registry import OpSpec
@@ -70,7 +81,10 @@ def revalue(skeleton: Skeleton, case: Case, random: Random, space: Space) -> Cas
     variation = _Variation(skeleton, random, space)
     return case.with_tensors(
         {
-            name: replace(tensor, values=variation.values(skeleton.operands[name], tensor))
+            name: replace(
+                tensor,
+                values=variation.values(skeleton.operands[name], tensor.dtype, tensor.elements),
+            )
             for name, tensor in case.tensors.items()
             if name in skeleton.operands and tensor.stored_shape == tensor.shape
         }
@@ -82,10 +96,9 @@ class _Variation:
 
     def __init__(self, skeleton: Skeleton, random: Random, space: Space) -> None:
         self.skeleton, self.random, self.space = skeleton, random, space
-        self.dtypes = [dtype for dtype in skeleton.spec.dtypes if dtype in space.dtypes]
-        weighted = [dtype for dtype in self.dtypes for _ in range(_DTYPE_WEIGHTS.get(dtype, 1))]
-        self.dtype = random.choice(weighted)
-        self.regime = pick_regime(random)
+        self.dtypes = _by_weight(skeleton.spec.dtypes, space.dtypes)
+        self.dtype = random.choice(self.dtypes)
+        self.regime = pick_regime(random, self.dtype)
         styles = _STYLES if space.formats else _STYLES[:_STYLES_WITHOUT_FORMATS]
         viewed, formatted = random.choice(styles)
         self.view_share = random.choice((1.0, 1.0, 0.5)) if viewed else 0.0
@@ -108,7 +121,7 @@ class _Variation:
             for place, (name, operand) in enumerate(self.skeleton.operands.items())
         }
         case = Case(tensors, (step,))
-        if variant == "functional" or (outputs := _outputs(spec, case)) is None:
+        if variant == "functional" or (outputs := _outputs(self.skeleton, case)) is None:
             return case
         if variant == "inplace":
             receivers = [
@@ -161,15 +174,16 @@ class _Variation:
         host = mixes and not shape and self.chance(0.5)
         pinned = written or operand.values is not None or bool(operand.planted)
         narrowed = operand.narrowable and space.int32_indices and self.chance(0.4)
-        tensor = Tensor(
+        view = self.view(shape, expandable=not pinned)
+        return Tensor(
             shape,
             dtype,
-            view=self.view(shape, expandable=not pinned),
+            self.values(operand, dtype, math.prod(stored_shape(shape, view))),
+            view,
             format=None if host else self.storage_format(shape),
             device_dtype="int32" if narrowed else None,
             host=host,
         )
-        return replace(tensor, values=self.values(operand, tensor))
 
     def view(self, shape: Shape, *, expandable: bool) -> View | None:
         if not self.chance(self.view_share):
@@ -191,27 +205,40 @@ class _Variation:
             self.format = self.random.choice([*legal, *filter(is_private, 3 * legal)])
         return self.format if legal else None
 
-    def values(self, operand: Operand, tensor: Tensor) -> tuple[Any, ...] | Recipe:
-        random, count = self.random, math.prod(tensor.stored_shape)
+    def values(self, operand: Operand, dtype: str, count: int) -> tuple[Any, ...] | Recipe:
+        random = self.random
         if operand.values is not None:
             return operand.values
         regime = "ordinary" if self.chance(0.3) else self.regime
         bounds = operand.within or (operand.usually if regime == "ordinary" else None)
         if bounds is None:
-            return pick_values(random, regime, tensor.dtype, count)
+            return pick_values(random, regime, dtype, count)
         planted = operand.planted
         if operand.index and self.space.invalid_inputs and count and self.chance(0.2):
             planted = (*planted, (pick_place(random, count), int(bounds[1]) + 1))
-        return replace(values_within(random, tensor.dtype, *bounds), planted=planted)
+        recipe = values_within(random, dtype, *bounds)
+        return replace(recipe, planted=planted) if planted else recipe
+
+
+@functools.cache
+def _by_weight(offered: tuple[str, ...], allowed: tuple[str, ...]) -> list[str]:
+    return [d for d in offered if d in allowed for _ in range(_DTYPE_WEIGHTS.get(d, 1))]
 
 
 def _refs(argument: Any) -> list[Ref]:
     return [leaf for leaf in leaves(argument) if isinstance(leaf, Ref)]
 
 
-def _outputs(spec: OpSpec, case: Case) -> list[tuple[Shape, str]] | None:
+def _outputs(skeleton: Skeleton, case: Case) -> list[tuple[Shape, str]] | None:
     """The shapes and dtypes that a variant must fit, or None if the reference declines."""
-    tensors = building.views_of(case, building.host_buffers(case))
+    spec, operands = skeleton.spec, skeleton.operands
+    # Only indices and other constrained operands need their real values, which are dear to make.
+    tensors = {
+        name: building.view_of(building.host_buffer(tensor), tensor)
+        if operands[name].dtype or operands[name].values
+        else torch.ones(tensor.shape, dtype=building.TORCH_OBJECTS[tensor.dtype])
+        for name, tensor in case.tensors.items()
+    }
     args, kwargs = building.arguments(case.step, tensors)
     try:
         with torch.no_grad():

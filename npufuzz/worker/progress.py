@@ -14,7 +14,7 @@ _CASE_BYTES = 1 << 20
 class Progress:
     def __init__(self) -> None:
         self._cells = multiprocessing.RawArray("d", 4)
-        self._case = multiprocessing.RawArray("B", _CASE_BYTES)
+        self._cases = multiprocessing.RawArray("B", _CASE_BYTES)
         self.reset()
 
     def reset(self) -> None:
@@ -23,12 +23,14 @@ class Progress:
     def begin_case(self, position: int) -> None:
         self._cells[0] = position
 
-    def note_case(self, case: Case) -> None:
-        pickled = pickle.dumps(case)
-        memoryview(self._case).cast("B")[: len(pickled)] = pickled
+    def note_cases(self, cases: list[Case]) -> None:
+        pickled = pickle.dumps(cases)
+        memoryview(self._cases).cast("B")[: len(pickled)] = pickled
 
     def enter(self, phase: str, allowed_s: float) -> None:
-        self._cells[1:] = [PHASES.index(phase), time.monotonic() + allowed_s, allowed_s]
+        cells = self._cells
+        cells[2] = time.monotonic() + allowed_s
+        cells[1], cells[3] = PHASES.index(phase), allowed_s
 
     @property
     def position(self) -> int:
@@ -36,8 +38,8 @@ class Progress:
 
     @property
     def case(self) -> Case:
-        case: Case = pickle.loads(bytes(self._case))
-        return case
+        cases: list[Case] = pickle.loads(bytes(self._cases))
+        return cases[self.position]
 
     @property
     def phase(self) -> str:

@@ -15,12 +15,12 @@ from npufuzz.worker.fallbacks import Fallbacks
 from npufuzz.worker.messages import Signature, WorkerSettings
 from npufuzz.worker.progress import Progress
 from npufuzz_strategies.case import Case
-from npufuzz_strategies.storage_formats import is_private, padded_elements
+from npufuzz_strategies.storage_formats import is_private
 
 REFERENCE_TIMEOUT_S = 120.0
 # A case that takes the CPU long may take a device long too, on a busy host above all.
 _REFERENCE_TIME_FACTOR = 30
-_SECONDS_PER_ELEMENT = 2e-6
+_SECONDS_PER_ELEMENT, _PADDING = 2e-6, 8
 _INDEX_ERROR = re.compile(r"(?<!Dimension )out of (bounds|range)|Expected idx")
 
 
@@ -37,9 +37,9 @@ class CaseRunner:
         self.spent = False
         """The process can no longer be trusted, and must be replaced."""
 
-    def run(self, case: Case, patience: float = 1.0) -> Result:
+    def run(self, reference: Reference, patience: float = 1.0) -> Result:
         self._progress.enter("reference", REFERENCE_TIMEOUT_S)
-        reference = Reference(case)
+        case = reference.case
         started = time.monotonic()
         rejection = None
         try:
@@ -75,17 +75,12 @@ class CaseRunner:
     def _observe(self, reference: Reference, patience: float, extra_s: float) -> Observation:
         case, profile = reference.case, self._profile
         allowed = (self._settings.case_timeout or profile.case_timeout) * patience
-        signature = Signature.of(case)
-        compiles = profile.compiles == "everything" or (
-            profile.compiles == "private formats" and bool(signature.private)
-        )
-        shapes = tuple((t.shape, t.view) for t in case.tensors.values()) if compiles else ()
-        arguments = repr(case.steps) if compiles else ""
-        if (warmth := (signature, shapes, arguments)) not in self._warmed:
-            self._warmed.add(warmth)
+        private = any(is_private(tensor.format) for tensor in case.tensors.values())
+        compiles = profile.compiles == "everything" or (profile.compiles != "nothing" and private)
+        if profile.first_call_timeout and self._is_first_call(case, compiles):
             allowed += profile.first_call_timeout
-        stored = sum(padded_elements(t.shape, t.format) for t in case.tensors.values())
-        allowed += extra_s + stored * _SECONDS_PER_ELEMENT
+        elements = sum(buffer.numel() for buffer in reference.buffers.values())
+        allowed += extra_s + elements * _SECONDS_PER_ELEMENT * (_PADDING if private else 1)
         started = time.monotonic()
         try:
             return self._target.run(
@@ -94,6 +89,14 @@ class CaseRunner:
         finally:
             if compiles:
                 self.compiling_s += time.monotonic() - started
+
+    def _is_first_call(self, case: Case, compiles: bool) -> bool:
+        """A kernel is loaded once for a signature, and compiled once for each shape too."""
+        shapes = [(tensor.shape, tensor.view) for tensor in case.tensors.values()]
+        call = (Signature.of(case), repr((shapes, case.steps)) if compiles else "")
+        first = call not in self._warmed
+        self._warmed.add(call)
+        return first
 
     def _after_error(self, case: Case, error: str, *, rejected: bool) -> Result:
         error_class = self._profile.classify(error)

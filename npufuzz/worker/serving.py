@@ -1,10 +1,13 @@
 """Answer the parent's requests, one at a time."""
 
+from collections import deque
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
 
 from npufuzz.corpus.script import reproducer
+from npufuzz.oracle.reference import Reference
 from npufuzz.shrink.needs import steer_clear
 from npufuzz.targets.opening import open_target
 from npufuzz.worker import messages
@@ -13,6 +16,7 @@ from npufuzz.worker.fallbacks import kernels_of
 from npufuzz.worker.fitting import oversized_result, refit
 from npufuzz.worker.progress import Progress
 from npufuzz.worker.runner import REFERENCE_TIMEOUT_S, CaseRunner
+from npufuzz_strategies.case import Case
 from npufuzz_strategies.units import unit_cases
 
 
@@ -37,7 +41,7 @@ class Server:
             case messages.Refit(case):
                 return refit(case)
             case messages.Run(case):
-                return self.runner.run(case, request.patience)
+                return self.runner.run(Reference(case), request.patience)
             case messages.ResultSizeOf(case):
                 return oversized_result(case)
             case messages.KernelsOf(case):
@@ -47,17 +51,25 @@ class Server:
             case messages.ScriptOf():
                 return reproducer(request.case, request.case_id, request.record)
 
-    def _run_unit(self, unit: messages.Unit) -> messages.UnitReport:
-        report = messages.UnitReport()
-        self.runner.compiling_s = 0
+    def _draw(self, unit: messages.Unit) -> Iterator[Case]:
         stream = unit_cases(unit.seed, unit.op, unit.index, unit.space)
         for position in range(unit.count):
             self._progress.begin_case(position)
             drawn = next(stream)
             case = steer_clear(drawn, unit.avoid, turn=unit.index + position)
-            case = case if case is drawn else refit(case)
-            self._progress.note_case(case)
-            report.add(self.runner.run(case))
+            yield case if case is drawn else refit(case)
+
+    def _run_unit(self, unit: messages.Unit) -> messages.UnitReport:
+        report = messages.UnitReport()
+        self.runner.compiling_s = 0
+        # One kind of work at a time is quicker than one case at a time.
+        cases = list(self._draw(unit))
+        self._progress.note_cases(cases)
+        # Each is let go once it has run, with the float64 results that it has gathered.
+        references = deque(map(Reference, cases))
+        for position in range(len(cases)):
+            self._progress.begin_case(position)
+            report.add(self.runner.run(references.popleft()))
             if self.runner.spent:
                 break
         report.compiling_s = self.runner.compiling_s

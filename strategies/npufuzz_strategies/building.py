@@ -10,7 +10,7 @@ from npufuzz_strategies.case import Case, Ref, Step, Symbol, Tensor, leaves
 from npufuzz_strategies.dtype_table import DTYPES
 from npufuzz_strategies.layouts import storage_shape
 from npufuzz_strategies.symbols import GUARD, SYMBOLS
-from npufuzz_strategies.values import values_of
+from npufuzz_strategies.values import unrounded_values_of
 
 # Built from our own table: a name from a case file is only ever a key here.
 TORCH_OBJECTS: dict[str, Any] = {name: getattr(torch, name) for name in SYMBOLS}
@@ -20,7 +20,7 @@ CPU = torch.device("cpu")
 
 def host_buffer(spec: Tensor) -> torch.Tensor:
     """The tensor's whole storage on the CPU: its values, with guards around them."""
-    values, view = values_of(spec), spec.view
+    values, view = unrounded_values_of(spec), spec.view
     if view is not None:
         buffer = np.full(storage_shape(spec), GUARD, dtype=values.dtype)
         if values.size:
@@ -32,9 +32,8 @@ def host_buffer(spec: Tensor) -> torch.Tensor:
         values = buffer
     if not values.size:
         return torch.empty(values.shape, dtype=TORCH_OBJECTS[spec.dtype])
-    if spec.dtype == "bfloat16":
-        return torch.from_numpy(values).bfloat16()
-    return torch.from_numpy(values.astype(spec.dtype, copy=False))
+    wide = torch.from_numpy(values)
+    return (wide.float() if DTYPES[spec.dtype].half else wide).type(TORCH_OBJECTS[spec.dtype])
 
 
 def host_buffers(case: Case) -> dict[str, torch.Tensor]:

@@ -25,13 +25,19 @@ _thread = threading.local()
 
 def values_of(tensor: Tensor) -> Array:
     """The exact values over `stored_shape`, in the widest NumPy type of the dtype's kind."""
+    values = unrounded_values_of(tensor)
+    return rounded(values.ravel(), tensor.dtype).reshape(values.shape)
+
+
+def unrounded_values_of(tensor: Tensor) -> Array:
+    """For a caller that casts to the dtype anyway."""
     shape, values = tensor.stored_shape, tensor.values
     kind = DTYPES[tensor.dtype].kind
     if not isinstance(values, Recipe):
-        flat = rounded(np.array(values, dtype=_WIDEST[kind]), tensor.dtype)
+        flat = np.array(values, dtype=_WIDEST[kind])
         return np.full(shape, flat[0]) if len(values) == 1 else flat.reshape(shape)
 
-    length = stream_length(tensor)
+    length = math.prod(shape) if values.window is None else stream_length(tensor)
     if kind == "complex":
         flat = _stream(values, 2 * length).astype(np.float64).view(np.complex128)
     else:
@@ -39,7 +45,6 @@ def values_of(tensor: Tensor) -> Array:
     for place, value in values.planted:
         if place < length:
             flat[place] = value
-    flat = rounded(flat, tensor.dtype)
     if values.window is None or length == 0:
         return flat.reshape(shape)
     strides = [stride * flat.itemsize for stride in values.window.strides]

@@ -38,7 +38,7 @@ def reduction(
     @op(function, policy=policy, dtypes=dtypes, out=True)
     def structure(draw: Draw) -> Call:
         shape = draw.shape(least=int(needs_elements))
-        dim = draw.choice(dims(draw, shape), dims(draw, shape), ())
+        dim = dims(draw, shape) if draw.choice(True, True, False) else ()
         return call(tensor(*shape), dim=dim, keepdim=draw.maybe(True))
 
 

@@ -52,6 +52,7 @@ def main(
         return
     # Collections would otherwise walk all of torch's objects, again and again.
     gc.freeze()
+    gc.set_threshold(20_000)
     connection.send((server.ready, False))
     while not server.runner.spent:
         request = connection.recv()

@@ -38,8 +38,8 @@ class CaseRunner:
         """The process can no longer be trusted, and must be replaced."""
 
     def run(self, reference: Reference, patience: float = 1.0) -> Result:
-        self._progress.enter("reference", REFERENCE_TIMEOUT_S)
         case = reference.case
+        self._progress.enter("reference", REFERENCE_TIMEOUT_S)
         started = time.monotonic()
         rejection = None
         try:

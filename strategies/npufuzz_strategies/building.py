@@ -33,7 +33,7 @@ def host_buffer(spec: Tensor) -> torch.Tensor:
     if not values.size:
         return torch.empty(values.shape, dtype=TORCH_OBJECTS[spec.dtype])
     wide = torch.from_numpy(values)
-    return (wide.float() if DTYPES[spec.dtype].half else wide).type(TORCH_OBJECTS[spec.dtype])
+    return (wide.float() if DTYPES[spec.dtype].half else wide).to(dtype=TORCH_OBJECTS[spec.dtype])
 
 
 def host_buffers(case: Case) -> dict[str, torch.Tensor]:

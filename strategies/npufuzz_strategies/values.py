@@ -34,7 +34,7 @@ def unrounded_values_of(tensor: Tensor) -> Array:
     shape, values = tensor.stored_shape, tensor.values
     kind = DTYPES[tensor.dtype].kind
     if not isinstance(values, Recipe):
-        flat = np.array(values, dtype=_WIDEST[kind])
+        flat: Array = np.array(values, dtype=_WIDEST[kind])
         return np.full(shape, flat[0]) if len(values) == 1 else flat.reshape(shape)
 
     length = math.prod(shape) if values.window is None else stream_length(tensor)

@@ -61,10 +61,11 @@ class Triage:
             for raw in self._findings
             if raw.needs is None
         )
-        alike = self.known.lookalike(case, failure) or any(
-            self.known.lookalike(transfer, failure) for transfer in _transfers(case, failure)
-        )
-        if waiting or alike:
+        if (
+            waiting
+            or self.known.lookalike(case, failure)
+            or any(self.known.lookalike(copy, failure) for copy in _transfers(case, failure))
+        ):
             self._queue.append((case, failure))
         else:
             self._open(case, failure)

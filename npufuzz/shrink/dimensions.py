@@ -9,7 +9,7 @@ import numpy as np
 
 from npufuzz.shrink.roles import Roles, with_keyword
 from npufuzz.shrink.tensors import is_small, reshaped, resized, with_array, without_dim
-from npufuzz_strategies.case import Argument, Case, Recipe, Tensor, map_leaves
+from npufuzz_strategies.case import Argument, Case, Recipe, map_leaves
 from npufuzz_strategies.values import values_of
 
 Axes: TypeAlias = tuple[tuple[str, int], ...]
@@ -18,15 +18,10 @@ Axes: TypeAlias = tuple[tuple[str, int], ...]
 _EVERY_SUBSET_UP_TO = 5
 
 
-def inputs_of(case: Case) -> dict[str, Tensor]:
-    companions = {name for step in case.steps for name in step.companions()}
-    return {name: tensor for name, tensor in case.tensors.items() if name not in companions}
-
-
 def axes_of_size(case: Case, size: int) -> Axes:
     return tuple(
         (name, dim)
-        for name, tensor in inputs_of(case).items()
+        for name, tensor in case.inputs.items()
         for dim, each in enumerate(tensor.shape)
         if each == size
     )
@@ -34,7 +29,7 @@ def axes_of_size(case: Case, size: int) -> Axes:
 
 def sizes_of(case: Case) -> list[int]:
     """The distinct sizes, largest first."""
-    return sorted({size for t in inputs_of(case).values() for size in t.shape}, reverse=True)
+    return sorted({size for t in case.inputs.values() for size in t.shape}, reverse=True)
 
 
 def linkings(case: Case, size: int) -> list[Axes]:
@@ -118,7 +113,7 @@ def ungroup(case: Case, roles: Roles) -> Iterator[Case]:
     """The case with the channels of its first group alone."""
     groups = case.step.kwargs.get("groups")
     if isinstance(groups, int) and groups > 1:
-        for name, tensor in inputs_of(case).items():
+        for name, tensor in case.inputs.items():
             for dim, size in enumerate(tensor.shape):
                 if size % groups == 0:
                     edited = case.with_tensors({name: resized(tensor, dim, size // groups)})

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from npufuzz.shrink import dimensions
 from npufuzz.shrink.explain_sizes import SizeExplainer
 from npufuzz.shrink.needs import ANY, PARTICULAR, Need, Setting, undoings
 from npufuzz.shrink.roles import Roles, with_keyword
@@ -177,6 +176,6 @@ class _Explainer:
 
     def _sizes(self) -> Iterator[Need]:
         yield from self.sizes.needs()
-        inputs = dimensions.inputs_of(self._case)
+        inputs = self._case.inputs
         empty = [Need("empty", self._subject(name)) for name, t in inputs.items() if not t.elements]
         yield from filter(self._needed, [*empty[:1], Need("unit")])

@@ -95,7 +95,7 @@ class Need:
 
     def _subjects(self, case: Case) -> Mapping[str, Tensor]:
         if self.subject == ANY:
-            return dimensions.inputs_of(case)
+            return case.inputs
         return {name: tensor for name, tensor in case.tensors.items() if name == self.subject}
 
     @property

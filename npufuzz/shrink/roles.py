@@ -25,12 +25,7 @@ class Roles:
 
     def data(self, case: Case) -> dict[str, Tensor]:
         """The inputs that follow the case's dtype."""
-        companions = {name for step in case.steps for name in step.companions()}
-        return {
-            name: tensor
-            for name, tensor in case.tensors.items()
-            if name not in companions and not self._is_fixed(name, tensor)
-        }
+        return {name: t for name, t in case.inputs.items() if not self._is_fixed(name, t)}
 
     def strays(self, case: Case) -> int:
         """How far the ranks lie outside those that the op's strategy draws.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 Shape: TypeAlias = tuple[int, ...]
@@ -115,13 +115,6 @@ class Step:
         """The tensors that the variant adds, whose shapes follow the outputs."""
         return [*self.out, *(name for name in self.upstream if name is not None)]
 
-    def map_arguments(self, change: Callable[[Any], Any]) -> Step:
-        return replace(
-            self,
-            args=map_leaves(change, self.args),
-            kwargs={key: map_leaves(change, value) for key, value in self.kwargs.items()},
-        )
-
 
 @dataclass(frozen=True)
 class Case:
@@ -138,11 +131,15 @@ class Case:
         return self.step.op
 
     @property
+    def inputs(self) -> dict[str, Tensor]:
+        """The tensors other than `out=` tensors and upstream gradients."""
+        companions = {name for step in self.steps for name in step.companions()}
+        return {name: tensor for name, tensor in self.tensors.items() if name not in companions}
+
+    @property
     def elements(self) -> int:
         """The element count of the largest input."""
-        companions = {name for step in self.steps for name in step.companions()}
-        inputs = (tensor for name, tensor in self.tensors.items() if name not in companions)
-        return max((tensor.elements for tensor in inputs), default=0)
+        return max((tensor.elements for tensor in self.inputs.values()), default=0)
 
     def with_tensors(self, changed: Mapping[str, Tensor]) -> Case:
         return Case({**self.tensors, **changed}, self.steps)

@@ -41,7 +41,10 @@ def execute(
     outputs = []
     for index, step in enumerate(case.steps):
         args, kwargs = arguments(step, named, device, symbols)
-        results = _call(catalogue()[step.op], step, args, kwargs, named, side)
+        spec = catalogue()[step.op]
+        results = _call(spec, step, args, kwargs, named, side)
+        if spec.policy.canonical is not None:
+            results = flatten(spec.policy.canonical(*(result.cpu() for result in results)))
         named.update(zip(step.results, results, strict=False))
         for place, result in enumerate(results):
             # A later step may write over it.

@@ -20,6 +20,8 @@ class OpInfo:
     params: tuple[str, ...]
     symmetric: bool
     """Its operands play the same part, so a bug in one is a bug in the other."""
+    aten: tuple[str, ...] = ()
+    common: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

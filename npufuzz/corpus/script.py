@@ -1,6 +1,5 @@
 """A stored case as a standalone script, which needs only torch and the device's own package."""
 
-import inspect
 import keyword
 import math
 import textwrap
@@ -9,13 +8,13 @@ from collections.abc import Iterator
 from npufuzz.corpus.literals import shortest
 from npufuzz.corpus.records import Record
 from npufuzz.corpus.script_parts import HELPERS, number, preamble
+from npufuzz.corpus.sources import definitions, source_of
 from npufuzz.execution import written_by
 from npufuzz.report.wording import printable
-from npufuzz.worker.describing import source_of
 from npufuzz_strategies.case import Argument, Case, Recipe, Ref, Step, Symbol, Tensor
 from npufuzz_strategies.dtype_table import DTYPES
 from npufuzz_strategies.layouts import storage_shape
-from npufuzz_strategies.registry import catalogue
+from npufuzz_strategies.registry import Function, catalogue
 from npufuzz_strategies.storage_formats import FORMATS
 from npufuzz_strategies.symbols import GUARD
 from npufuzz_strategies.values import stream_length
@@ -39,8 +38,9 @@ def reproducer(case: Case, case_id: str, record: Record) -> str:
         body += _call(case, step)
     body += _storage_check(case) if watches else []
     policy = catalogue()[case.op].policy
-    sources = [inspect.getsource(policy.properties)] if policy.properties else []
+    sources = definitions(function for step in case.steps for function in _functions(step))
     if policy.properties and record.kind == "wrong_value":
+        sources = list(dict.fromkeys([*sources, *definitions([policy.properties])]))
         arguments = _arguments(case.step, suffix=".cpu()")
         body += [f"results = {policy.properties.__name__}([r.cpu() for r in results], {arguments})"]
     body += ["return [result.detach().cpu() for result in results]"]
@@ -60,12 +60,18 @@ def reproducer(case: Case, case_id: str, record: Record) -> str:
         *comments,
     ]
     parts = [
-        "\n".join([*head, "", *preamble(record, "\n".join([*helpers, run]))]),
+        "\n".join([*head, "", *preamble(record, "\n".join([*helpers, *sources, run]))]),
         *helpers,
         *sources,
         run,
     ]
     return "\n\n\n".join(part.strip() for part in [*parts, "\n".join(_check(record))]) + "\n"
+
+
+def _functions(step: Step) -> list[Function | None]:
+    spec = catalogue()[step.op]
+    called = [spec.inplace] if step.variant == "inplace" else [spec.function, spec.reference]
+    return [*called, spec.policy.canonical]
 
 
 def _variable(name: str) -> str:
@@ -163,16 +169,17 @@ def _call(case: Case, step: Step) -> Iterator[str]:
         yield f"{outputs} = [{written}]"
     else:
         yield f"{outputs} = as_list({function}({_arguments(step)}))"
+    if canonical := spec.policy.canonical:
+        yield f"{outputs} = as_list({canonical.__name__}(*(each.cpu() for each in {outputs})))"
     for place, name in enumerate(step.results):
         yield f"{_variable(name)} = {outputs}[{place}]"
     if step.variant == "backward":
         fed = {place: name for place, name in enumerate(step.upstream) if name is not None}
-        sources = ", ".join(f"{outputs}[{place}]" for place in fed)
+        pairs = ", ".join(f"({outputs}[{place}], {_variable(name)})" for place, name in fed.items())
         wanted = ", ".join(
             _variable(n) for n, tensor in case.tensors.items() if tensor.requires_grad
         )
-        upstream = ", ".join(map(_variable, fed.values()))
-        yield f"{outputs} += torch.autograd.grad([{sources}], [{wanted}], [{upstream}])"
+        yield f"{outputs} += gradients([{wanted}], [{pairs}])"
     if len(case.steps) > 1:
         yield "results += [output.clone() for output in outputs]"
 

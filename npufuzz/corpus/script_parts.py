@@ -40,7 +40,14 @@ def take(count, stream, planted, dtype):
 """,
     "as_list": """
 def as_list(result):
-    return list(result) if isinstance(result, (tuple, list)) else [result]
+    if isinstance(result, (tuple, list)):
+        return [tensor for item in result for tensor in as_list(item)]
+    return [] if result is None else [result if torch.is_tensor(result) else torch.tensor(result)]
+""",
+    "gradients": """
+def gradients(inputs, outputs_and_upstream):
+    outputs, upstream = zip(*(pair for pair in outputs_and_upstream if pair[0].requires_grad))
+    return torch.autograd.grad(outputs, inputs, upstream, materialize_grads=True)
 """,
 }
 
@@ -68,6 +75,8 @@ def preamble(record: Record, code: str) -> Iterator[str]:
     standard = ["faulthandler"] * (record.kind == "hang")
     standard += [module for module in ("math", "random") if f"{module}." in code]
     yield from (f"import {module}" for module in standard)
+    if re.search(r"\bAny\b", code):
+        yield "from typing import Any"
     if settings.get("inf_nan_mode") == "false":
         yield 'import os\n\nos.environ["INF_NAN_MODE_FORCE_DISABLE"] = "1"'
     yield "import torch"

@@ -21,7 +21,7 @@ _LOOSE = 2.0**-11
 class Bounds:
     def __init__(self, reference: Reference, output: int, profile: Profile) -> None:
         self._reference, self._output, self._profile = reference, output, profile
-        expected = reference.outputs[output]
+        expected = self._expected = reference.outputs[output]
         self._step, self._gradient_of = expected.step, expected.gradient_of
         self.policy = reference.policy(expected.step)
         chained = any(step.results for step in reference.case.steps[: expected.step])
@@ -82,32 +82,49 @@ class Bounds:
         summing = max(working, self.limits.eps if self._profile.half_accumulators else 0)
         return 4 * working + self.length / 8 * summing + (_TF32_EPS if self.unit else 0)
 
-    @property
-    def _upstream(self) -> torch.Tensor:
-        return self._reference.inputs[self._reference.case.steps[self._step].companions()[0]]
+    @cached_property
+    def _upstream(self) -> float:
+        """The largest magnitude among the upstream gradients."""
+        reference = self._reference
+        fed = (reference.inputs[name] for name in reference.case.steps[self._step].companions())
+        return max((float(each.abs().max()) for each in fed if each.numel()), default=0.0)
 
     @cached_property
     def _tail(self) -> Any:
         if self.policy.tail is None:
             return 0.0
-        scale = self._reference.ask(self._step, self.policy.tail)
-        return scale if self._gradient_of is None else scale * self._upstream.abs().max()
+        scale = torch.as_tensor(self._reference.ask_about(self._expected, self.policy.tail))
+        if self._gradient_of is None:
+            return scale
+        if scale.shape != self.ref.shape:
+            scale = scale.max() * max(self.length, 1) if scale.numel() else torch.zeros(())
+        return scale * self._upstream
 
     def _base(self) -> torch.Tensor:
         limits, policy, forward = self.limits, self.policy, self._gradient_of is None
         size = self.ref.abs().nan_to_num(0, 0, 0)
+        size = size.max().expand_as(size) if policy.normwise and size.numel() else size
         size = size.clamp_min(1) if policy.logarithm and forward else size
         floor = limits.smallest_normal * (limits.eps if limits is FLOAT16 else 1)
         bound: Any = (2 * limits.eps + 2 * self._drift) * size + floor
         bound = bound + 2 * min(limits.eps, FLOAT32.eps) * self._tail
-        if policy.term is not None and forward:
-            own = torch.as_tensor(self._reference.ask(self._step, policy.term, limits.eps))
-            bound = bound + own.nan_to_num(0, torch.inf)
-        return torch.as_tensor(bound)
+        return torch.as_tensor(bound + torch.as_tensor(self._own_term()).nan_to_num(0, torch.inf))
+
+    def _own_term(self) -> Any:
+        reference, policy, eps = self._reference, self.policy, self.limits.eps
+        if self._gradient_of is None:
+            return reference.ask_about(self._expected, policy.term, eps) if policy.term else 0.0
+        if policy.gradient_term is None:
+            return 0.0
+        name = self._gradient_of
+        return reference.ask(self._step, policy.gradient_term, eps, name) * self._upstream
 
     def _conditioning(self, extra: float, runs: int) -> Iterator[torch.Tensor]:
         limits, reference = self.limits, self._reference
-        rounds = limits.half and self.composite
+        dtypes = (DTYPES[reference.case.tensors[name].dtype] for name in reference.inputs)
+        # An input of another dtype may be cast to the result's before anything is computed.
+        cast = any(0 < dtype.eps < limits.eps for dtype in dtypes)
+        rounds = limits.half and (self.composite or cast)
         least = limits.smallest_normal if rounds else 0
         names: Collection[str | None] = reference.inputs
         if self.policy.exact and len(reference.case.steps) == 1:

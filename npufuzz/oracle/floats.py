@@ -1,5 +1,6 @@
 """Judge one floating-point result, element by element. docs/oracle.md gives the reasons."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +13,7 @@ from npufuzz.oracle.reference import Reference, widen
 from npufuzz.targets.profile import Profile
 from npufuzz.verdict import Label
 from npufuzz_strategies.building import DTYPE_NAMES
+from npufuzz_strategies.case import leaves
 from npufuzz_strategies.dtype_table import DTYPES
 
 _ORDINARY_RANGE = 2.0**60
@@ -20,6 +22,13 @@ _ORDINARY_RANGE = 2.0**60
 def same(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
     """Where two tensors are equal, counting NaN as equal to itself, and 0 to -0."""
     return (first == second) | ((first != first) & (second != second))
+
+
+def identical(first: torch.Tensor, second: torch.Tensor) -> bool:
+    """A quick test, which NaN fails."""
+    if first.is_floating_point() and first.element_size() == 1:
+        return torch.equal(first.float(), second.float())
+    return torch.equal(first, second)
 
 
 def worst_place(scores: torch.Tensor) -> tuple[int, ...]:
@@ -31,6 +40,9 @@ def worst_place(scores: torch.Tensor) -> tuple[int, ...]:
 
 
 def has_special_input(reference: Reference) -> bool:
+    arguments = leaves([(*step.args, *step.kwargs.values()) for step in reference.case.steps])
+    if any(isinstance(number, float) and not math.isfinite(number) for number in arguments):
+        return True
     return not all(tensor.isfinite().all() for tensor in reference.inputs.values())
 
 
@@ -105,6 +117,9 @@ class FloatCheck:
         """Masks of the elements on which correct devices differ by more than rounding."""
         bounds, got, ref = self._bounds, self._got, self._bounds.ref
         overflows_on_the_way = bounds.policy.length is not None or bounds.composite
+        if got.is_complex() and not bounds.exact:
+            # No two libraries agree on which part is infinite, and which is NaN.
+            yield ~self._rounded_ref.isfinite() | ~self._cpu.isfinite()
         if overflows_on_the_way:
             yield ~got.isfinite() & ~self._rounded_ref.isfinite()
             if not self._wide_total:

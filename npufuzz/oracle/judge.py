@@ -1,5 +1,6 @@
 """Compare everything that a target left behind with the reference."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +12,7 @@ from npufuzz.oracle.floats import (
     FloatCheck,
     demands_wide_total,
     has_special_input,
+    identical,
     same,
     worst_place,
 )
@@ -20,6 +22,9 @@ from npufuzz.targets.protocol import Observation
 from npufuzz.verdict import LABELS, Failure, Kind, Spot
 from npufuzz_strategies.building import DTYPE_NAMES, view_of
 from npufuzz_strategies.dtype_table import DTYPES
+
+# A scale, its reciprocal, the product and an offset may each be rounded on the way.
+_QUANTISING_ROUNDINGS = 4
 
 
 class Judgement:
@@ -67,7 +72,7 @@ class Judgement:
             if after.shape != before.shape:
                 return Failure("input_changed", f"{name} changed shape to {list(after.shape)}")
             after = after if after.dtype == before.dtype else after.to(before.dtype)
-            if torch.equal(before, after):
+            if identical(before, after):
                 continue
             changed = (~same(before, after)).contiguous()
             viewed = torch.zeros_like(changed)
@@ -90,7 +95,7 @@ class Judgement:
     def _values(self) -> Failure | None:
         reference, observed = self._reference, self._observed.outputs
         if all(
-            torch.equal(cpu.tensor, got.tensor)
+            identical(cpu.tensor, got.tensor)
             and not (demands_wide_total(reference, n, self._profile) and cpu.tensor.isinf().any())
             for n, (cpu, got) in enumerate(zip(reference.outputs, observed, strict=True))
         ):
@@ -112,16 +117,21 @@ class Judgement:
         ]
         if not places:
             return []
-        undefined = None
-        if policy.undefined is not None:
-            undefined = torch.as_tensor(reference.ask(step, policy.undefined))
         if policy.properties is not None and not gradients:
             return self._property_failures(step, places)
-        found = []
-        for place in places:
-            first = not gradients and place == places[0]
-            mask = undefined if first or undefined is None else undefined.any()
-            found.append(self._compare(place, mask))
+        if (
+            gradients
+            and policy.ambiguous_gradient
+            and reference.ask(step, policy.ambiguous_gradient)
+        ):
+            return []
+        masks: list[torch.Tensor | None] = [None] * len(places)
+        if policy.undefined is not None:
+            answer = reference.ask(step, policy.undefined)
+            masks = list(map(torch.as_tensor, answer if isinstance(answer, list) else [answer]))
+            anywhere = torch.tensor(any(mask is not None and mask.any() for mask in masks))
+            masks = [*(() if gradients else masks), *[anywhere] * len(places)]
+        found = (self._compare(place, mask) for place, mask in zip(places, masks, strict=False))
         return [failure for failure in found if failure is not None]
 
     def _property_failures(self, step: int, places: list[int]) -> list[Failure]:
@@ -144,6 +154,8 @@ class Judgement:
         if not DTYPES[dtype].inexact:
             differs = expected.tensor != got
             differs = differs if undefined is None else differs & ~undefined
+            if differs.any() and (quantised := self._reference.policy(expected.step).quantised):
+                differs &= ~self._rounds_either_way(expected, got, quantised)
             return self._exactly(expected.tensor, got, differs, place, name, kind)
         check = FloatCheck(self._reference, place, got, self._profile)
         miss = check.miss(undefined)
@@ -157,6 +169,15 @@ class Judgement:
             detail += f"; allowed ±{miss.allowed:.2g}"
         spot = Spot(place, miss.index, repr(miss.expected), miss.allowed)
         return Failure(kind, detail, miss.label, miss.excess, spot, (tuple(got.shape), dtype))
+
+    def _rounds_either_way(
+        self, expected: Output, got: torch.Tensor, quantised: Callable[..., Any]
+    ) -> torch.Tensor:
+        unrounded: torch.Tensor = self._reference.ask_about(expected, quantised)
+        eps = max(DTYPES[tensor.dtype].eps for tensor in self._reference.case.tensors.values())
+        slack = _QUANTISING_ROUNDINGS * eps * unrounded.abs().clamp_min(1)
+        by_one = (got.double() - expected.tensor.double()).abs() <= 1
+        return by_one & ((got.double() - unrounded).abs() <= 0.5 + slack)
 
     def _exactly(
         self,

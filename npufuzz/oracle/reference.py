@@ -114,6 +114,13 @@ class Reference:
         with torch.no_grad():
             return callback(*leading, *args, **kwargs)
 
+    def ask_about(self, output: Output, callback: Callable[..., Any], *leading: Any) -> Any:
+        """The same, for a callback that may give a list with an entry for each output."""
+        answer = self.ask(output.step, callback, *leading)
+        if not isinstance(answer, list):
+            return answer
+        return answer[output.place if output.gradient_of is None else 0]
+
     @cached_property
     def _calls(self) -> list[tuple[list[Any], dict[str, Any]]]:
         named = dict(self.inputs)

@@ -24,8 +24,10 @@ def _reach(tensor: torch.Tensor, size: float, least: float) -> torch.Tensor:
 
 def _moved(tensor: torch.Tensor, reach: torch.Tensor, random: torch.Generator) -> torch.Tensor:
     """Move each element by ±(0.5 to 1) × its reach."""
-    unit = torch.rand(tensor.shape, generator=random, dtype=torch.float32).sub_(0.5)
-    return tensor + reach * unit.add_(unit.sign(), alpha=0.5)
+    parts = (2,) if tensor.is_complex() else ()
+    unit = torch.rand((*tensor.shape, *parts), generator=random, dtype=torch.float32).sub_(0.5)
+    unit.add_(unit.sign(), alpha=0.5)
+    return tensor + reach * (torch.view_as_complex(unit) if parts else unit)
 
 
 def input_sensitivity(
@@ -68,13 +70,17 @@ def kernel_sensitivity(
     ref = reference.wide[output].tensor
     largest = torch.zeros(ref.shape, dtype=torch.float64)
 
+    narrow = {torch.float64: dtype.to_real(), torch.complex128: torch.complex64}
+    if limits.eps < DTYPES["complex64"].eps:
+        narrow[torch.complex128] = torch.complex128
+
     def round_results(kernel: str, result: Any) -> None:
         for tensor in () if "empty" in kernel else leaves(result):
-            if not isinstance(tensor, torch.Tensor) or tensor.dtype != torch.float64:
+            if not isinstance(tensor, torch.Tensor) or tensor.dtype not in narrow:
                 continue
             # A value that the dtype holds was only selected or copied, and later kernels may
             # test it for equality.
-            exact = (tensor.to(dtype) == tensor) | tensor.isnan()
+            exact = (tensor.to(narrow[tensor.dtype]).to(tensor.dtype) == tensor) | tensor.isnan()
             if not exact.all():
                 moved = _moved(tensor, _reach(tensor, limits.eps, limits.smallest_normal), random)
                 moved = torch.where(moved.abs() > limits.max, moved * torch.inf, moved)

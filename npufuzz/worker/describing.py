@@ -1,51 +1,22 @@
 """Describe the catalogue as plain data for the parent."""
 
 import contextlib
-import functools
 import inspect
 from random import Random
 from typing import Any
 
-import torch
-
+from npufuzz.corpus.sources import source_of
 from npufuzz.op_info import OpArguments, OpInfo, rank_gaps
 from npufuzz_strategies.case import Argument
-from npufuzz_strategies.registry import Function, OpSpec, catalogue
+from npufuzz_strategies.registry import OpSpec, catalogue
 from npufuzz_strategies.sampling import sample
 from npufuzz_strategies.units import skeletons
 
 _SAMPLES = 100
 
 
-@functools.cache
-def _public_names() -> dict[tuple[int, str], str]:
-    spaces = {
-        "torch.Tensor": vars(torch.Tensor.__base__) | vars(torch.Tensor),
-        "torch.special": vars(torch.special),
-        "torch.linalg": vars(torch.linalg),
-        "torch.fft": vars(torch.fft),
-        "F": vars(torch.nn.functional),
-        "torch": vars(torch),
-    }
-    return {
-        (id(value), name): f"{prefix}.{name}"
-        for prefix, space in spaces.items()
-        for name, value in space.items()
-    }
-
-
-def source_of(function: Function) -> str:
-    """The expression that gives a function in a script which imported torch, and F."""
-    name = function.__name__
-    # torch.linalg.norm calls itself linalg_norm.
-    for alias in (name, name.partition("_")[2]):
-        if found := _public_names().get((id(function), alias)):
-            return found
-    return f"{function.__module__}.{name}"
-
-
 def _comparison(spec: OpSpec) -> str:
-    if spec.policy.properties:
+    if spec.policy.properties or spec.policy.canonical:
         return "by property"
     if spec.policy.exact:
         return "exact"
@@ -63,6 +34,8 @@ def describe_ops() -> dict[str, OpInfo]:
             variants=spec.variants,
             params=spec.params,
             symmetric=spec.promotes,
+            aten=spec.aten,
+            common=spec.common,
         )
         for name, spec in sorted(catalogue().items())
     }
@@ -71,7 +44,7 @@ def describe_ops() -> dict[str, OpInfo]:
 def describe_arguments(op: str) -> OpArguments:
     defaults: dict[str, Any] = {}
     # Built-in functions have no signature.
-    with contextlib.suppress(ValueError):
+    with contextlib.suppress(ValueError, TypeError):
         for name, parameter in inspect.signature(catalogue()[op].function).parameters.items():
             if isinstance(parameter.default, bool | int | float | str):
                 defaults[name] = parameter.default

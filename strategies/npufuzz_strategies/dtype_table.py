@@ -45,9 +45,17 @@ DTYPES = {
     "bool": DType("bool", 0, 1),
     "complex64": _float("complex", 23, 127),
     "complex128": _float("complex", 52, 1023),
+    # It has no infinity, and spends most of that exponent on numbers.
+    "float8_e4m3fn": DType("float", -448, 448, 2.0**-3, 2.0**-6),
+    "float8_e5m2": _float("float", 2, 15),
 }
 
 FLOATS = ("float32", "float16", "bfloat16", "float64")
 INTEGERS = ("int64", "int32", "int16", "int8", "uint8")
 NUMBERS = FLOATS + INTEGERS
 REALS = (*NUMBERS, "bool")
+COMPLEX = ("complex64", "complex128")
+FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
+INEXACT = FLOATS + COMPLEX
+EVERY = REALS + COMPLEX
+"""Every dtype that has arithmetic."""

@@ -7,14 +7,22 @@ from typing import Any, Literal
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
-    """Every callback takes the op's own arguments, with floats widened to float64."""
+    """Every callback takes the op's own arguments, with floats widened to float64.
+
+    `tail`, `term`, `undefined` and `quantised` may return a list, with an entry for each output.
+    Reproducers hold the source of `properties` and `canonical`.
+    """
 
     exact: bool = False
     """The op only moves or selects values. Otherwise its result is rounded."""
+    view: bool = False
+    """The result must share an input's storage wherever the CPU's does."""
     length: Callable[..., int] | None = None
     """For an op that accumulates: how many terms meet in one output element."""
     composite: bool = False
     """Several kernels make the result, and each may round to the dtype."""
+    normwise: bool = False
+    """An element's error is relative to the result's largest, as in an FFT or a factorisation."""
     logarithm: bool = False
     """The result is a logarithm, so near 0 its error is absolute."""
     approximates: bool = False
@@ -23,14 +31,25 @@ class Policy:
     """For an activation: the scale to which its tail is accurate, absolutely."""
     term: Callable[..., Any] | None = None
     """A tolerance of the op's own. It gets the dtype's epsilon before the arguments."""
+    gradient_term: Callable[..., Any] | None = None
+    """The same for the gradient of an input, for upstream gradients of magnitude 1. It gets the
+    epsilon and that input's name before the arguments."""
     undefined: Callable[..., Any] | None = None
     """True where the first output is unspecified. If anywhere, so are the other results."""
+    ambiguous_gradient: Callable[..., Any] | None = None
+    """True if the gradient hangs on a free choice, such as which of two equal values wins."""
+    quantised: Callable[..., Any] | None = None
+    """For an integer output: its value before rounding. Near a half, it may round either way."""
     properties: Callable[..., Any] | None = None
     """For results that are not unique: maps the outputs, given before the arguments, to ones that
-    are. Reproducers hold its source, so it may use nothing but `torch`."""
+    are, and that must match exactly."""
+    canonical: Callable[..., Any] | None = None
+    """The same for rounded results, such as the factors of an SVD. It gets only the outputs, on
+    the host, and what it returns is judged in their place."""
     unit: Literal["matmul", "conv"] | None = None
     """The matrix unit that runs it, whose float32 precision a target's profile gives."""
 
 
 EXACT = Policy(exact=True)
+VIEW = Policy(exact=True, view=True)
 ROUNDED = Policy()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -15,6 +16,19 @@ from npufuzz_strategies.structure import Call, Draw
 
 Function: TypeAlias = Callable[..., Any]
 Structure: TypeAlias = Callable[[Draw], Call]
+
+
+class VendorOp:
+    """A function of a back end's own package, such as `torch_npu`. Other targets decline it."""
+
+    def __init__(self, package: str, name: str) -> None:
+        self.package, self.__name__ = package, name
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        function = getattr(sys.modules.get(self.package), self.__name__, None)
+        if function is None:
+            raise NotImplementedError(f"it needs a {self.package} that has this op")
+        return function(*args, **kwargs)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +46,8 @@ class OpSpec:
     out: bool
     backward: bool
     promotes: bool
+    aten: tuple[str, ...]
+    common: bool
 
     @property
     def variants(self) -> tuple[Variant, ...]:
@@ -60,6 +76,8 @@ def op(
     out: bool = False,
     backward: bool = True,
     promotes: bool = False,
+    aten: str = "",
+    common: bool = False,
     family: str | None = None,
 ) -> Callable[[Structure], Structure]:
     """Register an op, with the decorated function as its strategy.
@@ -67,7 +85,12 @@ def op(
     `reference` stands in on the CPU for a function that only a device has. `corrected` stands in
     in float64 where the CPU's own kernel is known to be wrong.
     `params` names the positional arguments, for reports. `promotes` says that operands may differ
-    in dtype, and that a 0-d one may stay on the host.
+    in dtype, and that a 0-d one may stay on the host. `aten` lists the ATen ops that it covers
+    besides the one of its own name. A `common` op is one that most models spend time in, and gets
+    more of a run.
+
+    Reproducers hold the source of any function that is not torch's, and of those that it calls.
+    These may use only `torch`, `F`, `math` and `Any`.
     """
 
     def register(structure: Structure) -> Structure:
@@ -85,6 +108,8 @@ def op(
             out=out,
             backward=backward,
             promotes=promotes,
+            aten=tuple(aten.split()),
+            common=common,
         )
         if spec.name in catalogue():
             raise ValueError(f"an op named {spec.name!r} is already registered")

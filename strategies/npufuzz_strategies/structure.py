@@ -5,16 +5,18 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
+from random import Random
 from typing import Any, TypeVar
 
 from hypothesis import strategies as st
 
-from npufuzz_strategies.case import Number, Shape
+from npufuzz_strategies.case import Number, Shape, Symbol
 
 T = TypeVar("T")
 
 DEFAULT_MAX_ELEMENTS = 1 << 20
 MAX_RANK = 8
+DEVICE = Symbol("device")
 
 _SMALL = (1, 2, 3, 1, 2, 3, 4, 5, 2, 1, 3, 2, 4, 6, 0)
 _TILE_EDGES = (*_SMALL, 7, 8, 9, 15, 16, 17, 31, 32, 33, 16, 17, 33, 63, 64, 65)
@@ -22,6 +24,7 @@ _LONG = (255, 256, 257, 1023, 1024, 1025, 65535, 65536, 65537, 65537, 4097, 129,
 _RANKS = (1, 2, 2, 3, 4, 0, 1, 2, 3, 4, 5, 1, 2, 3, 4, 5, 0, 2, 6, 7, 8)
 _SCALES = ("small",) * 9 + ("tile",) * 9 + ("long",) * 2
 _ORDINARY_BUDGET = 4096
+_SEEDS = st.integers(0, 2**32 - 1)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -41,6 +44,28 @@ class Operand:
     index: bool = False
     narrowable: bool = False
     """Whether devices that take int32 in place of int64 here should be given it too."""
+    own_dtype: bool = False
+    """Half of the time, it takes another of the op's dtypes than the case's."""
+    host: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Scalar:
+    """A Python number that is chosen with the case's dtype and values, and that the dtype holds."""
+
+    promoting: bool = False
+    """It may also be of a higher kind, such as a float beside integers."""
+    within: tuple[float, float] | None = None
+    nonzero: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class DTypeArgument:
+    """A `torch.dtype` that the target has: the case's own, or one of those listed."""
+
+    among: tuple[str, ...] = ()
+    same_kind: bool = False
+    """Only those of the case's kind, such as floats for a float."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,8 +86,12 @@ def tensor(
     usually: tuple[float, float] | None = None,
     values: tuple[Number, ...] | None = None,
     differentiable: bool = True,
+    own_dtype: bool = False,
+    host: bool = False,
 ) -> Operand:
-    return Operand(shape, dtype, within, usually, values, differentiable=differentiable)
+    return Operand(
+        shape, dtype, within, usually, values, (), differentiable, own_dtype=own_dtype, host=host
+    )
 
 
 def indices(*shape: int, below: int, least: int = 0) -> Operand:
@@ -111,6 +140,10 @@ class Draw:
     def maybe(self, *options: T) -> T | None:
         """None half of the time, else one of the options."""
         return self.choice(*options) if self.flag() else None
+
+    def random(self) -> Random:
+        """A source for literal values, such as a permutation. Keep them to a few thousand."""
+        return Random(self._draw(_SEEDS))
 
     def size(self, *, least: int = 0, most: int | None = None) -> int:
         self._until_long -= 1

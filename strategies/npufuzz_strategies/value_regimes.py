@@ -5,7 +5,7 @@ from random import Random
 from typing import TypeAlias
 
 from npufuzz_strategies.case import Distribution, Number, Recipe
-from npufuzz_strategies.dtype_table import DTYPES, DType
+from npufuzz_strategies.dtype_table import DTYPES, FLOAT8, DType
 
 _Spread: TypeAlias = tuple[Distribution, int | float, int | float]
 
@@ -23,6 +23,8 @@ REGIMES = {
     "special": 3,
 }
 _BY_WEIGHT = tuple(name for name, weight in REGIMES.items() for _ in range(weight))
+# Where devices do not agree on what happens at the edges of the range.
+_BEYOND = {"complex": ("tiny", "limit", "special"), "float8": ("wide", "limit", "special")}
 _SPECIAL_FLOATS = (math.nan, math.nan, math.inf, -math.inf, -0.0, 0.0, 1.0, -1.0, 0.5, 2.5)
 
 
@@ -38,6 +40,8 @@ def pick_place(random: Random, count: int) -> int:
 
 def pick_values(random: Random, regime: str, dtype: str, count: int) -> Recipe:
     info = DTYPES[dtype]
+    if regime in _BEYOND.get("float8" if dtype in FLOAT8 else info.kind, ()):
+        regime = "ordinary"
     if info.inexact:
         spread = _float_spread(random, regime, info)
         specials: tuple[Number, ...] = _SPECIAL_FLOATS

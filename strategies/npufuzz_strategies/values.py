@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npufuzz_strategies.case import Recipe, Tensor
-from npufuzz_strategies.dtype_table import DTYPES
+from npufuzz_strategies.dtype_table import DTYPES, FLOAT8
 from npufuzz_strategies.layouts import reach
 
 Array: TypeAlias = NDArray[Any]
@@ -73,6 +73,9 @@ def rounded(array: Array, dtype: str) -> Array:
             _, exponent = np.frexp(single)
             step = np.maximum(np.ldexp(0.5, exponent), info.smallest_normal) * info.eps
             single = (np.rint(single / step) * step).astype(np.float32)
+        if dtype in FLOAT8:
+            beyond = np.inf if dtype == "float8_e5m2" else info.max
+            single = np.where(np.abs(single) > info.max, np.copysign(beyond, single), single)
     return single.astype(np.float64).view(array.dtype)
 
 

@@ -18,17 +18,20 @@ from npufuzz_strategies.case import (
     Ref,
     Shape,
     Step,
+    Symbol,
     Tensor,
     View,
     leaves,
+    map_leaves,
     stored_shape,
 )
-from npufuzz_strategies.dtype_table import DTYPES
+from npufuzz_strategies.dtype_table import DTYPES, INEXACT
 from npufuzz_strategies.layouts import pick_view
 from npufuzz_strategies.registry import OpSpec
+from npufuzz_strategies.scalars import pick_scalar
 from npufuzz_strategies.space import Space
 from npufuzz_strategies.storage_formats import is_private, legal_formats, padded_elements
-from npufuzz_strategies.structure import Call, Operand
+from npufuzz_strategies.structure import Call, DTypeArgument, Operand, Scalar
 from npufuzz_strategies.value_regimes import pick_place, pick_regime, pick_values, values_within
 
 _DTYPE_WEIGHTS = {"float32": 4, "float16": 4, "bfloat16": 2, "int64": 3, "int32": 2}
@@ -112,6 +115,8 @@ class _Variation:
 
     def case(self) -> Case:
         spec, step = self.skeleton.spec, self.skeleton.step
+        kwargs = {key: map_leaves(self.argument, value) for key, value in step.kwargs.items()}
+        step = Step(step.op, map_leaves(self.argument, step.args), kwargs)
         variants = [variant for variant in spec.variants if variant in self.space.variants]
         variant = self.random.choice(variants)
         first = step.args[0] if step.args else None
@@ -127,11 +132,21 @@ class _Variation:
             receivers = [
                 (tensors[leaf.name].shape, tensors[leaf.name].dtype) for leaf in _refs(first)
             ]
-            fits = receivers == outputs and not any(tensors[name].host for name in written)
+            fits = receivers == outputs
             return Case(tensors, (replace(step, variant="inplace"),)) if fits else case
         if variant == "out":
             return self.with_out(case, outputs)
         return self.with_backward(case, outputs)
+
+    def argument(self, leaf: Any) -> Any:
+        if isinstance(leaf, Scalar):
+            return pick_scalar(self.random, leaf, self.dtype, self.regime)
+        if isinstance(leaf, DTypeArgument):
+            offered = _by_weight(leaf.among, self.space.dtypes)
+            if leaf.same_kind:
+                offered = [d for d in offered if DTYPES[d].kind == DTYPES[self.dtype].kind]
+            return Symbol(self.random.choice(offered or [self.dtype]))
+        return leaf
 
     def with_out(self, case: Case, outputs: list[tuple[Shape, str]]) -> Case:
         resized = self.chance(0.15)
@@ -147,11 +162,11 @@ class _Variation:
         wanted = [
             name
             for name, tensor in case.tensors.items()
-            if DTYPES[tensor.dtype].inexact
+            if tensor.dtype in INEXACT
             and self.skeleton.operands[name].differentiable
             and not tensor.host
         ]
-        if not wanted or not outputs or not DTYPES[outputs[0][1]].inexact:
+        if not wanted or not outputs or outputs[0][1] not in INEXACT:
             return case
         if self.chance(0.3):
             wanted = [self.random.choice(wanted)]
@@ -169,9 +184,9 @@ class _Variation:
         shape, space = operand.shape, self.space
         mixes = self.skeleton.spec.promotes and not leading and operand.dtype is None
         dtype = operand.dtype or self.dtype
-        if mixes and self.chance(0.12):
+        if self.chance(0.5 if operand.own_dtype else 0.12 * mixes):
             dtype = self.random.choice(self.dtypes)
-        host = mixes and not shape and self.chance(0.5)
+        host = operand.host or (mixes and not written and not shape and self.chance(0.5))
         pinned = written or operand.values is not None or bool(operand.planted)
         narrowed = operand.narrowable and space.int32_indices and self.chance(0.4)
         view = self.view(shape, expandable=not pinned)
@@ -235,7 +250,7 @@ def _outputs(skeleton: Skeleton, case: Case) -> list[tuple[Shape, str]] | None:
     # Only indices and other constrained operands need their real values, which are dear to make.
     tensors = {
         name: building.view_of(building.host_buffer(tensor), tensor)
-        if operands[name].dtype or operands[name].values
+        if operands[name].dtype or operands[name].values or operands[name].within or tensor.view
         else torch.ones(tensor.shape, dtype=building.TORCH_OBJECTS[tensor.dtype])
         for name, tensor in case.tensors.items()
     }

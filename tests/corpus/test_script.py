@@ -1,4 +1,3 @@
-import itertools
 import subprocess
 from dataclasses import replace
 
@@ -9,12 +8,8 @@ from npufuzz.corpus.records import Record
 from npufuzz.corpus.script import reproducer
 from npufuzz.corpus.store import Corpus
 from npufuzz.oracle.reference import Reference
-from npufuzz.shrink.search import readable
 from npufuzz.verdict import Spot
 from npufuzz_strategies.case import Tensor
-from npufuzz_strategies.registry import catalogue
-from npufuzz_strategies.space import Space
-from npufuzz_strategies.units import unit_cases
 from tests.support import NPUFUZZ, ROOT, needs_sim, one_step
 
 ON_CPU = Record(kind="out_of_bounds", device_type="cpu")
@@ -30,15 +25,6 @@ def results_of(case, record=ON_CPU):
 def assert_same_results(case):
     expected = [output.tensor for output in Reference(case).outputs]
     torch.testing.assert_close(results_of(case), expected, rtol=0, atol=0, equal_nan=True)
-
-
-@pytest.mark.parametrize("op", catalogue())
-def test_a_script_computes_the_very_same_case(op):
-    cases = itertools.islice(unit_cases(3, op, 0, Space(max_elements=400)), 24)
-    for number, case in enumerate(cases):
-        # The CPU rejects the gradient of some strided losses.
-        if not (op == "nll_loss" and case.step.upstream and case.tensors["input"].view):
-            assert_same_results(readable(case) if number % 2 else case)
 
 
 def test_a_script_holds_whatever_the_format_can():

@@ -1,4 +1,3 @@
-import itertools
 import math
 from dataclasses import replace
 
@@ -7,13 +6,9 @@ import torch
 
 from npufuzz.oracle.judge import Judgement
 from npufuzz.oracle.reference import Reference
-from npufuzz.shrink.tensors import ordinary
 from npufuzz.targets.profile import Profile
 from npufuzz.targets.protocol import Observation
 from npufuzz_strategies.case import Recipe, Tensor, View
-from npufuzz_strategies.registry import catalogue
-from npufuzz_strategies.space import Space
-from npufuzz_strategies.units import unit_cases
 from tests.support import one_step
 
 
@@ -40,27 +35,6 @@ def vector(*values, dtype="float32", **more):
 
 def of(op, *values, dtype="float32", **kwargs):
     return one_step(op, {"input": vector(*values, dtype=dtype)}, **kwargs)
-
-
-@pytest.mark.parametrize("op", catalogue())
-def test_a_corrupted_result_is_caught(op):
-    space = Space(dtypes=("float32",), layouts=(), max_elements=64)
-    caught = {}
-    for case in itertools.islice(unit_cases(0, op, 0, space), 120):
-        floats = {n: t for n, t in case.tensors.items() if t.dtype == "float32" and t.elements}
-        case = case.with_tensors(
-            {n: ordinary(t, seed) for seed, (n, t) in enumerate(floats.items())}
-        )
-        place = -1 if case.step.variant == "backward" else 0
-        result = Reference(case).outputs[place].tensor
-        if result.numel() and result.isfinite().all() and result.abs().max() > 0.05:
-            failure = judge(case, lambda tensor: tensor * 1.01, place=place).failure
-            caught.setdefault("wrong_gradient" if place else "wrong_value", []).append(failure)
-    assert len(caught) == 1 + catalogue()[op].backward
-    for kind, failures in caught.items():
-        # Elements that several sources write are undefined, and so is the gradient then.
-        share = 0.5 if op == "scatter" else 0.9
-        assert sum(bool(f and f.kind == kind) for f in failures) >= share * len(failures)
 
 
 def test_no_share_of_elements_is_excused():

@@ -4,32 +4,15 @@ import sys
 
 import pytest
 
-from npufuzz.oracle.reference import Reference
-from npufuzz_strategies.registry import catalogue
 from npufuzz_strategies.space import Space
 from npufuzz_strategies.storage_formats import FORMATS
 from npufuzz_strategies.units import unit_cases
-from npufuzz_strategies.validation import validate
 
 SPACE = Space(formats=tuple(FORMATS), max_elements=512, int32_indices=True)
 
 
 def drawn(op, count, space=SPACE, seed=0, index=0):
     return list(itertools.islice(unit_cases(seed, op, index, space), count))
-
-
-@pytest.mark.parametrize("op", catalogue())
-def test_cases_are_valid_and_cover_every_variant(op):
-    cases, rejected = drawn(op, 160), 0
-    for case in cases:
-        validate(case)
-        assert case.elements <= SPACE.max_elements
-        try:
-            Reference(case).run()
-        except (RuntimeError, IndexError):
-            rejected += 1
-    assert rejected <= 0.05 * len(cases)
-    assert {case.step.variant for case in cases} == set(catalogue()[op].variants)
 
 
 @pytest.mark.parametrize("op", ["nll_loss", "cross_entropy"])

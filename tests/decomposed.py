@@ -1,0 +1,53 @@
+"""A second implementation of most ops, for testing the oracle: torch's own decompositions."""
+
+import torch
+from torch._decomp import decomposition_table
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from npufuzz.execution import execute
+from npufuzz.targets.protocol import Observation
+from npufuzz_strategies.building import CPU, views_of
+
+_DEEPEST = 3
+
+
+class Decomposing(TorchDispatchMode):
+    """Runs a functional op as simpler ones, which compute half precision in float32."""
+
+    def __init__(self):
+        super().__init__()
+        self.stack = []
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        simple = func.is_view or func._schema.is_mutable or func.namespace != "aten"
+        if simple or func in self.stack or len(self.stack) >= _DEEPEST:
+            return func(*args, **kwargs)
+        if func not in decomposition_table:
+            return func(*args, **kwargs)
+        expected = func(*args, **kwargs)
+        self.stack.append(func)
+        try:
+            with self:
+                result = decomposition_table[func](*args, **kwargs)
+            if isinstance(expected, tuple | list):
+                return type(expected)(map(_like, expected, result))
+            return _like(expected, result)
+        except Exception:
+            return expected
+        finally:
+            self.stack.pop()
+
+
+def _like(expected, result):
+    """Decompositions differ from kernels in strides and in the dtypes of what they save."""
+    if not isinstance(expected, torch.Tensor) or expected.shape != result.shape:
+        return expected
+    return torch.empty_like(expected).copy_(result)
+
+
+def decomposed(reference):
+    buffers = {name: buffer.clone() for name, buffer in reference.buffers.items()}
+    tensors = views_of(reference.case, buffers)
+    with Decomposing():
+        return Observation(execute(reference.case, tensors, CPU, side="cpu"), {}, {})

@@ -1,0 +1,147 @@
+"""What every op of the catalogue must do. `-k FAMILY` or `-k OP` selects some."""
+
+import itertools
+from dataclasses import replace
+
+import pytest
+import torch
+
+from npufuzz.corpus.records import Record
+from npufuzz.corpus.script import reproducer
+from npufuzz.oracle.judge import Judgement
+from npufuzz.oracle.reference import Reference
+from npufuzz.shrink.search import readable
+from npufuzz.targets.profile import Profile
+from npufuzz.targets.protocol import Observation
+from npufuzz.worker.fallbacks import kernels_of
+from npufuzz_strategies.registry import catalogue
+from npufuzz_strategies.space import Space
+from npufuzz_strategies.storage_formats import FORMATS
+from npufuzz_strategies.units import unit_cases
+from npufuzz_strategies.validation import validate
+
+SPACE = Space(formats=tuple(FORMATS), max_elements=2048, int32_indices=True)
+CASES = 100
+
+
+@pytest.fixture(scope="module", autouse=True)
+def without_onednn():
+    before, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False
+    yield
+    torch.backends.mkldnn.enabled = before
+
+
+def corrupted(tensor):
+    """Off by 1%, or by as little as the dtype can show."""
+    if tensor.dtype == torch.bool:
+        return ~tensor
+    if not (tensor.is_floating_point() or tensor.is_complex()):
+        return tensor + 2
+    wide = tensor.to(torch.complex128 if tensor.is_complex() else torch.float64)
+    return (wide * (1 + max(0.01, 64 * torch.finfo(tensor.dtype).eps))).to(tensor.dtype)
+
+
+def scrambled(tensor):
+    """For results that are checked by property, which a small error may well keep."""
+    if tensor.is_floating_point() or tensor.is_complex():
+        return torch.full_like(tensor, torch.nan)
+    return ~tensor if tensor.dtype == torch.bool else torch.full_like(tensor, 85)
+
+
+def is_ordinary(tensor, least=0.0):
+    if not (tensor.is_floating_point() or tensor.is_complex()):
+        return tensor.numel() > 0
+    size = tensor.abs() if tensor.is_complex() else tensor.double().abs()
+    return tensor.numel() > 0 and bool(size.isfinite().all()) and least <= size.max() < 20
+
+
+def caught_kinds(reference):
+    """For the first output and the last gradient: whether corrupting it is noticed."""
+    policy = catalogue()[reference.case.op].policy
+    if not all(map(is_ordinary, reference.inputs.values())):
+        return
+    for place in {0, len(reference.outputs) - 1 if reference.case.step.upstream else 0}:
+        outputs = list(reference.outputs)
+        if not outputs or not is_ordinary(outputs[place].tensor, least=0.05):
+            continue
+        corrupt = scrambled if policy.properties and not place else corrupted
+        outputs[place] = replace(outputs[place], tensor=corrupt(outputs[place].tensor))
+        failure = Judgement(reference, Observation(outputs, {}, {}), Profile()).failure
+        yield "wrong_gradient" if place else "wrong_value", failure is not None
+
+
+def results_of_script(case):
+    script, names = reproducer(case, "id", Record(kind="out_of_bounds", device_type="cpu")), {}
+    assert "npufuzz" not in script.partition('there."""')[2] and "numpy" not in script
+    exec(script, names)
+    return names["got"]
+
+
+@pytest.fixture(
+    scope="module", params=catalogue().values(), ids=lambda spec: f"{spec.family}-{spec.name}"
+)
+def drawn(request):
+    """An op, and the references of those of its cases that the CPU accepts."""
+    references = []
+    for case in itertools.islice(unit_cases(0, request.param.name, 0, SPACE), CASES):
+        validate(case)
+        reference = Reference(case)
+        try:
+            _ = reference.outputs
+        except (RuntimeError, IndexError, TypeError, ValueError):
+            continue
+        references.append(reference)
+    return request.param, references
+
+
+def check_validity_and_coverage(spec, references):
+    cases = [reference.case for reference in references]
+    assert len(cases) >= 0.9 * CASES
+    assert {case.step.variant for case in cases} == set(spec.variants)
+    missing = {name.removesuffix("_") for name in spec.aten}
+    for case in cases:
+        missing -= kernels_of(case) if missing else set()
+    assert not missing, "the op never calls these ATen ops"
+
+
+def check_corruption_is_caught(spec, references):
+    caught = {"wrong_value": [], **({"wrong_gradient": []} if spec.backward else {})}
+    more = map(Reference, itertools.islice(unit_cases(0, spec.name, 1, SPACE), 6 * CASES))
+    for reference in itertools.chain(references, more):
+        if all(sum(results) >= 3 for results in caught.values()):
+            break
+        wanted = len(caught["wrong_value"]) < 6 or reference.case.step.upstream
+        try:
+            _ = wanted and reference.outputs
+        except (RuntimeError, IndexError, TypeError, ValueError):
+            continue
+        for kind, noticed in caught_kinds(reference) if wanted else ():
+            caught[kind].append(noticed)
+    for kind, results in caught.items():
+        # Some results are undefined, and some gradients ambiguous or ill-conditioned.
+        assert sum(results) >= max(3, len(results) / 3), kind
+
+
+def check_scripts(spec, references):
+    firsts = {reference.case.step.variant: reference for reference in references}
+    for number, reference in enumerate([*firsts.values(), *references[:8:4]]):
+        case = readable(reference.case) if number % 2 else reference.case
+        if spec.reference is None or case.step.variant != "inplace":
+            expected = [output.tensor for output in reference.outputs]
+            got = results_of_script(case)
+            if spec.policy.properties:
+                assert [tensor.shape for tensor in got] == [tensor.shape for tensor in expected]
+            else:
+                got, expected = ([widened(t) for t in side] for side in (got, expected))
+                torch.testing.assert_close(got, expected, rtol=0, atol=0, equal_nan=True)
+
+
+def widened(tensor):
+    return tensor.float() if tensor.is_floating_point() and tensor.element_size() == 1 else tensor
+
+
+def test_cases_are_valid_corruption_is_caught_and_scripts_agree(drawn):
+    # One test, so that a parallel run draws each op's cases once.
+    check_validity_and_coverage(*drawn)
+    check_corruption_is_caught(*drawn)
+    check_scripts(*drawn)

@@ -117,13 +117,14 @@ def _composite_kernels(faults: Sequence[planting.Fault]) -> dict[str, Callable[.
     if faults:
         for name in internals.aten_ops_with_kernel("CompositeImplicitAutograd"):
             if any(fault.applies_to(name) for fault in faults):
-                kernels[name] = _faulty_composite(Operator(aten_overload(name)))
+                op = aten_overload(name)
+                correct = kernels.get(name) or internals.composite_kernel(op)
+                kernels[name] = _faulty_composite(Operator(op), correct)
     return kernels
 
 
-def _faulty_composite(operator: Operator) -> Callable[..., Any]:
-    decomposition = internals.composite_kernel(operator.op)
-    kernel = planting.with_faults(operator, lambda call: decomposition(*call.args, **call.kwargs))
+def _faulty_composite(operator: Operator, correct: Callable[..., Any]) -> Callable[..., Any]:
+    kernel = planting.with_faults(operator, lambda call: correct(*call.args, **call.kwargs))
     return lambda *args, **kwargs: kernel(Call(operator, args, kwargs))
 
 

@@ -17,7 +17,8 @@ from npufuzz.sim.memory import (
     memory_of,
     reallocate,
 )
-from npufuzz.sim.pipeline import kernel_for
+from npufuzz.sim.pipeline import TRANSFERS, kernel_for
+from npufuzz.sim.settings import state
 
 _CROSSES_DEVICES = ("copy", "_to_copy")
 
@@ -36,6 +37,9 @@ _without_cpu_autocast = internals.without_autocast("AutocastCPU")
 def run_kernel(op: "internals.Overload | str", /, *args: Any, **kwargs: Any) -> Any:
     """Run the device's own kernel for an overload, whatever has been registered over it since."""
     operator, kernel = _prepared(op)
+    if state.pending_error and operator.family not in TRANSFERS:
+        error, state.pending_error = state.pending_error, None
+        raise RuntimeError(error)
     call = Call(operator, args, kwargs)
     views = _HostViews()
     host_call = call.map(views.translate)

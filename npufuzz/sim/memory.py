@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, UntypedStorage
 
-from npufuzz.sim import internals
+from npufuzz.sim import allocator, internals
 from npufuzz.sim.formats import Blocking, Format, Shape, base_format
 
 HOST = torch.device("cpu")
@@ -21,6 +21,9 @@ class Memory:
     dtype: torch.dtype
     format: Format
     blocking: Blocking | None = None  # present in private formats
+
+    def __del__(self) -> None:
+        allocator.free(self.host)
 
     @classmethod
     def holding(cls, tensor: Tensor) -> "Memory":
@@ -63,6 +66,10 @@ class Memory:
 
     def _flat(self, storage: UntypedStorage) -> Tensor:
         return torch.empty(0, dtype=self.dtype, device=HOST).set_(storage)
+
+
+def as_bytes(host: UntypedStorage) -> Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=HOST).set_(host)
 
 
 def memory_of(storage: UntypedStorage) -> Memory:

@@ -24,6 +24,15 @@ def invalid_parameter(op_name: str, detail: str) -> RuntimeError:
     return RuntimeError(f"{failure}\nEZ1001: [PID: {os.getpid()}] {detail}")
 
 
+def core_exception() -> str:
+    """What a later call reports after a kernel has faulted on the chip."""
+    failure = with_error_code(
+        "NPU function error: an earlier kernel failed, error code is 507015",
+        "ERR00100 PTA call acl api failed.",
+    )
+    return f"{failure}\n[Error]: The aicore execution is abnormal."
+
+
 def unsupported_dtype(op_name: str, dtype: torch.dtype, *, has_bfloat16: bool) -> RuntimeError:
     supported = "DT_FLOAT,DT_FLOAT16," + ("DT_BFLOAT16," if has_bfloat16 else "")
     return invalid_parameter(

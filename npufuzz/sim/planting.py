@@ -3,11 +3,12 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from npufuzz.sim.calls import Call, Kernel, Operator
 
 FaultyKernel = Callable[[Kernel, Call], Any]
+Group = Literal["op", "transfer", "lifecycle"]
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,9 @@ class Fault:
     # A bare name such as `add` covers all its overloads; `sqrt.out` covers just that one.
     ops: tuple[str, ...]
     wrapper: FaultyKernel
+    group: Group = "op"
+    # The elements of the largest input, in the smallest trigger known.
+    smallest: int = 1
 
     def applies_to(self, name: str) -> bool:
         packet, _, overload = name.partition(".")

@@ -45,6 +45,8 @@ class State:
     precision_mode: str = KEEP_DTYPE
     conv_hf32: bool = True
     matmul_hf32: bool = False
+    # A kernel's failure that has not surfaced yet: the next kernel to compute raises it.
+    pending_error: str | None = None
 
     def power_on(self, options: Options) -> None:
         legacy = options.chip.has_legacy_defaults

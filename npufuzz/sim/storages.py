@@ -1,4 +1,4 @@
-"""Storage methods for a device that has no allocator: unpatched, they crash the process."""
+"""Storage methods that look for a native allocator: unpatched, they crash the process."""
 
 import dataclasses
 import functools
@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor, UntypedStorage
+from torch import UntypedStorage
 
 from npufuzz.sim import internals
 from npufuzz.sim.memory import (
-    HOST,
     Memory,
+    as_bytes,
     check_device_index,
     device_storage,
     memory_of,
@@ -52,12 +52,8 @@ def _construct(original: Callable[..., Any], cls: type, *args: Any, **kwargs: An
     return _on_device(original(cls, *args))
 
 
-def _as_bytes(host: UntypedStorage) -> Tensor:
-    return torch.empty(0, dtype=torch.uint8, device=HOST).set_(host)
-
-
 def _on_device(host: UntypedStorage) -> UntypedStorage:
-    return device_storage(Memory.holding(_as_bytes(host)))
+    return device_storage(Memory.holding(as_bytes(host)))
 
 
 def _clone(storage: UntypedStorage) -> UntypedStorage:
@@ -68,7 +64,7 @@ def _clone(storage: UntypedStorage) -> UntypedStorage:
 def _resize(storage: UntypedStorage, nbytes: int) -> UntypedStorage:
     plain = memory_of(storage).unpacked()
     plain.resize_(nbytes)
-    return reallocate(storage, _as_bytes(plain))
+    return reallocate(storage, as_bytes(plain))
 
 
 def _write_file(storage: UntypedStorage, *args: Any) -> None:

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from npufuzz.sim import allocator
 from npufuzz.sim.calls import Call, Kernel, cpu_kernel
 
 
@@ -12,6 +13,13 @@ def _to_copy(call: Call) -> Any:
     if call["non_blocking"] or call["pin_memory"]:
         call = call.replace(non_blocking=False, pin_memory=None)
     return cpu_kernel(call)
+
+
+def _empty(call: Call) -> Any:
+    result = cpu_kernel(call)
+    if not call.operator.written and result.layout == torch.strided and not result.is_quantized:
+        allocator.recycle_into(result.untyped_storage())
+    return result
 
 
 def _zeros(call: Call) -> Any:
@@ -24,5 +32,8 @@ KERNELS: dict[str, Kernel] = {
     # Its in-place form looks for a native kernel instead of going through the dispatcher.
     "conj_physical": cpu_kernel,
     "_to_copy": _to_copy,
+    # empty_like, new_empty and the rest decompose into these.
+    "empty": _empty,
+    "empty_strided": _empty,
     "_efficientzerotensor": _zeros,
 }

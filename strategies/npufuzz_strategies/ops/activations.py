@@ -1,17 +1,24 @@
-"""Activations, and the softmax family."""
+"""Activations, the softmax family, and the kernels that compute their gradients."""
 
+import math
+from dataclasses import replace
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 
+from npufuzz_strategies.dtype_table import DTYPES, EVERY, FLOATS, INEXACT, NUMBERS
+from npufuzz_strategies.ops.binary import FACTOR, pair, wide
+from npufuzz_strategies.ops.unary import marked
 from npufuzz_strategies.policy import EXACT, Policy
 from npufuzz_strategies.registry import op
-from npufuzz_strategies.structure import Call, Draw, call, tensor
+from npufuzz_strategies.structure import Call, Draw, DTypeArgument, Operand, Scalar, call, tensor
+
+aten = torch.ops.aten
 
 
 def _tail(input: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
-    return input.abs().nan_to_num(1).clamp(1, 128)
+    return wide(input).abs().nan_to_num(1).clamp(1, 128)
 
 
 def length_along(input: torch.Tensor, dim: int, **kwargs: Any) -> int:
@@ -19,21 +26,218 @@ def length_along(input: torch.Tensor, dim: int, **kwargs: Any) -> int:
 
 
 ACTIVATION = Policy(approximates=True, tail=_tail)
+_WIDE = (-10.0, 10.0)
+_FLOAT32_EPS = DTYPES["float32"].eps
 
 
-@op(torch.relu, policy=EXACT, inplace=torch.Tensor.relu_)
-@op(torch.sigmoid, policy=ACTIVATION, inplace=torch.Tensor.sigmoid_, out=True)
+@op(torch.relu, policy=EXACT, dtypes=NUMBERS, inplace=torch.Tensor.relu_, common=True)
+@op(torch.sigmoid, policy=ACTIVATION, dtypes=EVERY, inplace=torch.Tensor.sigmoid_, out=True)
+@op(torch.tanh, policy=ACTIVATION, dtypes=EVERY, inplace=torch.Tensor.tanh_, out=True)
+@op(F.silu, policy=ACTIVATION, inplace=aten.silu_, common=True)
+@op(F.mish, policy=ACTIVATION, inplace=aten.mish_)
+@op(F.logsigmoid, name="logsigmoid", policy=ACTIVATION, out=True, aten="log_sigmoid_forward")
 def plain(draw: Draw) -> Call:
-    return call(tensor(*draw.shape()))
+    return call(tensor(*draw.shape(), usually=draw.choice(None, None, _WIDE)))
 
 
-@op(F.gelu, policy=ACTIVATION)
+# In half precision, x / 6 may be rounded before 1/2 is added. Even in float64, torch's own kernels
+# take 1/6 as a float32.
+_HARD = Policy(
+    composite=True,
+    tail=_tail,
+    term=lambda eps, input: _FLOAT32_EPS * input.clamp_min(1) * (input > -3),
+    gradient_term=lambda eps, name, input: _FLOAT32_EPS * (input.abs() <= 3),
+)
+
+
+@op(F.hardsigmoid, policy=_HARD, inplace=aten.hardsigmoid_)
+@op(F.hardswish, policy=_HARD, inplace=aten.hardswish_)
+def hard(draw: Draw) -> Call:
+    return call(marked(draw, (3.0, -3.0, 0.0), None))
+
+
+def _gelu_slope_error(eps: float, name: str, input: torch.Tensor, approximate: str = "none") -> Any:
+    """1 - tanh(u)**2 cancels, and is then multiplied by a cubic, until tanh saturates."""
+    size = input.abs()
+    return min(eps, _FLOAT32_EPS) * size**3 / 8 * (size < 10) if approximate == "tanh" else 0.0
+
+
+_GELU = replace(ACTIVATION, gradient_term=_gelu_slope_error)
+
+
+@op(F.gelu, policy=_GELU, inplace=aten.gelu_, out=True, common=True)
 def gelu(draw: Draw) -> Call:
-    return call(tensor(*draw.shape()), approximate=draw.maybe("tanh"))
+    input = tensor(*draw.shape(), usually=draw.choice(None, None, _WIDE))
+    return call(input, approximate=draw.choice(None, "tanh", "tanh", "none"))
 
 
-@op(torch.softmax, policy=Policy(length=length_along, tail=lambda *args, **kwargs: 1.0))
-@op(torch.log_softmax, policy=Policy(length=length_along, logarithm=True))
-def along_a_dim(draw: Draw) -> Call:
+def _elu_tail(input: torch.Tensor, **factors: float) -> torch.Tensor:
+    return _tail(input) * math.prod(max(abs(factor), 1) for factor in factors.values())
+
+
+_EXPONENTIAL = Policy(approximates=True, tail=_elu_tail)
+
+
+@op(aten.elu, policy=_EXPONENTIAL, inplace=aten.elu_, out=True)
+def elu(draw: Draw) -> Call:
+    return call(
+        tensor(*draw.shape()),
+        alpha=draw.maybe(0.5, 2, 1.6732632423543772, 0, -1.5),
+        scale=draw.maybe(2, 1.0507009873554805, 0.25),
+        input_scale=draw.maybe(2, 0.5),
+    )
+
+
+@op(torch.celu, policy=_EXPONENTIAL, inplace=torch.celu_)
+def celu(draw: Draw) -> Call:
+    return call(tensor(*draw.shape()), alpha=draw.maybe(2, 0.5, 0.125, 8.0, -2.0))
+
+
+def _softplus_tail(input: torch.Tensor, beta: float = 1, threshold: float = 20) -> torch.Tensor:
+    return _tail(input) / min(abs(beta), 1)
+
+
+@op(F.softplus, policy=Policy(approximates=True, tail=_softplus_tail), out=True)
+def softplus(draw: Draw) -> Call:
+    return call(
+        tensor(*draw.shape(), usually=draw.maybe((-30.0, 30.0))),
+        beta=draw.maybe(2, 0.5, 8.0, 0.125, -1),
+        threshold=draw.maybe(1, 0, 2.5, 10, 40.0, -1),
+    )
+
+
+@op(F.leaky_relu, inplace=F.leaky_relu_)
+def leaky_relu(draw: Draw) -> Call:
+    return call(tensor(*draw.shape()), negative_slope=draw.choice(None, 0.2, FACTOR, FACTOR))
+
+
+@op(torch.prelu, params="input weight", aten="_prelu_kernel")
+def prelu(draw: Draw) -> Call:
     shape = draw.shape()
-    return call(tensor(*shape), dim=draw.dim(shape))
+    channels = shape[1:2] or (1,)
+    return call(tensor(*shape), tensor(*draw.choice(channels, channels, (1,), ())))
+
+
+@op(F.hardtanh, policy=EXACT, dtypes=NUMBERS, inplace=F.hardtanh_)
+def hardtanh(draw: Draw) -> Call:
+    below, above = Scalar(within=(-256, 0)), Scalar(within=(0, 256))
+    low, high = draw.choice((None, None), (0, 6), (below, above), (below, None), (1, 2), (2, 2))
+    return call(tensor(*draw.shape(), usually=draw.maybe(_WIDE)), min_val=low, max_val=high)
+
+
+@op(torch.threshold, policy=EXACT, dtypes=NUMBERS, inplace=torch.threshold_, out=True)
+def threshold(draw: Draw) -> Call:
+    return call(tensor(*draw.shape()), threshold=Scalar(), value=Scalar())
+
+
+@op(F.softshrink, out=True)
+@op(F.hardshrink, policy=EXACT, out=True)
+def shrink(draw: Draw) -> Call:
+    return call(tensor(*draw.shape()), lambd=draw.maybe(Scalar(within=(0, 256))))
+
+
+def _glu_tail(input: torch.Tensor, dim: int = -1) -> torch.Tensor:
+    value, gate = input.chunk(2, dim) if input.size(dim) else (input, input)
+    return value.abs().nan_to_num(0, 0) * _tail(gate)
+
+
+@op(F.glu, policy=Policy(approximates=True, tail=_glu_tail))
+def glu(draw: Draw) -> Call:
+    halves = draw.factor(2)
+    shape = list(draw.shape(min_rank=1))
+    dim = draw.choice(None, draw.dim(tuple(shape)))
+    shape[-1 if dim is None else dim] *= halves
+    return call(tensor(*shape), dim=dim)
+
+
+def _cast_may_overflow(input: torch.Tensor, dim: int, dtype: torch.dtype | None = None) -> Any:
+    """The input is cast first, unless a kernel fuses the cast."""
+    beyond = input.isfinite() & (input.abs() > DTYPES["float16"].max)
+    return dtype is not None and beyond.any(dim, keepdim=True)
+
+
+_NORMALISED = Policy(length=length_along, undefined=_cast_may_overflow)
+
+
+@op(
+    torch.softmax,
+    policy=replace(_NORMALISED, tail=lambda *args, **kwargs: 1.0),
+    aten="_softmax",
+    common=True,
+)
+@op(torch.log_softmax, policy=replace(_NORMALISED, logarithm=True), aten="_log_softmax")
+def along_a_dim(draw: Draw) -> Call:
+    # Attention masks with these.
+    masked = draw.choice(False, False, True)
+    input = marked(draw, (-math.inf, -10000.0) if masked else (), None)
+    dtype = draw.choice(None, None, None, DTypeArgument(FLOATS))
+    return call(input, dim=draw.dim(input.shape), dtype=dtype)
+
+
+def _scaled_tail(grad_output: torch.Tensor, input: torch.Tensor, **kwargs: Any) -> torch.Tensor:
+    return grad_output.abs().nan_to_num(0, 0) * _tail(input)
+
+
+_FROM_INPUT = Policy(approximates=True, composite=True, tail=_scaled_tail)
+_FROM_OUTPUT = Policy(composite=True)
+
+
+def _gradient_and(draw: Draw, **saved: Any) -> tuple[Operand, Operand]:
+    """An upstream gradient, and the tensor that the forward pass saved."""
+    shape = draw.shape()
+    return tensor(*shape), tensor(*shape, **saved)
+
+
+@op(aten.threshold_backward, policy=EXACT, dtypes=NUMBERS, params="grad_output input")
+def threshold_backward(draw: Draw) -> Call:
+    return call(*pair(draw, scalars=()), threshold=draw.choice(0, Scalar()))
+
+
+def _gelu_backward_error(eps: float, grad_output: Any, input: Any, **kwargs: Any) -> Any:
+    return grad_output.abs() * _gelu_slope_error(eps, "input", input, **kwargs)
+
+
+@op(
+    aten.gelu_backward,
+    policy=replace(_FROM_INPUT, term=_gelu_backward_error),
+    params="grad_output input",
+    backward=False,
+)
+def gelu_backward(draw: Draw) -> Call:
+    return call(*_gradient_and(draw), approximate=draw.maybe("tanh"))
+
+
+@op(aten.silu_backward, policy=_FROM_INPUT, params="grad_output input", backward=False)
+def silu_backward(draw: Draw) -> Call:
+    return call(*_gradient_and(draw, usually=draw.maybe(_WIDE)))
+
+
+@op(aten.sigmoid_backward, policy=_FROM_OUTPUT, dtypes=INEXACT, params="grad_output output")
+def sigmoid_backward(draw: Draw) -> Call:
+    return call(*_gradient_and(draw, within=(0, 1)))
+
+
+@op(aten.tanh_backward, policy=_FROM_OUTPUT, dtypes=INEXACT, params="grad_output output")
+def tanh_backward(draw: Draw) -> Call:
+    return call(*_gradient_and(draw, within=(-1, 1)))
+
+
+_SUMMED = replace(
+    _FROM_OUTPUT, length=lambda grad_output, output, dim, input_dtype: length_along(output, dim)
+)
+
+
+def _softmax_gradient(draw: Draw, within: tuple[float, float]) -> Call:
+    shape = draw.shape()
+    output = tensor(*shape, within=within)
+    return call(tensor(*shape), output, dim=draw.dim(shape), input_dtype=DTypeArgument())
+
+
+@op(aten._softmax_backward_data, policy=_SUMMED, params="grad_output output", backward=False)
+def softmax_backward(draw: Draw) -> Call:
+    return _softmax_gradient(draw, draw.choice((0, 1), (0, 0.01)))
+
+
+@op(aten._log_softmax_backward_data, policy=_SUMMED, params="grad_output output", backward=False)
+def log_softmax_backward(draw: Draw) -> Call:
+    return _softmax_gradient(draw, draw.choice((-4, 0), (-20, 0)))

@@ -1,48 +1,184 @@
-"""Elementwise ops of several operands, which broadcast and promote."""
+"""Elementwise arithmetic on two operands, which broadcast and promote."""
 
+import math
 from typing import Any
 
 import torch
 
-from npufuzz_strategies.dtype_table import NUMBERS, REALS
-from npufuzz_strategies.policy import EXACT
-from npufuzz_strategies.registry import op
-from npufuzz_strategies.structure import Call, Draw, Operand, call, tensor
+from npufuzz_strategies.dtype_table import COMPLEX, EVERY, FLOATS, NUMBERS, REALS
+from npufuzz_strategies.policy import ROUNDED, Policy
+from npufuzz_strategies.registry import Function, op
+from npufuzz_strategies.structure import Call, Draw, Operand, Scalar, call, tensor
+
+NUMBER = Scalar(promoting=True)
+FACTOR = Scalar(within=(-256, 256))
+SUBTRACTABLE = NUMBERS + COMPLEX
+_FORMS = (*["tensor"] * 4, "smaller first", "crossed", "0-d", "same", "scalar", "scalar")
 
 
-def pair(draw: Draw, *, scalars: tuple[Any, ...] = (2, 3, -3, 0.5, -1.5)) -> tuple[Operand, Any]:
-    """A tensor, and a second operand: a tensor that broadcasts, a scalar, or the first again."""
+def pair(draw: Draw, *, scalars: tuple[Any, ...] = (NUMBER,), **second: Any) -> tuple[Operand, Any]:
+    """A tensor, and a second operand: a tensor that broadcasts, a scalar, or the first again.
+
+    Keywords go to the second tensor.
+    """
     shape = draw.shape()
-    first = tensor(*shape)
-    match draw.choice(*["tensor"] * 5, "smaller first", "0-d", "same", "scalar", "scalar"):
+    match draw.choice(*_FORMS):
         case "smaller first":
-            return tensor(*draw.broadcastable(shape)), first
+            return tensor(*draw.broadcastable(shape)), tensor(*shape, **second)
+        case "crossed":
+            parts = [draw.choice((size, 1), (1, size), (size, size)) for size in shape]
+            return tensor(*(n for n, _ in parts)), tensor(*(n for _, n in parts), **second)
         case "0-d":
-            return first, tensor()
+            return tensor(*shape), tensor(**second)
         case "same":
-            return first, first
+            return (both := tensor(*shape, **second)), both
         case "scalar" if scalars:
-            return first, draw.choice(*scalars)
-    return first, tensor(*draw.broadcastable(shape))
+            return tensor(*shape), draw.choice(*scalars)
+    return tensor(*shape), tensor(*draw.broadcastable(shape), **second)
 
 
-@op(torch.add, dtypes=NUMBERS, inplace=torch.Tensor.add_, out=True, promotes=True)
-def add(draw: Draw) -> Call:
-    return call(*pair(draw), alpha=draw.choice(None, None, 2, 3))
+def wide(operand: Any) -> torch.Tensor:
+    """A tensor or a Python number, in float64 or complex128."""
+    imaginary = operand.is_complex() if torch.is_tensor(operand) else isinstance(operand, complex)
+    return torch.as_tensor(operand, dtype=torch.complex128 if imaginary else torch.float64)
 
 
-@op(torch.mul, dtypes=REALS, inplace=torch.Tensor.mul_, out=True, promotes=True)
-def mul(draw: Draw) -> Call:
-    return call(*pair(draw))
+def wraps(*args: Any, **kwargs: Any) -> bool:
+    """Whether a 0-d integer is too large for the dtype that the other operands make it take."""
+    given = [each for each in (*args, *kwargs.values()) if isinstance(each, torch.Tensor | int)]
+    shaped = [each for each in given if isinstance(each, torch.Tensor) and each.ndim]
+    lone = [torch.as_tensor(each) for each in given if not getattr(each, "ndim", 0)]
+    return any(
+        not (number.is_floating_point() or number.is_complex())
+        and bool(number.to(torch.result_type(other, number)).to(number.dtype) != number)
+        for other in shaped
+        for number in lone
+    )
 
 
-@op(torch.div, dtypes=NUMBERS, inplace=torch.Tensor.div_, out=True, promotes=True)
-def div(draw: Draw) -> Call:
-    return call(*pair(draw))
+def binary(
+    function: Function,
+    *,
+    policy: Policy = ROUNDED,
+    dtypes: tuple[str, ...] = REALS,
+    scalars: tuple[Any, ...] = (NUMBER,),
+    usually: tuple[float, float] | None = None,
+    backward: bool = True,
+    common: bool = False,
+    family: str | None = None,
+) -> None:
+    @op(
+        function,
+        policy=policy,
+        dtypes=dtypes,
+        inplace=getattr(torch.Tensor, f"{function.__name__}_", None),
+        out=True,
+        backward=backward,
+        promotes=True,
+        common=common,
+        family=family,
+    )
+    def structure(draw: Draw) -> Call:
+        return call(*pair(draw, scalars=scalars, usually=usually))
 
 
-@op(torch.where, policy=EXACT, dtypes=REALS, params="condition input other", out=True)
-def where(draw: Draw) -> Call:
-    shape = draw.shape()
-    condition = tensor(*draw.broadcastable(shape), dtype="bool", within=(0, 1))
-    return call(condition, tensor(*shape), tensor(*draw.broadcastable(shape)))
+def scaling_error(eps: float, input: Any, other: Any, alpha: Any = 1) -> Any:
+    """The scaled operand may be rounded before it is added."""
+    return 0.0 if alpha == 1 else eps * abs(alpha) * wide(other).abs()
+
+
+def scaled_away(input: Any, other: Any, alpha: Any = 1) -> Any:
+    """A kernel may skip an operand that is scaled by 0, or get NaN from it."""
+    return alpha == 0 and ~wide(other).isfinite()
+
+
+SCALED = Policy(term=scaling_error, undefined=scaled_away)
+_REVERSED = Policy(
+    term=lambda eps, input, other, alpha=1: scaling_error(eps, other, input, alpha),
+    undefined=lambda input, other, alpha=1: scaled_away(other, input, alpha),
+)
+
+
+@op(
+    torch.add,
+    policy=SCALED,
+    dtypes=EVERY,
+    inplace=torch.Tensor.add_,
+    out=True,
+    promotes=True,
+    common=True,
+)
+@op(
+    torch.sub,
+    policy=SCALED,
+    dtypes=SUBTRACTABLE,
+    inplace=torch.Tensor.sub_,
+    out=True,
+    promotes=True,
+)
+@op(torch.rsub, policy=_REVERSED, dtypes=SUBTRACTABLE, promotes=True)
+def scaled_sum(draw: Draw) -> Call:
+    return call(*pair(draw), alpha=draw.maybe(FACTOR))
+
+
+def _sign_of_nan(input: torch.Tensor, other: Any) -> torch.Tensor:
+    return wide(other).isnan()
+
+
+binary(torch.mul, dtypes=EVERY, scalars=(NUMBER, NUMBER, 0.1), common=True)
+binary(torch.atan2, policy=Policy(approximates=True), scalars=())
+binary(torch.hypot, dtypes=FLOATS, scalars=())
+binary(torch.logaddexp, policy=Policy(approximates=True, logarithm=True), dtypes=FLOATS, scalars=())
+binary(torch.xlogy, policy=Policy(approximates=True), usually=(0.01, 8.0))
+binary(torch.copysign, policy=Policy(exact=True, undefined=_sign_of_nan))
+
+
+def _unspecified_power(input: Any, exponent: Any) -> Any:
+    base, power = wide(input), wide(exponent)
+    dtype = torch.result_type(input, exponent)
+    if dtype.is_complex:
+        return base == 0
+    if dtype.is_floating_point:
+        # A square root, which kernels take for these exponents, differs from a power here.
+        return (power.abs() == 0.5) & ((base == -math.inf) | ((base == 0) & base.signbit()))
+    # Overflow, which includes 0 to a negative power.
+    return (base.pow(power).abs() > torch.iinfo(dtype).max) | wraps(input, exponent)
+
+
+@op(
+    torch.pow,
+    policy=Policy(approximates=True, undefined=_unspecified_power),
+    dtypes=SUBTRACTABLE,
+    params="input exponent",
+    inplace=torch.Tensor.pow_,
+    out=True,
+    promotes=True,
+    common=True,
+)
+def power(draw: Draw) -> Call:
+    match draw.choice("tensors", "tensors", "scalar exponent", "scalar exponent", "scalar base"):
+        case "scalar exponent":
+            # The CPU refuses integers to a negative integer power.
+            any_size = Scalar(promoting=True, within=(0, 256))
+            exponent = draw.choice(2, any_size, any_size, 3, 0.5, -0.5, -1.0, -2.0, -1.5, -3.0)
+            return call(tensor(*draw.shape(), usually=draw.maybe((0.01, 8.0))), exponent)
+        case "scalar base":
+            return call(draw.choice(2, NUMBER, NUMBER, 10.0, 8192.0), tensor(*draw.shape()))
+    base, exponent = pair(draw, scalars=(), usually=draw.maybe((0, 5)))
+    return call(tensor(*base.shape, usually=(0.01, 8.0)) if draw.flag() else base, exponent)
+
+
+# Half precision would make complex32, which next to no op takes.
+_PARTS = ("float32", "float64")
+
+
+@op(torch.complex, policy=Policy(exact=True), dtypes=_PARTS, params="real imag", out=True)
+def from_parts(draw: Draw) -> Call:
+    return call(*pair(draw, scalars=()))
+
+
+@op(torch.polar, policy=Policy(approximates=True), dtypes=_PARTS, params="abs angle", out=True)
+def polar(draw: Draw) -> Call:
+    length, angle = pair(draw, scalars=())
+    # A negative length is undefined.
+    return call(tensor(*length.shape, within=draw.choice((0, 4), (1, 1), (0, 1e6))), angle)

@@ -1,37 +1,147 @@
 """Elementwise ops of one tensor."""
 
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
 import torch
 
-from npufuzz_strategies.dtype_table import FLOATS, NUMBERS
-from npufuzz_strategies.policy import EXACT, Policy
+from npufuzz_strategies.dtype_table import COMPLEX, EVERY, FLOATS, NUMBERS, REALS
+from npufuzz_strategies.policy import EXACT, ROUNDED, Policy
 from npufuzz_strategies.registry import Function, op
-from npufuzz_strategies.structure import Call, Draw, call, tensor
+from npufuzz_strategies.structure import Call, Draw, Operand, Scalar, call, tensor
 
 APPROXIMATED = Policy(approximates=True)
 POSITIVE = (0.01, 8.0)
+UNIT = (-1.0, 1.0)
+NOT_FINITE = (math.nan, math.inf, -math.inf)
+_HALVES = (0.5, -0.5, 1.5, 2.5, -2.5, -3.5, 1.0, -1.0, 0.5 - 2**-25, 1023.5, 2049.0)
+
+
+def marked(draw: Draw, marks: tuple[float, ...], usually: tuple[float, float] | None) -> Operand:
+    """A tensor that often holds some of the marks: values that chance would hardly ever give."""
+    shape = draw.shape()
+    if not marks or draw.choice(True, True, False):
+        return tensor(*shape, usually=usually)
+    random, count = draw.random(), math.prod(shape)
+    places = {0, count - 1, *(random.randrange(count) for _ in range(4))} if count else set()
+    planted = tuple((place, random.choice(marks)) for place in sorted(places))
+    # The case's own dtype may be one that cannot hold them.
+    dtype = random.choice(("float32", "float16"))
+    return Operand(shape, dtype, within=usually or (-4, 4), planted=planted)
+
+
+def _conversion_error(function: Function, eps: float, input: torch.Tensor) -> Any:
+    """Integers are rounded to float32 first, and no nudge moves an integer."""
+    if input.is_floating_point() or input.is_complex():
+        return 0.0
+    return 2 * (function(input.float().double()) - function(input.double())).abs()
 
 
 def unary(
     function: Function,
     *,
+    name: str | None = None,
     policy: Policy = APPROXIMATED,
-    dtypes: tuple[str, ...] = FLOATS,
+    dtypes: tuple[str, ...] = EVERY,
     usually: tuple[float, float] | None = None,
+    marks: tuple[float, ...] = (),
+    inplace: bool = True,
+    backward: bool = True,
+    common: bool = False,
 ) -> None:
-    inplace = getattr(torch.Tensor, f"{function.__name__}_")
+    if policy.approximates:
+        policy = replace(policy, term=partial(_conversion_error, function))
 
-    @op(function, policy=policy, dtypes=dtypes, inplace=inplace, out=True)
+    @op(
+        function,
+        name=name,
+        policy=policy,
+        dtypes=dtypes,
+        inplace=getattr(torch.Tensor, f"{function.__name__}_") if inplace else None,
+        out=True,
+        backward=backward,
+        common=common,
+    )
     def structure(draw: Draw) -> Call:
-        return call(tensor(*draw.shape(), usually=usually))
+        return call(marked(draw, marks, usually))
 
 
 unary(torch.abs, policy=EXACT, dtypes=NUMBERS)
-unary(torch.exp)
-unary(torch.log1p, usually=(-0.99, 8.0))
+unary(torch.abs, name="abs_complex", policy=ROUNDED, dtypes=COMPLEX, inplace=False)
+unary(torch.neg, policy=EXACT, dtypes=NUMBERS + COMPLEX)
+unary(torch.conj_physical, policy=EXACT)
+unary(torch.angle, policy=ROUNDED, inplace=False)
+unary(torch.sign, policy=EXACT, dtypes=REALS, marks=(0.0, -0.0), backward=False)
+
+# Their gradients are zeros that no kernel of theirs computes.
+unary(torch.ceil, policy=EXACT, dtypes=NUMBERS, marks=_HALVES, backward=False)
+unary(torch.floor, policy=EXACT, dtypes=NUMBERS, marks=_HALVES, backward=False)
+unary(torch.round, policy=EXACT, dtypes=NUMBERS, marks=_HALVES, backward=False)
+unary(torch.trunc, policy=EXACT, dtypes=NUMBERS, marks=_HALVES, backward=False)
+unary(torch.frac, policy=EXACT, dtypes=FLOATS, marks=_HALVES)
+
+unary(torch.reciprocal)
 unary(torch.sqrt, usually=POSITIVE)
+unary(torch.rsqrt, usually=POSITIVE, common=True)
+unary(torch.exp)
+unary(torch.exp2)
+unary(torch.expm1)
+unary(torch.log, usually=POSITIVE)
+unary(torch.log2, usually=POSITIVE)
+unary(torch.log10, usually=POSITIVE)
+unary(torch.log1p, usually=(-0.99, 8.0))
+
+unary(torch.sin)
+unary(torch.cos)
+unary(torch.tan)
+unary(torch.asin, usually=UNIT)
+unary(torch.acos, usually=UNIT)
+unary(torch.atan)
+unary(torch.sinh)
+unary(torch.cosh)
+unary(torch.asinh)
+unary(torch.acosh, usually=(1.0, 8.0))
+unary(torch.atanh, usually=UNIT)
+
+unary(torch.erf, dtypes=REALS)
+unary(torch.erfc, dtypes=REALS)
+unary(torch.erfinv, dtypes=REALS, usually=UNIT, marks=(1.0, -1.0, 0.999, -0.999, 0.7, 1e-4))
+unary(torch.lgamma, dtypes=REALS, usually=(-4.0, 12.0))
 
 
-@op(torch.clamp, policy=EXACT, dtypes=NUMBERS, inplace=torch.Tensor.clamp_, out=True)
-def clamp(draw: Draw) -> Call:
-    low, high = draw.choice((0, None), (None, 1), (0, 2), (1, 1), (2, 1), (0.5, 2.5), (-1.5, None))
-    return call(tensor(*draw.shape()), min=low, max=high)
+def _near_a_tie(eps: float, input: torch.Tensor, *, decimals: int) -> torch.Tensor:
+    """The scaled value is rounded before it is made whole, so it may go either way."""
+    scaled = input * 10.0**decimals
+    near = (scaled.frac().abs() - 0.5).abs() <= eps * scaled.abs()
+    # The scaled value may also overflow float32.
+    return torch.where(scaled.abs() > 2.0**127, math.inf, near.double() * 10.0**-decimals)
+
+
+# Apart from `round`, whose ties must go to the even side.
+@op(
+    torch.round,
+    name="round_decimals",
+    policy=Policy(term=_near_a_tie),
+    inplace=torch.Tensor.round_,
+    out=True,
+    backward=False,
+)
+def round_decimals(draw: Draw) -> Call:
+    decimals = draw.choice(1, 2, 0, -1, 3, -2, 4)
+    usually = (-900.0, 900.0) if decimals < 0 else None
+    return call(tensor(*draw.shape(), usually=usually), decimals=decimals)
+
+
+@op(torch.logit, policy=APPROXIMATED, dtypes=REALS, inplace=torch.Tensor.logit_, out=True)
+def logit(draw: Draw) -> Call:
+    # Powers of two, since 1 - eps is rounded otherwise.
+    return call(tensor(*draw.shape(), usually=(0, 1)), eps=draw.maybe(0.25, 2**-6, 2**-20, 0.0))
+
+
+@op(torch.nan_to_num, policy=EXACT, dtypes=REALS, inplace=torch.Tensor.nan_to_num_, out=True)
+def nan_to_num(draw: Draw) -> Call:
+    number = Scalar(within=(-256, 256))
+    replacements = {name: draw.maybe(number) for name in ("nan", "posinf", "neginf")}
+    return call(marked(draw, NOT_FINITE, None), **replacements)

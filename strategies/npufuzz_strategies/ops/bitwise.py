@@ -1,0 +1,57 @@
+"""Elementwise ops on the bits of integers and booleans."""
+
+from typing import Any
+
+import torch
+
+from npufuzz_strategies.dtype_table import INTEGERS
+from npufuzz_strategies.ops.binary import binary, pair, wraps
+from npufuzz_strategies.policy import EXACT, Policy
+from npufuzz_strategies.registry import Function, op
+from npufuzz_strategies.structure import Call, Draw, Scalar, call, tensor
+
+_BITS = (*INTEGERS, "bool", "bool")
+
+for _function in (torch.bitwise_and, torch.bitwise_or, torch.bitwise_xor):
+    binary(
+        _function, policy=EXACT, dtypes=_BITS, scalars=(Scalar(),), backward=False, family="bitwise"
+    )
+
+
+@op(
+    torch.bitwise_not,
+    policy=EXACT,
+    dtypes=_BITS,
+    inplace=torch.Tensor.bitwise_not_,
+    out=True,
+    backward=False,
+)
+def bitwise_not(draw: Draw) -> Call:
+    return call(tensor(*draw.shape()))
+
+
+def _shifts_too_far(input: Any, other: Any) -> torch.Tensor:
+    bits = torch.iinfo(torch.result_type(input, other)).bits
+    return (torch.as_tensor(other) >= bits) | wraps(input, other)
+
+
+def _shift(function: Function) -> None:
+    @op(
+        function,
+        policy=Policy(exact=True, undefined=_shifts_too_far),
+        dtypes=INTEGERS,
+        inplace=getattr(torch.Tensor, f"{function.__name__}_"),
+        out=True,
+        backward=False,
+        promotes=True,
+    )
+    def structure(draw: Draw) -> Call:
+        most = draw.choice(7, 7, 15, 31, 63)
+        input, other = pair(draw, scalars=(1, 0, 4, most), within=(0, most))
+        if not isinstance(other, int) and draw.choice(*[False] * 15, True):
+            return call(Scalar(), other)
+        return call(input, other)
+
+
+_shift(torch.bitwise_left_shift)
+_shift(torch.bitwise_right_shift)

@@ -1,0 +1,90 @@
+"""Elementwise tests, whose results are booleans."""
+
+import functools
+from typing import Any
+
+import torch
+
+from npufuzz_strategies.dtype_table import DTYPES, EVERY, REALS
+from npufuzz_strategies.ops.binary import NUMBER, pair, wide, wraps
+from npufuzz_strategies.ops.unary import NOT_FINITE, marked
+from npufuzz_strategies.policy import EXACT, Policy
+from npufuzz_strategies.registry import Function, op
+from npufuzz_strategies.structure import Call, Draw, call
+
+
+def _subnormal(operand: Any) -> torch.Tensor:
+    size = wide(operand).abs()
+    single, double = DTYPES["float32"], DTYPES["float64"]
+    in_single = (size >= single.smallest_normal * single.eps) & (size < single.smallest_normal)
+    return in_single | ((size > 0) & (size < double.smallest_normal))
+
+
+def _may_flush(*operands: Any) -> torch.Tensor:
+    """A device may take subnormal numbers for 0."""
+    return functools.reduce(torch.logical_or, map(_subnormal, operands))
+
+
+def _may_flush_to_equal(input: torch.Tensor, other: Any) -> torch.Tensor:
+    first, second = (_subnormal(each) | (wide(each) == 0) for each in (input, other))
+    return (first & second & _may_flush(input, other)) | wraps(input, other)
+
+
+_COMPARED = Policy(exact=True, undefined=_may_flush_to_equal)
+_TRUTH = Policy(exact=True, undefined=lambda *operands: _may_flush(*operands) | wraps(*operands))
+
+
+def _relation(
+    function: Function,
+    dtypes: tuple[str, ...],
+    policy: Policy = _COMPARED,
+    scalars: tuple[Any, ...] = (NUMBER,),
+) -> None:
+    @op(
+        function,
+        policy=policy,
+        dtypes=dtypes,
+        inplace=getattr(torch.Tensor, f"{function.__name__}_"),
+        out=True,
+        backward=False,
+        promotes=True,
+    )
+    def structure(draw: Draw) -> Call:
+        return call(*pair(draw, scalars=scalars))
+
+
+# In place, only a boolean tensor fits the result.
+_MOSTLY_BOOL = (*EVERY, *["bool"] * 7)
+
+_relation(torch.eq, (*EVERY, "bool", "bool"))
+_relation(torch.ne, (*EVERY, "bool", "bool"))
+_relation(torch.lt, (*REALS, "bool", "bool"))
+_relation(torch.le, (*REALS, "bool", "bool"))
+_relation(torch.gt, (*REALS, "bool", "bool"))
+_relation(torch.ge, (*REALS, "bool", "bool"))
+_relation(torch.logical_and, _MOSTLY_BOOL, _TRUTH, scalars=())
+_relation(torch.logical_or, _MOSTLY_BOOL, _TRUTH, scalars=())
+_relation(torch.logical_xor, _MOSTLY_BOOL, _TRUTH, scalars=())
+
+# The sign of a NaN means nothing, and need not survive a copy.
+_SIGN = Policy(exact=True, undefined=lambda input: input.isnan() | _subnormal(input))
+
+
+@op(
+    torch.logical_not,
+    policy=_TRUTH,
+    dtypes=_MOSTLY_BOOL,
+    inplace=torch.Tensor.logical_not_,
+    out=True,
+    backward=False,
+)
+@op(torch.signbit, policy=_SIGN, dtypes=REALS, out=True, backward=False)
+def about_zero(draw: Draw) -> Call:
+    return call(marked(draw, (0.0, -0.0), None))
+
+
+@op(torch.isnan, policy=EXACT, dtypes=EVERY, backward=False)
+@op(torch.isinf, policy=EXACT, dtypes=EVERY, backward=False)
+@op(torch.isfinite, policy=EXACT, dtypes=EVERY, backward=False)
+def classified(draw: Draw) -> Call:
+    return call(marked(draw, (*NOT_FINITE, 65504.0, -65504.0), None))

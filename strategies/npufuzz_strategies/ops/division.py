@@ -1,0 +1,85 @@
+"""Quotients and remainders."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from npufuzz_strategies.dtype_table import EVERY, NUMBERS
+from npufuzz_strategies.ops.binary import NUMBER, binary, pair, wide, wraps
+from npufuzz_strategies.policy import Policy
+from npufuzz_strategies.registry import Function, op
+from npufuzz_strategies.structure import Call, Draw, Operand, Scalar, call
+
+# With integers, the CPU refuses to divide by 0, and can crash dividing the least of them by -1.
+_DIVISORS = ((0.25, 9), (1, 3), (-9, -2), (2, 2), (0.01, 2**40), (1, 300))
+_SCALAR_DIVISORS = (
+    Scalar(promoting=True, within=(0.01, math.inf)),
+    Scalar(promoting=True, within=(-math.inf, -1.5)),
+)
+
+
+def _whole_division(draw: Draw) -> tuple[Operand, Any]:
+    if draw.choice(True, True, True, False):
+        return pair(draw, scalars=_SCALAR_DIVISORS, within=draw.choice(*_DIVISORS))
+    # Floats may be divided by anything.
+    dtype = draw.choice("float32", "float16")
+    input, other = pair(draw, scalars=(0.0, -1.0, -0.75, math.inf))
+    return replace(input, dtype=dtype), (
+        replace(other, dtype=dtype) if isinstance(other, Operand) else other
+    )
+
+
+def _near_whole(eps: float, input: Any, other: Any, **kwargs: Any) -> torch.Tensor:
+    """A quotient may be rounded before it is made whole."""
+    quotient = wide(input) / wide(other)
+    return ((quotient - quotient.round()).abs() < eps * quotient.abs()).double()
+
+
+def _remainder_error(eps: float, input: Any, other: Any) -> torch.Tensor:
+    """Many kernels subtract a rounded multiple. That passes if small beside the divisor."""
+    dividend, divisor = wide(input).abs(), wide(other).abs()
+    return torch.minimum(2 * eps * dividend.maximum(divisor), divisor / 1024).nan_to_num(0, 0)
+
+
+binary(torch.div, dtypes=EVERY, scalars=(NUMBER, NUMBER, 0.1), common=True, family="division")
+
+
+def _whole(function: Function, policy: Policy, *, backward: bool = True) -> None:
+    inplace = getattr(torch.Tensor, f"{function.__name__}_")
+
+    @op(
+        function,
+        policy=policy,
+        dtypes=NUMBERS,
+        inplace=inplace,
+        out=True,
+        backward=backward,
+        promotes=True,
+    )
+    def structure(draw: Draw) -> Call:
+        return call(*_whole_division(draw))
+
+
+_QUOTIENT = Policy(term=_near_whole, undefined=wraps)
+_REMAINDER = Policy(term=_remainder_error, undefined=wraps)
+
+_whole(torch.floor_divide, _QUOTIENT, backward=False)
+_whole(torch.remainder, _REMAINDER)
+_whole(torch.fmod, _REMAINDER)
+
+
+# Apart from `div`, which also takes booleans, complex numbers and integer zeros.
+@op(
+    torch.div,
+    name="div_rounding",
+    policy=_QUOTIENT,
+    dtypes=NUMBERS,
+    inplace=torch.Tensor.div_,
+    out=True,
+    backward=False,
+    promotes=True,
+)
+def div_rounding(draw: Draw) -> Call:
+    return call(*_whole_division(draw), rounding_mode=draw.choice("trunc", "floor"))

@@ -1,0 +1,95 @@
+"""Elementwise arithmetic on three operands."""
+
+import math
+from functools import partial
+from typing import Any
+
+import torch
+
+from npufuzz_strategies.dtype_table import DTYPES, INEXACT
+from npufuzz_strategies.ops.binary import FACTOR, SUBTRACTABLE, wide
+from npufuzz_strategies.policy import Policy
+from npufuzz_strategies.registry import Function, op
+from npufuzz_strategies.structure import Call, Draw, Scalar, call, tensor
+
+WEIGHT = Scalar(within=(-4, 4))
+
+
+def beyond_range(eps: float, *steps: torch.Tensor) -> torch.Tensor:
+    """An endless tolerance where a value on the way leaves the range that kernels compute in."""
+    limits = DTYPES["float64" if eps < DTYPES["float32"].eps else "float32"]
+    sizes = torch.stack(torch.broadcast_tensors(*(step.abs() for step in steps)))
+    beyond = (sizes > limits.max) | ((sizes > 0) & (sizes < limits.smallest_normal))
+    return torch.where(beyond.any(0), math.inf, 0.0)
+
+
+def _any_order(
+    combine: Function, eps: float, input: Any, first: Any, second: Any, value: Any = 1
+) -> torch.Tensor:
+    """Kernels apply `value` first or last."""
+    first, second, value = wide(first), wide(second), wide(value)
+    return beyond_range(eps, combine(first, second), value * first, combine(value, second))
+
+
+def _scaled_away(combine: Function, input: Any, first: Any, second: Any, value: Any = 1) -> Any:
+    """A kernel may skip a term that is scaled by 0, or get NaN from it."""
+    return bool(value == 0) and ~combine(wide(first), wide(second)).isfinite()
+
+
+def _added(combine: Function) -> Policy:
+    term, undefined = partial(_any_order, combine), partial(_scaled_away, combine)
+    return Policy(composite=True, term=term, undefined=undefined)
+
+
+def _interpolation_error(eps: float, input: Any, end: Any, weight: Any) -> Any:
+    """The difference of the ends is rounded, even where the weight picks just one of them."""
+    span = wide(end) - input
+    return eps * (wide(weight) * span).abs() + beyond_range(eps, span)
+
+
+def _endless_span(input: Any, end: Any, weight: Any) -> torch.Tensor:
+    """Each of the usual formulas makes something else of an infinity."""
+    return wide(input).isinf() | wide(end).isinf() | wide(weight).isinf()
+
+
+ADDCMUL, ADDCDIV = _added(torch.mul), _added(torch.div)
+LERP = Policy(composite=True, term=_interpolation_error, undefined=_endless_span)
+
+
+@op(
+    torch.addcmul,
+    policy=ADDCMUL,
+    dtypes=SUBTRACTABLE,
+    params="input tensor1 tensor2",
+    inplace=torch.Tensor.addcmul_,
+    out=True,
+)
+@op(
+    torch.addcdiv,
+    policy=ADDCDIV,
+    dtypes=INEXACT,
+    params="input tensor1 tensor2",
+    inplace=torch.Tensor.addcdiv_,
+    out=True,
+)
+def scaled_term(draw: Draw) -> Call:
+    shape, mixed = draw.shape(), draw.choice(*[False] * 5, True)
+    input, first, second = (tensor(*draw.broadcastable(shape), own_dtype=mixed) for _ in range(3))
+    # Optimisers pass a gradient twice, to square it.
+    return call(input, first, draw.choice(second, second, second, first), value=draw.maybe(FACTOR))
+
+
+@op(
+    torch.lerp,
+    policy=LERP,
+    dtypes=INEXACT,
+    params="input end weight",
+    inplace=torch.Tensor.lerp_,
+    out=True,
+)
+def lerp(draw: Draw) -> Call:
+    shape = draw.shape()
+    input, end = (tensor(*draw.broadcastable(shape)) for _ in range(2))
+    if draw.flag():
+        return call(input, end, tensor(*draw.broadcastable(shape), usually=(0, 1)))
+    return call(input, end, draw.choice(WEIGHT, WEIGHT, 0.1, 0.999))

@@ -1,0 +1,37 @@
+"""What a tensor says of its own layout, which a storage format must not change."""
+
+import torch
+
+from npufuzz_strategies.dtype_table import REALS
+from npufuzz_strategies.ops.transfers import memory_format
+from npufuzz_strategies.policy import EXACT
+from npufuzz_strategies.registry import op
+from npufuzz_strategies.structure import Call, Draw, call, tensor
+
+aten = torch.ops.aten
+
+
+@op(aten.sym_size, policy=EXACT, dtypes=REALS, backward=False)
+@op(aten.sym_stride, policy=EXACT, dtypes=REALS, backward=False)
+def of_a_dimension(draw: Draw) -> Call:
+    shape = draw.shape(min_rank=1)
+    return call(tensor(*shape), dim=draw.dim(shape))
+
+
+@op(aten.sym_numel, policy=EXACT, dtypes=REALS, backward=False)
+@op(aten.sym_storage_offset, policy=EXACT, dtypes=REALS, backward=False)
+def of_the_whole(draw: Draw) -> Call:
+    return call(tensor(*draw.shape()))
+
+
+@op(
+    # Older versions of torch have only the op that this one wraps.
+    getattr(aten, "sym_is_contiguous", aten.is_contiguous),
+    name="sym_is_contiguous",
+    policy=EXACT,
+    dtypes=REALS,
+    backward=False,
+)
+def sym_is_contiguous(draw: Draw) -> Call:
+    shape = draw.shape()
+    return call(tensor(*shape), memory_format=memory_format(draw, shape, preserving=False))

@@ -11,6 +11,9 @@ from random import Random
 from npufuzz_strategies.case import Shape, Tensor, View
 
 LAYOUTS = ("transposed", "sliced", "offset", "expanded")
+CHANNELS_LAST = "channels_last"
+"""One way of being transposed, for images and volumes."""
+_SPREAD_NEEDED = {"transposed": 2, "sliced": 1, "offset": 0, "expanded": 1, CHANNELS_LAST: 2}
 
 
 @functools.lru_cache(256)
@@ -136,14 +139,20 @@ def _storage_shape(shape: Shape, view: View) -> Shape:
     return tuple(extents)
 
 
+def showable(shape: Shape, kinds: tuple[str, ...]) -> tuple[str, ...]:
+    spread = sum(size > 1 for size in shape)
+    return tuple(kind for kind in kinds if spread >= _SPREAD_NEEDED[kind])
+
+
 def pick_view(random: Random, shape: Shape, kinds: tuple[str, ...] = LAYOUTS) -> View | None:
     """A view of one or two of the given kinds, where the shape can show them."""
     dims = list(range(len(shape)))
     spread = [dim for dim in dims if shape[dim] > 1]
-    needs = {"transposed": 2, "sliced": 1, "offset": 0, "expanded": 1}
-    shown = [kind for kind in kinds if len(spread) >= needs[kind]]
-    chosen = {random.choice(shown) for _ in range(random.choice((1, 1, 2)))} if shown else set()
+    shown = showable(shape, kinds)
+    chosen = {random.choice(shown) for _ in range(random.choice((1, 2, 2)))} if shown else set()
     layout = Layout(tuple(dims))
+    if CHANNELS_LAST in chosen and len(shape) in (4, 5):
+        layout = replace(layout, order=(0, *dims[2:], 1))
     if "transposed" in chosen:
         swapped_last = [*dims[:-2], dims[-1], dims[-2]]
         channels_last = [dims[0], *dims[2:], dims[1]]
@@ -161,6 +170,6 @@ def pick_view(random: Random, shape: Shape, kinds: tuple[str, ...] = LAYOUTS) ->
         layout = replace(layout, offset=random.choice((1, 2, 3, 7, 8, 16, 17)), tail=4)
     if "expanded" in chosen:
         # Broadcasting makes a batch of one sample, and the gradient of a sum repeats one number.
-        expanded = random.choice((spread[:1], [random.choice(spread)], spread))
+        expanded = random.choice((spread[:1], spread[:1], [random.choice(spread)], spread))
         layout = replace(layout, expanded=frozenset(expanded))
     return layout.view(shape)

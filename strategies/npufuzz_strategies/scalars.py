@@ -4,7 +4,7 @@ import math
 from random import Random
 
 from npufuzz_strategies.case import Number
-from npufuzz_strategies.dtype_table import DTYPES
+from npufuzz_strategies.dtype_table import DTYPES, FLOAT8
 from npufuzz_strategies.structure import Scalar
 
 # Every dtype of their kind holds these exactly, so no device can round them differently.
@@ -16,6 +16,8 @@ _UNUSUAL_FLOATS = {
     "large": (96.0, -192.0),
     "wide": (2.0**-6, 256.0),
     "special": (math.inf, -math.inf, math.nan, -0.0),
+    "nan": (math.nan,),
+    "inf": (math.inf, -math.inf),
 }
 
 
@@ -24,7 +26,8 @@ def pick_scalar(random: Random, scalar: Scalar, dtype: str, regime: str) -> Numb
     options: tuple[Number, ...]
     if info.inexact:
         options = _INTEGERS + _FRACTIONS + 2 * _UNUSUAL_FLOATS.get(regime, ())
-        options += 4 * _COMPLEX if info.kind == "complex" else ()
+        if info.kind == "complex" or dtype in FLOAT8:
+            options = _INTEGERS + _FRACTIONS + (() if dtype in FLOAT8 else 4 * _COMPLEX)
     elif info.kind == "bool":
         options = (True, False, *((2, 3) if scalar.promoting else ()))
     else:

@@ -3,26 +3,37 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from random import Random
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 from hypothesis import strategies as st
 
 from npufuzz_strategies.case import Number, Shape, Symbol
 
 T = TypeVar("T")
+Scale: TypeAlias = Literal["small", "tile", "medium", "long", "square"]
 
 DEFAULT_MAX_ELEMENTS = 1 << 20
 MAX_RANK = 8
+LONG = 1 << 16
+"""Past it, a size no longer fits the 16 bits that a grid or a tile counter may have."""
 DEVICE = Symbol("device")
 
 _SMALL = (1, 2, 3, 1, 2, 3, 4, 5, 2, 1, 3, 2, 4, 6, 0)
 _TILE_EDGES = (*_SMALL, 7, 8, 9, 15, 16, 17, 31, 32, 33, 16, 17, 33, 63, 64, 65)
-_LONG = (255, 256, 257, 1023, 1024, 1025, 65535, 65536, 65537, 65537, 4097, 129, 480, 3003)
-_RANKS = (1, 2, 2, 3, 4, 0, 1, 2, 3, 4, 5, 1, 2, 3, 4, 5, 0, 2, 6, 7, 8)
-_SCALES = ("small",) * 9 + ("tile",) * 9 + ("long",) * 2
+# Each scale's special sizes, how many of them a call gets, and how often the scale is chosen.
+_SCALES: dict[Scale, tuple[Shape, int, int]] = {
+    "small": ((), 0, 22),
+    "tile": ((), 0, 18),
+    "medium": ((129, 255, 256, 257, 480, 1023, 1024, 1025, 2049, 3003, 4097, 8193), 1, 5),
+    "long": ((*[LONG + 1] * 5, LONG + 2, 66000, 70001, LONG, LONG - 1, 32769), 1, 4),
+    "square": ((255, 256, 257, 257, 300, 513, 1025), 2, 1),
+}
+LARGE_SCALES = ("long", "square")
+_RANKS = (1, 2, 2, 3, 4, 0, 1, 2, 3, 4, 5, 1, 2, 3, 4, 3, 0, 2, 4, 1, 2, 5, 3, 6, 7, 8)
 _ORDINARY_BUDGET = 4096
 _SEEDS = st.integers(0, 2**32 - 1)
 
@@ -104,6 +115,17 @@ def _positions(count: int) -> st.SearchStrategy[int]:
     return st.sampled_from(range(count))
 
 
+@functools.cache
+def scales_within(max_elements: int) -> tuple[Scale, ...]:
+    """Each scale that fits, as often as it should be chosen."""
+    return tuple(
+        scale
+        for scale, (sizes, count, weight) in _SCALES.items()
+        if min(sizes, default=1) ** count <= max(max_elements, 1)
+        for _ in range(weight)
+    )
+
+
 class Draw:
     """Hypothesis's `draw`, plus sizes that keep a whole call within an element budget.
 
@@ -111,18 +133,24 @@ class Draw:
     matrix product as well as its operands.
     """
 
-    def __init__(self, draw: st.DrawFn, max_elements: int = DEFAULT_MAX_ELEMENTS) -> None:
+    def __init__(
+        self, draw: st.DrawFn, max_elements: int = DEFAULT_MAX_ELEMENTS, scale: Scale | None = None
+    ) -> None:
         self._draw = draw
-        scale = self.choice(*_SCALES)
-        self._sizes = _SMALL if scale == "small" else _TILE_EDGES
+        scale = scale or self.choice(*scales_within(max_elements))
+        self._sizes: Shape = _TILE_EDGES if scale == "tile" else _SMALL
         self._budget = min(max_elements, _ORDINARY_BUDGET)
-        self._long: int | None = None
+        self._long: list[int] = []
         self._until_long = 0
-        if scale == "long" and (fitting := [size for size in _LONG if size <= max_elements]):
-            self._long = self.choice(*fitting)
-            self._until_long = self.choice(0, 0, 1, 1, 2, 3)
-            self._budget = min(max_elements // self._long, self.choice(2, 4, 4, 8, 64))
-            self._sizes = _SMALL
+        sizes, count, _ = _SCALES[scale]
+        if count:
+            fitting = [size for size in sizes if size**count <= max_elements]
+            self._long = [self.choice(*fitting) for _ in range(count)]
+            self._until_long = self.choice(0, 0, 1, 1, 2, 2, 3, 4, 5) // count
+            others = self.choice(*(1, 2, 2, 3, 4, 8) if scale in LARGE_SCALES else (2, 4, 8, 16))
+            self._budget = min(max_elements // math.prod(self._long), others)
+            # A long dimension beside an empty one tests little.
+            self._sizes = (*_SMALL[:-1], *_SMALL[:-1], 0) if others > 4 else _SMALL[:-1]
 
     def __call__(self, strategy: st.SearchStrategy[T]) -> T:
         return self._draw(strategy)
@@ -147,9 +175,8 @@ class Draw:
 
     def size(self, *, least: int = 0, most: int | None = None) -> int:
         self._until_long -= 1
-        if self._long and self._until_long < 0 and least <= self._long <= (most or self._long):
-            size, self._long = self._long, None
-            return size
+        if self._long and self._until_long < 0 and least <= self._long[-1] <= (most or 2 * LONG):
+            return self._long.pop()
         fitting = [size for size in self._sizes if least <= size and (most is None or size <= most)]
         return self.factor(*fitting or [least])
 

@@ -20,12 +20,19 @@ REGIMES = {
     "large": 2,
     "tiny": 1,
     "limit": 2,
-    "special": 3,
+    "special": 2,
+    "nan": 2,
+    "inf": 1,
 }
 _BY_WEIGHT = tuple(name for name, weight in REGIMES.items() for _ in range(weight))
+# Ordinary values, but for one or two of these.
+PLANTING = {
+    "special": (math.nan, math.inf, -math.inf, -0.0, 0.0, 0.0, 1.0, -1.0, 0.5, -0.5, 2.5),
+    "nan": (math.nan,),
+    "inf": (math.inf, -math.inf),
+}
 # Where devices do not agree on what happens at the edges of the range.
-_BEYOND = {"complex": ("tiny", "limit", "special"), "float8": ("wide", "limit", "special")}
-_SPECIAL_FLOATS = (math.nan, math.nan, math.inf, -math.inf, -0.0, 0.0, 1.0, -1.0, 0.5, 2.5)
+_BEYOND = {"complex": ("tiny", "limit", *PLANTING), "float8": ("wide", "limit", "special", "inf")}
 
 
 def pick_regime(random: Random, dtype: str) -> str:
@@ -44,13 +51,13 @@ def pick_values(random: Random, regime: str, dtype: str, count: int) -> Recipe:
         regime = "ordinary"
     if info.inexact:
         spread = _float_spread(random, regime, info)
-        specials: tuple[Number, ...] = _SPECIAL_FLOATS
+        specials: tuple[Number, ...] = PLANTING.get(regime, ())
     else:
         low, high = _integer_bounds(random, regime, int(info.min), int(info.max))
         spread = ("integers", int(max(low, info.min)), int(min(high, info.max)))
         specials = (0, 1, int(info.min), int(info.max))
     planted: dict[int, Number] = {}
-    if regime == "special" and count:
+    if regime in PLANTING and count:
         for _ in range(random.choice((1, 1, 2))):
             planted[pick_place(random, count)] = random.choice(specials)
     return Recipe(*spread, seed=random.getrandbits(32), planted=tuple(planted.items()))

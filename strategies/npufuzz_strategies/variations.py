@@ -1,11 +1,7 @@
-"""Dress a drawn call in dtypes, layouts, formats, values and a variant, to make a case.
+"""Put a dress on a drawn call: give it dtypes, layouts, formats, values and a variant."""
 
-A structure costs far more to draw than to run, so each one is dressed several times.
-"""
-
-import functools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from random import Random
 from typing import Any
 
@@ -25,135 +21,98 @@ from npufuzz_strategies.case import (
     map_leaves,
     stored_shape,
 )
+from npufuzz_strategies.dress import COMPANIONS, MIXED, Dress, by_weight
 from npufuzz_strategies.dtype_table import DTYPES, INEXACT
 from npufuzz_strategies.layouts import pick_view
-from npufuzz_strategies.registry import OpSpec
 from npufuzz_strategies.scalars import pick_scalar
+from npufuzz_strategies.skeleton import Skeleton
 from npufuzz_strategies.space import Space
-from npufuzz_strategies.storage_formats import is_private, legal_formats, padded_elements
-from npufuzz_strategies.structure import Call, DTypeArgument, Operand, Scalar
-from npufuzz_strategies.value_regimes import pick_place, pick_regime, pick_values, values_within
+from npufuzz_strategies.storage_formats import legal_formats, padded_elements
+from npufuzz_strategies.structure import DTypeArgument, Operand, Scalar
+from npufuzz_strategies.value_regimes import PLANTING, pick_regime, pick_values, values_within
 
-_DTYPE_WEIGHTS = {"float32": 4, "float16": 4, "bfloat16": 2, "int64": 3, "int32": 2}
 _PADDING_ALLOWANCE = 2
-# Whether a case has views, and storage formats. Mostly not both: a device copies such a tensor to
-# a plain one before its kernel sees either.
-_PLAIN, _VIEWS, _FORMATS, _BOTH = (False, False), (True, False), (False, True), (True, True)
-_STYLES = (_PLAIN, _PLAIN, _VIEWS, _VIEWS, _VIEWS, _VIEWS, _FORMATS, _FORMATS, _FORMATS, _BOTH)
-_STYLES_WITHOUT_FORMATS = 5
 
 
-@dataclass(frozen=True)
-class Skeleton:
-    """A call with its operands named."""
-
-    spec: OpSpec
-    step: Step
-    operands: dict[str, Operand]
-
-    @property
-    def elements(self) -> int:
-        return max((math.prod(operand.shape) for operand in self.operands.values()), default=0)
+def vary(skeleton: Skeleton, dress: Dress, random: Random, space: Space) -> Case:
+    return _Variation(skeleton, dress, random, space).case()
 
 
-def skeleton_of(spec: OpSpec, drawn: Call) -> Skeleton:
-    names: dict[Operand, str] = {}
-
-    def named(argument: Any, param: str) -> Any:
-        if isinstance(argument, tuple | list):
-            return tuple(named(item, f"{param}{place}") for place, item in enumerate(argument))
-        if isinstance(argument, Operand):
-            return Ref(names.setdefault(argument, param))
-        return argument
-
-    params = [*spec.params, *(f"arg{n}" for n in range(len(spec.params), len(drawn.args)))]
-    args = tuple(
-        named(argument, param) for argument, param in zip(drawn.args, params, strict=False)
-    )
-    kwargs = {key: named(value, key) for key, value in drawn.kwargs.items()}
-    operands = {name: operand for operand, name in names.items()}
-    return Skeleton(spec, Step(spec.name, args, kwargs), operands)
-
-
-def vary(skeleton: Skeleton, random: Random, space: Space) -> Case:
-    return _Variation(skeleton, random, space).case()
-
-
-def revalue(skeleton: Skeleton, case: Case, random: Random, space: Space) -> Case:
-    """The same signature with other values, for targets that compile each new one."""
-    variation = _Variation(skeleton, random, space)
-    return case.with_tensors(
-        {
-            name: replace(
-                tensor,
-                values=variation.values(skeleton.operands[name], tensor.dtype, tensor.elements),
-            )
-            for name, tensor in case.tensors.items()
-            if name in skeleton.operands and tensor.stored_shape == tensor.shape
-        }
-    )
+def revalue(skeleton: Skeleton, dress: Dress, case: Case, random: Random, space: Space) -> Case:
+    """The same signature with other values."""
+    dress = dress._replace(regime=pick_regime(random, dress.dtype))
+    variation = _Variation(skeleton, dress, random, space)
+    changed = {}
+    for name, tensor in case.tensors.items():
+        if (operand := skeleton.operands.get(name)) is not None:
+            count = math.prod(tensor.stored_shape)
+            values = variation.values(name, operand, tensor.dtype, count)
+            changed[name] = replace(tensor, values=values)
+    return case.with_tensors(changed)
 
 
 class _Variation:
-    """One set of choices. Tensors mostly agree on them, since kernels take fast paths then."""
-
-    def __init__(self, skeleton: Skeleton, random: Random, space: Space) -> None:
-        self.skeleton, self.random, self.space = skeleton, random, space
-        self.dtypes = _by_weight(skeleton.spec.dtypes, space.dtypes)
-        self.dtype = random.choice(self.dtypes)
-        self.regime = pick_regime(random, self.dtype)
-        styles = _STYLES if space.formats else _STYLES[:_STYLES_WITHOUT_FORMATS]
-        viewed, formatted = random.choice(styles)
-        self.view_share = random.choice((1.0, 1.0, 0.5)) if viewed else 0.0
-        self.format_share = random.choice((1.0, 1.0, 0.5)) if formatted or space.insist else 0.0
+    def __init__(self, skeleton: Skeleton, dress: Dress, random: Random, space: Space) -> None:
+        self.skeleton, self.dress, self.random, self.space = skeleton, dress, random, space
         self.views: dict[Shape, View | None] = {}
-        self.format: str | None = None
+        self.twice: dict[str, str] = {}
 
     def chance(self, share: float) -> bool:
         # Written so that a low number, which Hypothesis shrinks toward, means "no".
-        return share >= 1 or (share > 0 and self.random.random() > 1 - share)
+        return self.random.random() > 1 - share
 
     def case(self) -> Case:
-        spec, step = self.skeleton.spec, self.skeleton.step
+        step, variant = self.skeleton.step, self.dress.variant
+        first = step.args[0] if step.args else None
+        written = [leaf.name for leaf in _refs(first)] if variant == "inplace" else []
+        self.twice = {} if written else self.passed_twice()
         kwargs = {key: map_leaves(self.argument, value) for key, value in step.kwargs.items()}
         step = Step(step.op, map_leaves(self.argument, step.args), kwargs)
-        variants = [variant for variant in spec.variants if variant in self.space.variants]
-        variant = self.random.choice(variants)
-        first = step.args[0] if step.args else None
-        written = {leaf.name for leaf in _refs(first)} if variant == "inplace" else set()
         tensors = {
-            name: self.tensor(operand, leading=place == 0, written=name in written)
+            name: self.tensor(name, operand, leading=place == 0, written=name in written)
             for place, (name, operand) in enumerate(self.skeleton.operands.items())
+            if name not in self.twice
         }
         case = Case(tensors, (step,))
         if variant == "functional" or (outputs := _outputs(self.skeleton, case)) is None:
             return case
         if variant == "inplace":
-            receivers = [
-                (tensors[leaf.name].shape, tensors[leaf.name].dtype) for leaf in _refs(first)
-            ]
-            fits = receivers == outputs
+            fits = [(tensors[name].shape, tensors[name].dtype) for name in written] == outputs
             return Case(tensors, (replace(step, variant="inplace"),)) if fits else case
         if variant == "out":
             return self.with_out(case, outputs)
         return self.with_backward(case, outputs)
 
+    def passed_twice(self) -> dict[str, str]:
+        """Now and then, an operand whose place an earlier one just like it takes."""
+        operands = self.skeleton.operands
+        if len(operands) < 2 or self.dress.host or not self.chance(0.06):
+            return {}
+        earlier: dict[str, str] = {}
+        for name, operand in operands.items():
+            if (twin := earlier.setdefault(repr(operand), name)) != name:
+                return {name: twin}
+        return {}
+
     def argument(self, leaf: Any) -> Any:
+        dtype = self.dress.dtype
+        if isinstance(leaf, Ref) and leaf.name in self.twice:
+            return Ref(self.twice[leaf.name])
         if isinstance(leaf, Scalar):
-            return pick_scalar(self.random, leaf, self.dtype, self.regime)
+            return pick_scalar(self.random, leaf, dtype, self.dress.regime)
         if isinstance(leaf, DTypeArgument):
-            offered = _by_weight(leaf.among, self.space.dtypes)
+            offered = by_weight(leaf.among, self.space.dtypes)
             if leaf.same_kind:
-                offered = [d for d in offered if DTYPES[d].kind == DTYPES[self.dtype].kind]
-            return Symbol(self.random.choice(offered or [self.dtype]))
+                offered = [d for d in offered if DTYPES[d].kind == DTYPES[dtype].kind]
+            return Symbol(self.random.choice(offered or [dtype]))
         return leaf
 
     def with_out(self, case: Case, outputs: list[tuple[Shape, str]]) -> Case:
-        resized = self.chance(0.15)
+        resized = self.dress.focus != COMPANIONS and self.chance(0.15)
         out = {
             f"out{place or ''}": Tensor((0,), dtype)
             if resized
-            else self.tensor(Operand(shape, dtype, within=(5, 9)), written=True)
+            else self.tensor(COMPANIONS, Operand(shape, dtype, within=(5, 9)), written=True)
             for place, (shape, dtype) in enumerate(outputs)
         }
         return Case({**case.tensors, **out}, (replace(case.step, variant="out", out=tuple(out)),))
@@ -168,76 +127,78 @@ class _Variation:
         ]
         if not wanted or not outputs or outputs[0][1] not in INEXACT:
             return case
-        if self.chance(0.3):
-            wanted = [self.random.choice(wanted)]
+        if self.chance(0.35):
+            wanted = self.random.sample(wanted, self.random.randint(1, max(len(wanted) - 1, 1)))
         tensors = dict(case.tensors)
         for name in wanted:
             tensors[name] = replace(tensors[name], requires_grad=True)
         upstream: list[str | None] = []
         for place, (shape, dtype) in enumerate(outputs):
-            upstream.append(f"grad{place or ''}" if DTYPES[dtype].inexact else None)
-            if gradient := upstream[-1]:
-                tensors[gradient] = self.tensor(Operand(shape, dtype, within=(-2, 2)))
+            gradient = f"grad{place or ''}"
+            gradient = f"upstream_{gradient}" if gradient in tensors else gradient
+            upstream.append(gradient if dtype in INEXACT else None)
+            if dtype in INEXACT:
+                tensors[gradient] = self.tensor(COMPANIONS, Operand(shape, dtype, within=(-2, 2)))
         return Case(tensors, (replace(case.step, variant="backward", upstream=tuple(upstream)),))
 
-    def tensor(self, operand: Operand, *, leading: bool = True, written: bool = False) -> Tensor:
-        shape, space = operand.shape, self.space
-        mixes = self.skeleton.spec.promotes and not leading and operand.dtype is None
-        dtype = operand.dtype or self.dtype
-        if self.chance(0.5 if operand.own_dtype else 0.12 * mixes):
-            dtype = self.random.choice(self.dtypes)
-        host = operand.host or (mixes and not written and not shape and self.chance(0.5))
+    def tensor(
+        self, name: str, operand: Operand, *, leading: bool = True, written: bool = False
+    ) -> Tensor:
+        shape, space, dress = operand.shape, self.space, self.dress
+        dtype = operand.dtype or dress.dtype
+        mixes = dress.mixed_dtypes and not leading
+        if operand.dtype is None and (mixes or (operand.own_dtype and self.chance(0.5))):
+            dtype = self.random.choice(by_weight(self.skeleton.spec.dtypes, space.dtypes))
+        host = operand.host or (name == dress.host and not written)
         pinned = written or operand.values is not None or bool(operand.planted)
         narrowed = operand.narrowable and space.int32_indices and self.chance(0.4)
-        view = self.view(shape, expandable=not pinned)
+        in_focus = dress.focus in (None, name) or name == dress.host
+        view = self.view(shape, expandable=not pinned) if in_focus else None
         return Tensor(
             shape,
             dtype,
-            self.values(operand, dtype, math.prod(stored_shape(shape, view))),
+            self.values(name, operand, dtype, math.prod(stored_shape(shape, view))),
             view,
-            format=None if host else self.storage_format(shape),
+            format=self.storage_format(shape) if in_focus and not host else None,
             device_dtype="int32" if narrowed else None,
             host=host,
         )
 
     def view(self, shape: Shape, *, expandable: bool) -> View | None:
-        if not self.chance(self.view_share):
+        if (layout := self.dress.layout) is None:
             return None
         view = self.views.get(shape)
-        if view is None or self.chance(0.3) or (not expandable and 0 in view.strides):
-            kinds = tuple(kind for kind in self.space.layouts if expandable or kind != "expanded")
+        if view is None or layout == MIXED or self.chance(0.2) or 0 in view.strides:
+            kinds = self.space.layouts if layout == MIXED else (layout,)
+            kinds = tuple(kind for kind in kinds if expandable or kind != "expanded")
             view = self.views[shape] = pick_view(self.random, shape, kinds)
         return view
 
     def storage_format(self, shape: Shape) -> str | None:
-        if not self.space.formats or not self.chance(self.format_share):
+        if (wanted := self.dress.format) is None:
             return None
         room = _PADDING_ALLOWANCE * max(self.space.max_elements, 1 << 16)
-        legal = legal_formats(shape, self.space.formats)
-        legal = [name for name in legal if padded_elements(shape, name) <= room]
-        if legal and (self.format not in legal or self.chance(0.3)):
-            # A base format is only a label, so it gets less time.
-            self.format = self.random.choice([*legal, *filter(is_private, 3 * legal)])
-        return self.format if legal else None
+        for among in ((wanted,), self.space.formats)[self.chance(0.15) :]:
+            legal = [n for n in legal_formats(shape, among) if padded_elements(shape, n) <= room]
+            if legal:
+                return self.random.choice(legal)
+        return None
 
-    def values(self, operand: Operand, dtype: str, count: int) -> tuple[Any, ...] | Recipe:
-        random = self.random
+    def values(
+        self, name: str, operand: Operand, dtype: str, count: int
+    ) -> tuple[Any, ...] | Recipe:
+        random, dress = self.random, self.dress
         if operand.values is not None:
             return operand.values
-        regime = "ordinary" if self.chance(0.3) else self.regime
-        bounds = operand.within or (operand.usually if regime == "ordinary" else None)
+        regime = dress.regime if dress.regime_focus in (None, name) else "ordinary"
+        bounds = operand.within or (operand.usually if regime in ("ordinary", *PLANTING) else None)
         if bounds is None:
             return pick_values(random, regime, dtype, count)
-        planted = operand.planted
-        if operand.index and self.space.invalid_inputs and count and self.chance(0.2):
-            planted = (*planted, (pick_place(random, count), int(bounds[1]) + 1))
         recipe = values_within(random, dtype, *bounds)
+        planted = operand.planted
+        if operand.within is None and regime != "ordinary":
+            planted = (*planted, *pick_values(random, regime, dtype, count).planted)
         return replace(recipe, planted=planted) if planted else recipe
-
-
-@functools.cache
-def _by_weight(offered: tuple[str, ...], allowed: tuple[str, ...]) -> list[str]:
-    return [d for d in offered if d in allowed for _ in range(_DTYPE_WEIGHTS.get(d, 1))]
 
 
 def _refs(argument: Any) -> list[Ref]:
@@ -246,14 +207,15 @@ def _refs(argument: Any) -> list[Ref]:
 
 def _outputs(skeleton: Skeleton, case: Case) -> list[tuple[Shape, str]] | None:
     """The shapes and dtypes that a variant must fit, or None if the reference declines."""
-    spec, operands = skeleton.spec, skeleton.operands
-    # Only indices and other constrained operands need their real values, which are dear to make.
-    tensors = {
-        name: building.view_of(building.host_buffer(tensor), tensor)
-        if operands[name].dtype or operands[name].values or operands[name].within or tensor.view
-        else torch.ones(tensor.shape, dtype=building.TORCH_OBJECTS[tensor.dtype])
-        for name, tensor in case.tensors.items()
-    }
+    spec = skeleton.spec
+
+    def stand_in(operand: Operand, tensor: Tensor) -> torch.Tensor:
+        # Real values are dear to make, and only some ops look at them before they compute.
+        if spec.policy.exact or operand.dtype or operand.values or operand.within:
+            return building.view_of(building.host_buffer(tensor), tensor)
+        return torch.ones(tensor.shape, dtype=building.TORCH_OBJECTS[tensor.dtype])
+
+    tensors = {name: stand_in(skeleton.operands[name], each) for name, each in case.tensors.items()}
     args, kwargs = building.arguments(case.step, tensors)
     try:
         with torch.no_grad():
@@ -261,4 +223,6 @@ def _outputs(skeleton: Skeleton, case: Case) -> list[tuple[Shape, str]] | None:
     except Exception:
         return None
     outputs = building.flatten(result)
+    if any(output.dtype not in building.DTYPE_NAMES for output in outputs):
+        return None
     return [(tuple(output.shape), building.DTYPE_NAMES[output.dtype]) for output in outputs]

@@ -101,6 +101,14 @@ class Call:
     def tensors(self) -> Iterator[Tensor]:
         return tensors_in([*self.args, *self.kwargs.values()])
 
+    def writes_over_another_argument(self) -> bool:
+        """Whether a written tensor shares its storage with another argument."""
+        if not self.operator.written:
+            return False
+        storages = [tensor.untyped_storage() for tensor in self.tensors()]
+        written = tensors_in([self[name] for name in self.operator.written])
+        return any(storages.count(tensor.untyped_storage()) > 1 for tensor in written)
+
     def memory(self, name: str) -> Memory:
         """The device memory behind a tensor argument."""
         return memory_of((self.origin or self)[name].untyped_storage())

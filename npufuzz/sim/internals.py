@@ -66,6 +66,13 @@ def without_autocast(dispatch_key: str) -> Callable[[], AbstractContextManager[N
     return functools.partial(_C._ExcludeDispatchKeyGuard, keys)
 
 
+def switch_onednn(enabled: bool) -> bool:
+    """Returns the setting before. Importing torch's test suite freezes the public switch."""
+    before: bool = _C._get_mkldnn_enabled()
+    _C._set_mkldnn_enabled(enabled)
+    return before
+
+
 def borrow_storage(host: UntypedStorage, device: torch.device) -> UntypedStorage:
     """A storage tagged with `device` that points at the bytes of `host` without owning them."""
     storage = _C._construct_storage_from_data_pointer(host.data_ptr(), device, host.nbytes())

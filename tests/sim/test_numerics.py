@@ -116,3 +116,9 @@ def test_the_matrix_unit_refuses_float64():
         with pytest.raises(RuntimeError, match="not implemented for DT_DOUBLE, should be in dtype"):
             on_npu(function, x, x)
     same(on_npu(torch.add, x, x), x + x)
+
+
+def test_convolutions_run_while_torchs_test_suite_has_frozen_the_flags():
+    torch.backends.disable_global_flags()
+    same(on_npu(F.conv1d, torch.ones(1, 1, 2), torch.ones(1, 1, 2)), torch.full((1, 1, 1), 2.0))
+    assert torch.backends.mkldnn.enabled

@@ -7,20 +7,28 @@ overwrite its values with their own.
 from npufuzz.sim.calls import Kernel
 from npufuzz.sim.kernels import (
     convolution,
+    decompositions,
+    duplicates,
+    elementwise,
     embeddings,
     losses,
     matmul,
     reductions,
+    ties,
     transfers,
     widened,
 )
 
 KERNELS: dict[str, Kernel] = {
     **convolution.KERNELS,
+    **decompositions.KERNELS,
+    **duplicates.KERNELS,
+    **elementwise.KERNELS,
     **embeddings.KERNELS,
     **losses.KERNELS,
     **matmul.KERNELS,
     **reductions.KERNELS,
+    **ties.KERNELS,
     **transfers.KERNELS,
     **widened.KERNELS,
 }

@@ -3,11 +3,25 @@
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from npufuzz.sim.calls import Call, Kernel
-from npufuzz.sim.kernels.precision import matrix_unit_input, refuse_float64
+from npufuzz.sim import internals
+from npufuzz.sim.calls import Call, Kernel, cpu_kernel
+from npufuzz.sim.kernels.precision import HALVES, matrix_unit_input, refuse_float64, widen
 from npufuzz.sim.kernels.widened import in_float32
 from npufuzz.sim.settings import state
+
+
+def _widened(call: Call) -> Any:
+    """Like `in_float32`, without the CPU's very slow half kernel where it has nothing to refuse."""
+    dtypes = {tensor.dtype for tensor in call.tensors()}
+    if len(dtypes) > 1 or not dtypes <= HALVES or call.operator.written:
+        return in_float32(call)
+    (half,) = dtypes
+    result = cpu_kernel(call.map(lambda value: widen(value) if torch.is_tensor(value) else value))
+    if isinstance(result, Tensor):
+        return result.to(half)
+    return tuple(None if gradient is None else gradient.to(half) for gradient in result)
 
 
 def _convolution(call: Call) -> Any:
@@ -18,12 +32,11 @@ def _convolution(call: Call) -> Any:
         if call.get(name) is not None
     }
     # oneDNN can segfault on a grouped float32 convolution whose taps all fall in the padding.
-    onednn: Any = torch.backends.mkldnn
-    before, onednn.enabled = onednn.enabled, False
+    before = internals.switch_onednn(False)
     try:
-        return in_float32(call.replace(**factors))
+        return _widened(call.replace(**factors))
     finally:
-        onednn.enabled = before
+        internals.switch_onednn(before)
 
 
 KERNELS: dict[str, Kernel] = dict.fromkeys(

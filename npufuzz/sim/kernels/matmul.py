@@ -1,12 +1,13 @@
 """The matmul family: partial products over tiles of the inner axis, summed in float32."""
 
+import contextlib
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from npufuzz.sim.calls import Call, Kernel
+from npufuzz.sim.calls import Call, Kernel, cpu_kernel
 from npufuzz.sim.formats import BLOCK
 from npufuzz.sim.kernels.precision import (
     FLOATS,
@@ -49,8 +50,22 @@ def _tiled_product(left: Tensor, right: Tensor) -> Tensor:
     return torch.matmul(left_tiles, right_tiles).sum(-3)
 
 
-@recomputed
-def _multiply(call: Call, result: Tensor) -> None:
+def _checked_cheaply(call: Call) -> Any:
+    """Have the CPU check the call and shape its result, with a long inner axis cut to 1."""
+    names = _FACTORS[call.operator.family]
+    left, right = (call[name] for name in names)
+    axis = -min(right.dim(), 2)
+    is_long = left.dim() and right.dim() and left.shape[-1] == right.shape[axis] > BLOCK
+    is_redone = left.dtype in FLOATS and call.get("alpha", 1) != 0
+    if is_long and is_redone and not call.writes_over_another_argument():
+        cut = {names[0]: left.narrow(-1, 0, 1), names[1]: right.narrow(axis, 0, 1)}
+        # A refusal is repeated below, to name the true shapes.
+        with contextlib.suppress(RuntimeError):
+            return cpu_kernel(call.replace(**cut))
+    return cpu_kernel(call)
+
+
+def _overwrite(call: Call, result: Tensor) -> None:
     family = call.operator.family
     left, right = (call[name] for name in _FACTORS[family])
     alpha, beta = call.get("alpha", 1), call.get("beta", 0)
@@ -69,6 +84,9 @@ def _multiply(call: Call, result: Tensor) -> None:
     if beta != 0:
         total = total + widen(call["self"]) * beta
     result.copy_(total)
+
+
+_multiply = recomputed(_overwrite, _checked_cheaply)
 
 
 def _matmul(call: Call) -> Any:

@@ -12,17 +12,18 @@ from npufuzz.sim.settings import ALLOW_FLOAT16, state
 
 HALVES = frozenset({torch.float16, torch.bfloat16})
 FLOATS = HALVES | {torch.float32, torch.float64}
+INTEGERS = frozenset({torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64})
 
 _HF32_DROPPED_BITS = 13  # of float32's 23 explicit mantissa bits, which leaves 10
 
 
-def recomputed(overwrite: Callable[[Call, Any], None]) -> Kernel:
+def recomputed(overwrite: Callable[[Call, Any], None], check: Kernel = cpu_kernel) -> Kernel:
     """A kernel that lets the CPU check the call, then has `overwrite` redo the result's values."""
 
     def kernel(call: Call) -> Any:
         # An in-place or out= call may destroy its own inputs.
         inputs = call.map(cloned) if call.operator.written else call
-        result = cpu_kernel(call)
+        result = check(call)
         overwrite(inputs, result)
         return result
 

@@ -10,6 +10,7 @@ from npufuzz.sim.calls import Call, Kernel
 from npufuzz.sim.kernels.precision import FLOATS, HALVES, recomputed, widen
 
 TILE = 32
+_SCAN_BLOCK = 1024
 
 
 def tiled_sum(rows: Tensor) -> Tensor:
@@ -30,14 +31,25 @@ def tiled_scan(rows: Tensor) -> Tensor:
     return scanned.flatten(-2)[..., :length]
 
 
+def _scan_with_narrow_carry(rows: Tensor, half: torch.dtype) -> Tensor:
+    """Scan the last axis in blocks, and keep the total carried between them in a half type."""
+    scanned = tiled_scan(_tiles(rows, _SCAN_BLOCK))
+    totals = scanned[..., -1].unbind(-1)
+    carries = [torch.zeros_like(totals[0], dtype=half)]
+    for total in totals[:-1]:
+        carries.append((carries[-1] + total).to(half))
+    scanned = scanned + torch.stack(carries, -1).unsqueeze(-1)
+    return scanned.flatten(-2)[..., : rows.shape[-1]]
+
+
 def reduced_axes(call: Call) -> list[int]:
     """No axes named means all of them."""
     rank = call["self"].dim()
     return sorted(axis % rank for axis in call.get("dim") or range(rank)) if rank else []
 
 
-def _tiles(rows: Tensor) -> Tensor:
-    return torch.unflatten(pad(rows, (0, -rows.shape[-1] % TILE)), -1, (-1, TILE))
+def _tiles(rows: Tensor, width: int = TILE) -> Tensor:
+    return torch.unflatten(pad(rows, (0, -rows.shape[-1] % width)), -1, (-1, width))
 
 
 def _accumulates(source: Tensor, result: Tensor) -> bool:
@@ -70,7 +82,9 @@ def _mean(call: Call, result: Tensor) -> None:
 def _cumsum(call: Call, result: Tensor) -> None:
     if _accumulates(call["self"], result):
         rows = widen(call["self"].to(call["dtype"] or result.dtype)).transpose(call["dim"], -1)
-        result.copy_(tiled_scan(rows).transpose(call["dim"], -1))
+        carries = result.dtype in HALVES and rows.shape[-1] > _SCAN_BLOCK
+        scanned = _scan_with_narrow_carry(rows, result.dtype) if carries else tiled_scan(rows)
+        result.copy_(scanned.transpose(call["dim"], -1))
 
 
 KERNELS: dict[str, Kernel] = {"sum": _sum, "mean": _mean, "cumsum": _cumsum}

@@ -1,18 +1,34 @@
-"""Copies and allocations whose default implementations do not work on this device."""
+"""Copies, casts and allocations."""
 
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from npufuzz.sim import allocator
 from npufuzz.sim.calls import Call, Kernel, cpu_kernel
+from npufuzz.sim.kernels.precision import INTEGERS
 
 
 def _to_copy(call: Call) -> Any:
     # Every copy here is synchronous, and there is no pinned memory to ask for.
     if call["non_blocking"] or call["pin_memory"]:
         call = call.replace(non_blocking=False, pin_memory=None)
-    return cpu_kernel(call)
+    return _saturated(cpu_kernel(call), call["self"])
+
+
+def _copy(call: Call) -> Any:
+    return _saturated(cpu_kernel(call), call["src"])
+
+
+def _saturated(result: Tensor, source: Any) -> Tensor:
+    """Floats that an integer dtype cannot hold become its nearest limit, and NaN becomes 0."""
+    if result.dtype in INTEGERS and isinstance(source, Tensor) and source.is_floating_point():
+        limits, wide = torch.iinfo(result.dtype), source.double()
+        result.masked_fill_(wide >= float(limits.max), limits.max)
+        result.masked_fill_(wide <= float(limits.min), limits.min)
+        result.masked_fill_(wide.isnan(), 0)
+    return result
 
 
 def _empty(call: Call) -> Any:
@@ -28,7 +44,7 @@ def _zeros(call: Call) -> Any:
 
 
 KERNELS: dict[str, Kernel] = {
-    "copy": cpu_kernel,
+    "copy": _copy,
     # Its in-place form looks for a native kernel instead of going through the dispatcher.
     "conj_physical": cpu_kernel,
     "_to_copy": _to_copy,

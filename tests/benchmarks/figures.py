@@ -1,78 +1,62 @@
 """Measure the figures in docs/figures.md through the command line. Run it on an idle machine."""
 
 import argparse
-import json
-import statistics
-import subprocess
-import sys
 import tempfile
 
-NPUFUZZ = [sys.executable, "-m", "npufuzz"]
+from command_line import npufuzz, run
+
+# --max-cases also counts the few cases that a target declines or the CPU refuses.
+SPARE_CASES = 1.05
+SLOW_CARD = "--target-option start_delay=15 --target-option compile_delay=2"
 
 
-def npufuzz(*args):
-    ran = subprocess.run([*NPUFUZZ, *map(str, args), "--json"], capture_output=True, text=True)
-    if ran.returncode not in (0, 1):
-        sys.exit(ran.stderr)
-    return json.loads(ran.stdout)
-
-
-def fuzz(corpus, seed, options):
-    return npufuzz("fuzz", "--corpus", corpus, "--seed", seed, *options.split())
-
-
-def red(corpus, *options):
-    report = npufuzz("replay", "--target", "sim", "--corpus", corpus, *options)
-    return {finding["id"] for finding in report["findings"]}
-
-
-def recall(seed):
-    """A fault is found if a finding is red with that fault alone, and green with none."""
+def fuzz(seed, options):
     with tempfile.TemporaryDirectory() as corpus:
-        report = fuzz(corpus, seed, "--target sim --fault all --workers 2 --max-time 60")
-        findings, faults = report["findings"], report["by_target"]["sim"]["faults"]
-        false = red(corpus)
-        by_fault = {fault: red(corpus, "--fault", fault) - false for fault in faults}
-    missed = [fault for fault, ids in by_fault.items() if not ids]
-    unexplained = {finding["id"] for finding in findings} - set().union(*by_fault.values())
-    sizes = [finding["elements"] for finding in findings]
-    return (
-        f"{len(faults) - len(missed)} of {len(faults)} faults, {len(findings)} findings "
-        f"({len(unexplained)} that no single fault explains), median {statistics.median(sizes):g} "
-        f"and largest {max(sizes)} elements, last found at "
-        f"{max(finding['found_at_s'] for finding in findings):.0f} s; missed: {missed or 'none'}"
-    )
+        return run("fuzz", "--corpus", corpus, "--seed", seed, *options.split())
 
 
-def false_alarms(seed, target):
-    with tempfile.TemporaryDirectory() as corpus:
-        report = fuzz(corpus, seed, f"--target {target} --workers 2 --max-cases 105000")
+def false_alarms(seed, target, cases):
+    report, _ = fuzz(seed, f"--target {target} --workers 2 --max-cases {cases * SPARE_CASES:.0f}")
     invalid = sum(counts["invalid"] for counts in report["ops"].values())
+    short = f" (short of the {cases:,} asked for)" if report["compared"] < cases else ""
     calls = "".join(f"\n  {each['call']}: {each['detail']}" for each in report["findings"])
     return (
-        f"{len(report['findings'])} findings in {report['compared']:,} compared cases, "
+        f"{len(report['findings'])} findings in {report['compared']:,} compared cases{short}, "
+        f"{report['signatures']:,} distinct signatures, "
         f"{1 - invalid / report['cases']:.2%} valid, {report['fuzz_s']:.0f} s{calls}"
     )
 
 
 def speed(seed):
-    with tempfile.TemporaryDirectory() as corpus:
-        report = fuzz(corpus, seed, "--target cpu --workers 1 --max-elements 256 --max-cases 20000")
+    report, _ = fuzz(seed, "--target cpu --workers 1 --max-elements 256 --max-cases 20000")
     return f"{report['compared'] / report['fuzz_s']:,.0f} compared cases a second"
 
 
+def slow(seed, seconds):
+    """A card that is slow to start and to compile, and full of bugs."""
+    options = f"--target sim --fault all {SLOW_CARD} --workers 1 --max-time {seconds}"
+    report, summary = fuzz(seed, options)
+    reached = sum(any(counts.values()) for counts in report["ops"].values())
+    return (
+        f"{reached} of {len(npufuzz('ops'))} ops reached, {len(report['findings'])} findings, "
+        f"a summary of {len(summary.splitlines())} lines"
+    )
+
+
 MEASURES = {
-    "recall": recall,
-    "sim": lambda seed: false_alarms(seed, "sim"),
-    "cpu": lambda seed: false_alarms(seed, "cpu"),
-    "speed": speed,
+    "sim": lambda seed, chosen: false_alarms(seed, "sim", chosen.cases),
+    "cpu": lambda seed, chosen: false_alarms(seed, "cpu", chosen.cases),
+    "speed": lambda seed, chosen: speed(seed),
+    "slow": lambda seed, chosen: slow(seed, chosen.slow_seconds),
 }
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--measures", nargs="+", choices=MEASURES, default=list(MEASURES))
     parser.add_argument("--seeds", nargs="+", type=int, default=[101, 102, 103])
+    parser.add_argument("--cases", type=int, default=1_000_000, help="to compare, for sim and cpu")
+    parser.add_argument("--slow-seconds", type=int, default=600)
     chosen = parser.parse_args()
     for name in chosen.measures:
         for seed in chosen.seeds:
-            print(f"{name}, seed {seed}: {MEASURES[name](seed)}", flush=True)
+            print(f"{name}, seed {seed}: {MEASURES[name](seed, chosen)}", flush=True)

@@ -1,0 +1,26 @@
+"""Run npufuzz as its users do, and read its JSON report."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+
+def run(*args):
+    """The JSON report, and what was printed to standard output."""
+    with tempfile.TemporaryDirectory() as folder:
+        report = Path(folder, "report.json")
+        command = [sys.executable, "-m", "npufuzz", *map(str, args), "--json", report]
+        ran = subprocess.run(command, capture_output=True, text=True)
+        if ran.returncode not in (0, 1, 2) or not report.exists():
+            sys.exit(ran.stdout + ran.stderr)
+        document = json.loads(report.read_text())
+    # A run that was cut short, say, still has figures.
+    if ran.returncode == 2:
+        print(f"warning: {args[0]} exited with 2: {document['problems']}", file=sys.stderr)
+    return document, ran.stdout
+
+
+def npufuzz(*args):
+    return run(*args)[0]

@@ -1,0 +1,110 @@
+"""How many of the reported bugs the fuzzer finds, how soon, and how small. Needs an idle machine.
+
+A fault is found only if some finding replays red with that fault alone, and green with none.
+"""
+
+import argparse
+import json
+import statistics
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from command_line import npufuzz
+from reported_faults import REPORTED, kernels_of
+
+ON_SIM = ("--target", "sim", "--invalid-inputs")
+
+
+def without_shared_kernels(faults):
+    """The faults, dealt into runs in which no two wrap the same kernel."""
+    runs = []
+    for fault in faults:
+        for run in runs:
+            if not any(kernels_of(fault) & kernels_of(other) for other in run):
+                run.append(fault)
+                break
+        else:
+            runs.append([fault])
+    return runs
+
+
+def fuzz(corpus, seed, seconds, names):
+    options = ("--workers", 2, "--max-time", seconds, "--seed", seed, "--corpus", corpus)
+    report = npufuzz("fuzz", *ON_SIM, "--fault", ",".join(names), *options)
+    corpus.with_suffix(".json").write_text(json.dumps(report, indent=1))
+    return report["findings"]
+
+
+def red(corpus, fault, *ids):
+    planted = ("--fault", fault) if fault else ()
+    report = npufuzz("replay", *ids, *ON_SIM, *planted, "--corpus", corpus)
+    return {finding["id"] for finding in report["findings"]}
+
+
+def explanations(corpus, names):
+    """Pairs of a fault and the ID of a finding that it explains."""
+    with ThreadPoolExecutor(2) as pool:
+        false, *by_fault = pool.map(lambda fault: red(corpus, fault), [None, *names])
+        pairs = [
+            (name, id) for name, ids in zip(names, by_fault, strict=True) for id in ids - false
+        ]
+        # Again, each on its own: a fault that keeps state can turn the next case red.
+        alone = pool.map(lambda pair: red(corpus, *pair), pairs)
+        return {pair for pair, ids in zip(pairs, alone, strict=True) if ids}
+
+
+def measure(seed, chosen, folder):
+    """The findings that each fault explains, and those that none does."""
+    explained, unexplained = {}, []
+    for group, seconds in [("op", chosen.seconds), ("transfer", chosen.transfer_seconds)]:
+        faults = [fault for fault in REPORTED if fault.group == group]
+        runs = without_shared_kernels(faults) if chosen.one_per_kernel else [faults]
+        for number, run in enumerate(runs, 1):
+            corpus, names = folder / f"seed-{seed}-{group}-{number}", [fault.name for fault in run]
+            if corpus.exists():
+                raise SystemExit(f"{corpus} exists: a run must start from an empty corpus")
+            findings = fuzz(corpus, seed, seconds, names)
+            pairs = explanations(corpus, names) if findings else set()
+            for name in names:
+                explained[name] = [each for each in findings if (name, each["id"]) in pairs]
+            ids = {id for _, id in pairs}
+            unexplained += [each for each in findings if each["id"] not in ids]
+    return explained, unexplained
+
+
+def print_score(seed, explained, unexplained):
+    print(f"{f'seed {seed}':32} found at (s)  findings  fewest elements / smallest")
+    counts, ratios = [], []
+    for fault in REPORTED:
+        if not (findings := explained[fault.name]):
+            print(f"{fault.name:32} {'missed':>12}")
+            continue
+        first = min(finding["found_at_s"] for finding in findings)
+        elements = min(finding["elements"] for finding in findings)
+        print(f"{fault.name:32} {first:12.0f}  {len(findings):8}  {elements:15} / {fault.smallest}")
+        counts.append(len(findings))
+        ratios.append(elements / fault.smallest)
+    print(f"found: {len(counts)} of {len(REPORTED)}")
+    if counts:
+        print(f"findings per found fault: {statistics.mean(counts):.2f}")
+        print(f"median ratio of elements to smallest: {statistics.median(ratios):.2f}")
+    print(f"findings that no single fault explains: {len(unexplained)}")
+    for finding in unexplained:
+        print(f"  {finding['id']} {finding['kind']}: {finding['call']}")
+    print(flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[101, 102, 103])
+    parser.add_argument("--seconds", type=int, default=300, help="of a run with op faults")
+    parser.add_argument("--transfer-seconds", type=int, default=300)
+    parser.add_argument("--one-per-kernel", action="store_true", help="split the faults over runs")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="for the corpora and reports")
+    chosen = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = chosen.keep or Path(scratch)
+        folder.mkdir(parents=True, exist_ok=True)
+        for seed in chosen.seeds:
+            print_score(seed, *measure(seed, chosen, folder))

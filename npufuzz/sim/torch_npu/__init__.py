@@ -4,10 +4,37 @@ import torch
 
 from npufuzz.sim.casts import get_npu_format, npu_format_cast, npu_format_cast_
 from npufuzz.sim.formats import Format
+from npufuzz.sim.fused import (
+    npu_add_rms_norm,
+    npu_dynamic_quant,
+    npu_fast_gelu,
+    npu_fusion_attention,
+    npu_gemma_rms_norm,
+    npu_rms_norm,
+    npu_rotary_mul,
+    npu_scaled_masked_softmax,
+    npu_swiglu,
+)
 
 from . import npu, utils
 
-__all__ = ["Format", "get_npu_format", "npu", "npu_format_cast", "npu_format_cast_", "utils"]
+__all__ = [
+    "Format",
+    "get_npu_format",
+    "npu",
+    "npu_add_rms_norm",
+    "npu_dynamic_quant",
+    "npu_fast_gelu",
+    "npu_format_cast",
+    "npu_format_cast_",
+    "npu_fusion_attention",
+    "npu_gemma_rms_norm",
+    "npu_rms_norm",
+    "npu_rotary_mul",
+    "npu_scaled_masked_softmax",
+    "npu_swiglu",
+    "utils",
+]
 
 # A real torch_npu carries the version of the torch that it pairs with.
 __version__ = torch.__version__.partition("+")[0] + "+simulated"

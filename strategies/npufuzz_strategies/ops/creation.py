@@ -33,6 +33,7 @@ def arange(draw: Draw) -> Call:
         return call(count, dtype=draw.maybe(holding(0, count)), device=DEVICE)
     start: float
     step: float
+    end: float
     if draw.flag():
         start = draw.choice(0, 1, -3, 100, 2**24 + 1, 2**31 - 2, -(2**32) - 1)
         step = draw.choice(1, 2, -1, 3, -7, 1000)

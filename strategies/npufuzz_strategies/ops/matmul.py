@@ -20,7 +20,9 @@ def _inner(input: torch.Tensor, *args: Any, **kwargs: Any) -> int:
     return input.size(-1)
 
 
-def _product(function: Callable[..., Any], other: str, **options: Any) -> Callable[..., Structure]:
+def _product(
+    function: Callable[..., Any], other: str, **options: Any
+) -> Callable[[Structure], Structure]:
     policy = Policy(length=_inner, unit="matmul")
     options.setdefault("out", True)
     return op(function, policy=policy, dtypes=_DTYPES, params=f"input {other}", **options)
@@ -105,7 +107,9 @@ def _scaling_is_unspecified(
     return not largest * left.size(-1) < torch.finfo(torch.float32).max
 
 
-def _added(function: Callable[..., Any], factors: str, **options: Any) -> Callable[..., Structure]:
+def _added(
+    function: Callable[..., Any], factors: str, **options: Any
+) -> Callable[[Structure], Structure]:
     policy = Policy(
         length=options.pop("length", _inner_of_factors),
         term=options.pop("term", None),

@@ -1,0 +1,94 @@
+"""Fourier transforms."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from npufuzz_strategies.dtype_table import COMPLEX, DTYPES
+from npufuzz_strategies.policy import Policy
+from npufuzz_strategies.registry import Structure, op
+from npufuzz_strategies.structure import Call, Draw, call, tensor
+
+# The CPU has no transform in half precision.
+_REAL = ("float32", "float64", "int32")
+_FLOAT32 = DTYPES["float32"]
+_NORMS = ("forward", "backward", "ortho")
+
+
+def _points(
+    input: torch.Tensor, n: int = 0, s: tuple[int, ...] = (), dim: Any = None, **kwargs: Any
+) -> int:
+    """At least as many as a device sums that multiplies by each dimension's DFT matrix."""
+    dims = range(input.ndim) if dim is None else dim if isinstance(dim, tuple) else (dim,)
+    return 16 + n + sum(s) + 2 * sum(input.size(each) for each in dims)
+
+
+def _leaves_the_range(input: torch.Tensor, **kwargs: Any) -> bool:
+    """How an infinity spreads depends on the algorithm, which may also pair up real signals."""
+    return not input.abs().sum() * _points(input, **kwargs) < _FLOAT32.max
+
+
+def _underflow(e: float, input: torch.Tensor, **kwargs: Any) -> float:
+    least = _FLOAT32.smallest_normal if e >= _FLOAT32.eps else DTYPES["float64"].smallest_normal
+    return least * (input.numel() + _points(input, **kwargs))
+
+
+_POLICY = Policy(length=_points, normwise=True, undefined=_leaves_the_range, term=_underflow)
+
+
+def _transform(
+    function: Callable[..., Any], dtypes: tuple[str, ...], aten: str
+) -> Callable[[Structure], Structure]:
+    name = function.__name__.removeprefix("fft_")
+    return op(function, name=name, policy=_POLICY, dtypes=dtypes, out=True, aten=aten)
+
+
+def _length(draw: Draw, size: int) -> int:
+    """A signal is cut or padded to it."""
+    return max(draw.choice(size, size - 1, size + 1, 2 * size - 1, size // 2, 1, 8), 1)
+
+
+@_transform(torch.fft.fft, _REAL + 2 * COMPLEX, "_fft_c2c")
+@_transform(torch.fft.ifft, _REAL + 2 * COMPLEX, "_fft_c2c")
+@_transform(torch.fft.rfft, _REAL, "_fft_r2c")
+def along_one(draw: Draw) -> Call:
+    shape = draw.shape(min_rank=1, max_rank=5, least=1)
+    dim = draw.maybe(draw.dim(shape))
+    n = _length(draw, shape[-1 if dim is None else dim]) if draw.flag() else None
+    return call(tensor(*shape), n=_affordable(n, shape, dim), dim=dim, norm=draw.maybe(*_NORMS))
+
+
+def _affordable(n: int | None, shape: tuple[int, ...], dim: int | None) -> int | None:
+    signals = math.prod(shape) // shape[-1 if dim is None else dim]
+    return n and min(n, max(2**20 // signals, 1))
+
+
+@_transform(torch.fft.irfft, (*COMPLEX, "float32"), "_fft_c2r")
+def irfft(draw: Draw) -> Call:
+    shape = draw.shape(min_rank=1, max_rank=5, least=1)
+    dim = draw.maybe(draw.dim(shape))
+    size = shape[-1 if dim is None else dim]
+    n = _length(draw, size) if size == 1 or draw.flag() else None
+    return call(tensor(*shape), n=_affordable(n, shape, dim), dim=dim, norm=draw.maybe(*_NORMS))
+
+
+def _along_several(draw: Draw, shape: tuple[int, ...], count: int, *, default: bool) -> Call:
+    dims = tuple(draw.random().sample(range(-len(shape), 0), count))
+    given = dims if not default or draw.flag() else None
+    sizes = [shape[dim] for dim in given or range(-count, 0)]
+    s = tuple(min(_length(draw, size), size + 1) for size in sizes) if draw.flag() else None
+    return call(tensor(*shape), s=s, dim=given, norm=draw.maybe(*_NORMS))
+
+
+@_transform(torch.fft.fft2, _REAL + 2 * COMPLEX, "_fft_c2c")
+def fft2(draw: Draw) -> Call:
+    return _along_several(draw, draw.shape(min_rank=2, max_rank=5, least=1), 2, default=True)
+
+
+@_transform(torch.fft.rfftn, _REAL, "_fft_r2c")
+def rfftn(draw: Draw) -> Call:
+    shape = draw.shape(min_rank=1, max_rank=5, least=1)
+    count = draw.integer(1, min(len(shape), 4))
+    return _along_several(draw, shape, count, default=count == len(shape))

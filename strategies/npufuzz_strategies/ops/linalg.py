@@ -1,0 +1,217 @@
+"""Linear algebra, on batches of small matrices that are well conditioned by construction."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from npufuzz_strategies.dtype_table import COMPLEX, NUMBERS
+from npufuzz_strategies.policy import Policy
+from npufuzz_strategies.registry import Structure, op
+from npufuzz_strategies.structure import Call, Draw, DTypeArgument, Operand, call, tensor
+
+# The CPU factorises nothing in half precision.
+_DTYPES = ("float32", "float64", *COMPLEX)
+_MOST_ROWS, _MOST_MATRICES = 33, 257
+_SPECTRAL = ("nuc", 2, -2)
+
+
+def _steps(input: torch.Tensor, *args: Any, **kwargs: Any) -> int:
+    """Iterative methods, such as Jacobi's, round each element once in each of several sweeps."""
+    return 64 * max(input.shape[-2:])
+
+
+def _linalg(
+    function: Callable[..., Any], *, params: str = "input other", **policy: Any
+) -> Callable[[Structure], Structure]:
+    return op(
+        function,
+        name=function.__name__.removeprefix("linalg_"),
+        policy=replace(Policy(length=_steps, normwise=True, unit="matmul"), **policy),
+        dtypes=_DTYPES,
+        params=params,
+        out=True,
+        # A gradient would hang on the same free signs as the factors do.
+        backward="canonical" not in policy,
+    )
+
+
+def _batch(draw: Draw) -> tuple[int, ...]:
+    return tuple(draw.size(most=_MOST_MATRICES) for _ in range(draw.choice(0, 0, 1, 1, 2)))
+
+
+def _size(draw: Draw) -> int:
+    rows = draw.size(most=_MOST_ROWS)
+    # The work is cubic.
+    draw.factor(rows)
+    return rows
+
+
+def _matrices(draw: Draw, *shape: int, shuffled: bool = True, signed: bool = True) -> Operand:
+    """Small values, with a larger one in each row and column. These differ, and so do the
+    singular values. Off the diagonal, they call for pivoting."""
+    *batch, rows, columns = shape
+    random, count = draw.random(), min(rows, columns)
+    planted = []
+    for start in range(0, math.prod(shape), rows * columns or 1):
+        places = random.sample(range(columns), count) if shuffled else range(count)
+        sizes = random.sample(range(count), count)
+        for row, (column, size) in enumerate(zip(places, sizes, strict=True)):
+            sign = random.choice((1, -1)) if signed else 1
+            planted.append((start + row * columns + column, sign * (1 + 2 * (size + 0.5) / count)))
+    small = 0.5 / max(rows, columns, 1)
+    return Operand((*batch, rows, columns), within=(-small, small), planted=tuple(planted))
+
+
+def _square(draw: Draw, **options: bool) -> Operand:
+    size = _size(draw)
+    return _matrices(draw, *_batch(draw), size, size, **options)
+
+
+def _oblong(draw: Draw) -> Operand:
+    rows, columns = draw.size(most=_MOST_ROWS), draw.size(most=_MOST_ROWS)
+    return _matrices(draw, *_batch(draw), rows, columns)
+
+
+@_linalg(torch.linalg.det, normwise=False)
+@_linalg(torch.linalg.slogdet, logarithm=True)
+@_linalg(torch.linalg.inv)
+def of_a_square(draw: Draw) -> Call:
+    return call(_square(draw))
+
+
+@_linalg(torch.linalg.matrix_power, composite=True)
+def matrix_power(draw: Draw) -> Call:
+    return call(_square(draw), n=draw.choice(2, 3, 0, 1, -1, -2, 4, 7))
+
+
+def _sides(draw: Draw, matrices: Operand, left: bool | None) -> Operand:
+    *batch, size, _ = matrices.shape
+    sides = (size, draw.size()) if left is None else (draw.size(), size)
+    return tensor(*draw.broadcastable(tuple(batch)), *sides, within=(-4, 4))
+
+
+@_linalg(torch.linalg.solve)
+def solve(draw: Draw) -> Call:
+    matrices, left = _square(draw), draw.choice(None, None, False)
+    if draw.choice(False, False, False, True):
+        vectors = draw.choice(matrices.shape[-1:], matrices.shape[:-1])
+        return call(matrices, tensor(*vectors, within=(-4, 4)))
+    return call(matrices, _sides(draw, matrices, left), left=left)
+
+
+@_linalg(torch.linalg.solve_triangular)
+def solve_triangular(draw: Draw) -> Call:
+    matrices, left = _square(draw, shuffled=False), draw.maybe(False)
+    sides = _sides(draw, matrices, left)
+    return call(matrices, sides, upper=draw.flag(), left=left, unitriangular=draw.maybe(True))
+
+
+def cholesky(input: torch.Tensor, **kwargs: Any) -> Any:
+    return torch.linalg.cholesky(input + input.mH, **kwargs)
+
+
+@_linalg(cholesky)
+def _cholesky(draw: Draw) -> Call:
+    return call(_square(draw, shuffled=False, signed=False), upper=draw.maybe(True))
+
+
+def _qr_without_signs(q: torch.Tensor, r: torch.Tensor) -> list[torch.Tensor]:
+    return [q @ r, q.mH @ q, r.tril().abs()]
+
+
+@_linalg(torch.linalg.qr, canonical=_qr_without_signs)
+def qr(draw: Draw) -> Call:
+    size = _size(draw)
+    rows, columns = draw.choice((size, size), (size + 3, size), (2 * size, size), (size, size + 2))
+    # Only independent leading columns fix the diagonal of R.
+    matrices = _matrices(draw, *_batch(draw), rows, columns, shuffled=rows >= columns)
+    return call(matrices, mode=draw.maybe("complete"))
+
+
+def _svd_without_signs(u: torch.Tensor, s: torch.Tensor, vh: torch.Tensor) -> list[torch.Tensor]:
+    count = s.size(-1)
+    rebuilt = (u[..., :count] * s.unsqueeze(-2)) @ vh[..., :count, :]
+    # For an empty matrix, torch leaves the full factors unspecified.
+    return [s, rebuilt, *((u.mH @ u, vh @ vh.mH) if count else ())]
+
+
+@_linalg(torch.linalg.svd, canonical=_svd_without_signs)
+def svd(draw: Draw) -> Call:
+    return call(_oblong(draw), full_matrices=draw.maybe(False))
+
+
+@_linalg(torch.linalg.svdvals)
+def svdvals(draw: Draw) -> Call:
+    return call(_oblong(draw))
+
+
+def _eigh_without_signs(values: torch.Tensor, vectors: torch.Tensor) -> list[torch.Tensor]:
+    return [values, (vectors * values.unsqueeze(-2)) @ vectors.mH, vectors.mH @ vectors]
+
+
+@_linalg(torch.linalg.eigh, canonical=_eigh_without_signs)
+@_linalg(torch.linalg.eigvalsh)
+def eigh(draw: Draw) -> Call:
+    return call(_square(draw, shuffled=False), UPLO=draw.maybe("U"))
+
+
+def _summed(input: torch.Tensor, ord: Any = "fro", dim: Any = (-2, -1), **kwargs: Any) -> int:
+    sizes = [input.size(each) for each in dim]
+    return 64 * max(sizes) if ord in _SPECTRAL else math.prod(sizes)
+
+
+def _singular_vectors(e: float, name: str, input: torch.Tensor, **kwargs: Any) -> float:
+    """A spectral norm's gradient is made of unit vectors, which are accurate absolutely."""
+    return e * _steps(input) / 4 if kwargs.get("ord") in _SPECTRAL else 0.0
+
+
+@op(
+    torch.linalg.matrix_norm,
+    name="matrix_norm",
+    policy=Policy(length=_summed, composite=True, unit="matmul", gradient_term=_singular_vectors),
+    dtypes=_DTYPES,
+    out=True,
+)
+def matrix_norm(draw: Draw) -> Call:
+    order, keepdim = draw.choice(None, 1, -1, math.inf, -math.inf, *_SPECTRAL), draw.maybe(True)
+    if order in _SPECTRAL:
+        rows, columns = (draw.size(least=1, most=_MOST_ROWS) for _ in range(2))
+        return call(_matrices(draw, *_batch(draw), rows, columns), ord=order, keepdim=keepdim)
+    shape = draw.shape(min_rank=2, max_rank=5, least=1)
+    return call(
+        tensor(*shape),
+        ord=order,
+        dim=draw.maybe(tuple(draw.random().sample(range(len(shape)), 2))),
+        keepdim=keepdim,
+        dtype=draw.choice(None, None, None, DTypeArgument()),
+    )
+
+
+# Each product may be rounded before the two are subtracted.
+@op(
+    torch.linalg.cross,
+    name="cross",
+    policy=Policy(composite=True),
+    dtypes=NUMBERS + COMPLEX,
+    out=True,
+)
+def cross(draw: Draw) -> Call:
+    batch = draw.shape(max_rank=4)
+    other = batch if draw.flag() else tuple(draw.choice(size, 1) for size in batch)
+    place = draw.integer(0, len(batch))
+    return call(
+        *(tensor(*shape[:place], 3, *shape[place:]) for shape in (batch, other)),
+        dim=place if place < len(batch) else draw.maybe(-1),
+    )
+
+
+@op(
+    torch.trace,
+    policy=Policy(length=lambda input: min(input.shape)),
+    dtypes=("float32", "float64", *COMPLEX, "int64", "int32", "int8"),
+)
+def trace(draw: Draw) -> Call:
+    return call(tensor(draw.size(), draw.size()))

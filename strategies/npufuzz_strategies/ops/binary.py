@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from npufuzz_strategies.dtype_table import COMPLEX, EVERY, FLOATS, NUMBERS, REALS
+from npufuzz_strategies.dtype_table import COMPLEX, DTYPES, EVERY, FLOATS, NUMBERS, REALS
 from npufuzz_strategies.policy import ROUNDED, Policy
 from npufuzz_strategies.registry import Function, op
 from npufuzz_strategies.structure import Call, Draw, Operand, Scalar, call, tensor
@@ -56,6 +56,14 @@ def wraps(*args: Any, **kwargs: Any) -> bool:
     )
 
 
+def beyond_range(eps: float, *steps: torch.Tensor) -> torch.Tensor:
+    """An endless tolerance where a value on the way leaves the range that kernels compute in."""
+    limits = DTYPES["float64" if eps < DTYPES["float32"].eps else "float32"]
+    sizes = torch.stack(torch.broadcast_tensors(*(step.abs() for step in steps)))
+    beyond = (sizes > limits.max) | ((sizes > 0) & (sizes < limits.smallest_normal))
+    return torch.where(beyond.any(0), math.inf, 0.0)
+
+
 def binary(
     function: Function,
     *,
@@ -83,8 +91,11 @@ def binary(
 
 
 def scaling_error(eps: float, input: Any, other: Any, alpha: Any = 1) -> Any:
-    """The scaled operand may be rounded before it is added."""
-    return 0.0 if alpha == 1 else eps * abs(alpha) * wide(other).abs()
+    """The scaled operand may be rounded, or overflow, before it is added."""
+    if alpha == 1:
+        return 0.0
+    scaled = abs(alpha) * wide(other).abs()
+    return eps * scaled + beyond_range(eps, scaled.clamp_min(1))
 
 
 def scaled_away(input: Any, other: Any, alpha: Any = 1) -> Any:

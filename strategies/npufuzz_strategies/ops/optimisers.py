@@ -8,8 +8,8 @@ import torch
 
 from npufuzz_strategies.case import Shape
 from npufuzz_strategies.dtype_table import EVERY, FLOATS, INEXACT, NUMBERS
-from npufuzz_strategies.ops.binary import FACTOR, NUMBER, SCALED, SUBTRACTABLE
-from npufuzz_strategies.ops.ternary import ADDCDIV, ADDCMUL, LERP, WEIGHT, beyond_range
+from npufuzz_strategies.ops.binary import FACTOR, NUMBER, SCALED, SUBTRACTABLE, beyond_range
+from npufuzz_strategies.ops.ternary import ADDCDIV, ADDCMUL, LERP, WEIGHT
 from npufuzz_strategies.ops.unary import APPROXIMATED, POSITIVE
 from npufuzz_strategies.policy import EXACT, ROUNDED, Policy
 from npufuzz_strategies.registry import Function, op

@@ -1,26 +1,17 @@
 """Elementwise arithmetic on three operands."""
 
-import math
 from functools import partial
 from typing import Any
 
 import torch
 
-from npufuzz_strategies.dtype_table import DTYPES, INEXACT
-from npufuzz_strategies.ops.binary import FACTOR, SUBTRACTABLE, wide
+from npufuzz_strategies.dtype_table import INEXACT
+from npufuzz_strategies.ops.binary import FACTOR, SUBTRACTABLE, beyond_range, wide
 from npufuzz_strategies.policy import Policy
 from npufuzz_strategies.registry import Function, op
-from npufuzz_strategies.structure import Call, Draw, Scalar, call, tensor
+from npufuzz_strategies.structure import Call, Draw, Operand, Scalar, call, tensor
 
 WEIGHT = Scalar(within=(-4, 4))
-
-
-def beyond_range(eps: float, *steps: torch.Tensor) -> torch.Tensor:
-    """An endless tolerance where a value on the way leaves the range that kernels compute in."""
-    limits = DTYPES["float64" if eps < DTYPES["float32"].eps else "float32"]
-    sizes = torch.stack(torch.broadcast_tensors(*(step.abs() for step in steps)))
-    beyond = (sizes > limits.max) | ((sizes > 0) & (sizes < limits.smallest_normal))
-    return torch.where(beyond.any(0), math.inf, 0.0)
 
 
 def _any_order(
@@ -56,6 +47,11 @@ ADDCMUL, ADDCDIV = _added(torch.mul), _added(torch.div)
 LERP = Policy(composite=True, term=_interpolation_error, undefined=_endless_span)
 
 
+def _three(draw: Draw) -> list[Operand]:
+    shape, mixed = draw.shape(), draw.choice(*[False] * 5, True)
+    return [tensor(*draw.broadcastable(shape), own_dtype=mixed) for _ in range(3)]
+
+
 @op(
     torch.addcmul,
     policy=ADDCMUL,
@@ -64,6 +60,12 @@ LERP = Policy(composite=True, term=_interpolation_error, undefined=_endless_span
     inplace=torch.Tensor.addcmul_,
     out=True,
 )
+def addcmul(draw: Draw) -> Call:
+    input, first, second = _three(draw)
+    # Optimisers pass a gradient twice, to square it.
+    return call(input, first, draw.choice(second, second, second, first), value=draw.maybe(FACTOR))
+
+
 @op(
     torch.addcdiv,
     policy=ADDCDIV,
@@ -72,11 +74,8 @@ LERP = Policy(composite=True, term=_interpolation_error, undefined=_endless_span
     inplace=torch.Tensor.addcdiv_,
     out=True,
 )
-def scaled_term(draw: Draw) -> Call:
-    shape, mixed = draw.shape(), draw.choice(*[False] * 5, True)
-    input, first, second = (tensor(*draw.broadcastable(shape), own_dtype=mixed) for _ in range(3))
-    # Optimisers pass a gradient twice, to square it.
-    return call(input, first, draw.choice(second, second, second, first), value=draw.maybe(FACTOR))
+def addcdiv(draw: Draw) -> Call:
+    return call(*_three(draw), value=draw.maybe(FACTOR))
 
 
 @op(

@@ -1,86 +1,135 @@
-"""Gathering, scattering and embeddings."""
+"""Reading by index or by mask."""
 
+import math
+from dataclasses import replace
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 
-from npufuzz_strategies.dtype_table import REALS
-from npufuzz_strategies.policy import EXACT, Policy
+from npufuzz_strategies.case import Shape
+from npufuzz_strategies.dimensions import extent, mostly_filled, resized
+from npufuzz_strategies.dtype_table import EVERY
+from npufuzz_strategies.index_operands import (
+    MOST_LITERALS,
+    destinations,
+    few_values,
+    mask,
+    positions,
+)
+from npufuzz_strategies.policy import EXACT
 from npufuzz_strategies.registry import op
-from npufuzz_strategies.structure import Call, Draw, call, indices, tensor
+from npufuzz_strategies.running_totals import reusing
+from npufuzz_strategies.structure import Call, Draw, Operand, call, tensor
 
 
-@op(torch.gather, policy=EXACT, dtypes=REALS, params="input dim index", out=True)
-def gather(draw: Draw) -> Call:
-    shape = draw.shape(min_rank=1, least=1)
-    dim = draw.dim(shape)
-    taken = [draw.choice(size, size, 1) for size in shape]
-    taken[dim] = draw.size()
-    return call(tensor(*shape), dim, indices(*taken, below=shape[dim]))
-
-
-def _written_twice(
-    input: torch.Tensor, dim: int, index: torch.Tensor, src: Any
-) -> torch.Tensor | bool:
-    """Where several sources meet, any of them may win."""
-    if not isinstance(src, torch.Tensor):
-        return False
-    return input.new_zeros(input.shape).long().scatter_add(dim, index, torch.ones_like(index)) > 1
+def index_shape(draw: Draw, shape: Shape, dim: int, length: int) -> Shape:
+    """For `gather` and `scatter`: no larger than the input, except along `dim`."""
+    sizes = tuple(draw.choice(size, size, size, min(size, 1), size - size // 3) for size in shape)
+    return resized(sizes, dim, length)
 
 
 @op(
-    torch.scatter,
-    policy=Policy(exact=True, undefined=_written_twice),
-    dtypes=REALS,
-    params="input dim index src",
-    inplace=torch.Tensor.scatter_,
+    torch.gather,
+    policy=reusing(torch.gather),
+    dtypes=EVERY,
+    params="input dim index",
     out=True,
+    common=True,
 )
-def scatter(draw: Draw) -> Call:
-    shape = draw.shape(min_rank=1, least=1)
+def gather(draw: Draw) -> Call:
+    shape = mostly_filled(draw)
     dim = draw.dim(shape)
-    given = [draw.choice(size, size, 1) for size in shape]
-    given[dim] = draw.choice(1, 1, 2, shape[dim], 0)
-    source = draw.choice(tensor(*given), tensor(*given), 1)
-    return call(tensor(*shape), dim, indices(*given, below=shape[dim]), source)
-
-
-def _embedding_bag(
-    input: torch.Tensor, weight: torch.Tensor, scale_grad_by_freq: bool = False, **kwargs: Any
-) -> torch.Tensor:
-    """The CPU divides a row's gradient by another row's count: try the indices [0, 0, 2]."""
-    if scale_grad_by_freq and weight.requires_grad:
-        counts = input.flatten().bincount(minlength=len(weight)).clamp_min(1)
-        weight = weight.clone()
-        weight.register_hook(lambda gradient: gradient / counts[:, None])
-    return F.embedding_bag(input, weight, **kwargs)
+    size = extent(shape, dim)
+    taken = index_shape(draw, shape, dim, size and (size if draw.flag() else draw.size()))
+    return call(tensor(*shape), dim, positions(draw, taken, size))
 
 
 @op(
-    F.embedding_bag,
-    corrected=_embedding_bag,
-    policy=Policy(length=lambda input, *args, **kwargs: input.numel()),
-    params="input weight",
+    torch.index_select,
+    policy=reusing(torch.index_select),
+    dtypes=EVERY,
+    params="input dim index",
+    out=True,
+    common=True,
 )
-def embedding_bag(draw: Draw) -> Call:
-    rows, width = draw.size(least=1), draw.size(least=1)
-    mode = draw.choice(None, "sum", "max")
-    offsets = None
-    bags: tuple[int, ...]
-    if draw.flag():
-        bags = (draw.size(least=1), draw.size(least=1))
+def index_select(draw: Draw) -> Call:
+    shape = mostly_filled(draw)
+    dim = draw.dim(shape)
+    size = extent(shape, dim)
+    count = size and (draw.size() if shape and draw.flag() else size)
+    taken = () if count == 1 and draw.flag() else (count,)
+    return call(tensor(*shape), dim, positions(draw, taken, size, int32=True))
+
+
+def subscripts(draw: Draw, shape: Shape) -> tuple[list[Operand | None], Shape]:
+    """Index tensors for some dimensions, with None for a whole one, and the shape they select.
+
+    A mask that is too long to spell out counts as selecting one element, which broadcasts.
+    """
+    at = draw.choice(0, draw.integer(0, len(shape) - 1))
+    slots: list[Operand | None] = [None] * at
+    used = [at]
+    if not shape[at] or draw.choice(False, False, False, True):
+        used = list(range(at, draw.integer(at + 1, len(shape))))
+        covered = shape[at : used[-1] + 1]
+        spelled = 0 < math.prod(covered) <= MOST_LITERALS and draw.flag()
+        slots.append(
+            chosen := few_values(draw, covered, "bool") if spelled else mask(draw, covered)
+        )
+        taken: Shape = (chosen.values.count(1) if chosen.values else 1,)
+        further = (1,) if chosen.values else None
     else:
-        bags = (count := draw.size(least=1),)
-        starts = sorted(draw.integer(0, count) for _ in range(draw.integer(0, 3)))
-        offsets = tensor(1 + len(starts), dtype="int64", values=(0, *starts))
-    return call(
-        indices(*bags, below=rows),
-        # Where several rows tie for the maximum, any of them may get the gradient.
-        tensor(rows, width, differentiable=mode != "max"),
-        offsets=offsets,
-        mode=mode,
-        scale_grad_by_freq=None if mode == "max" else draw.maybe(True),
-        per_sample_weights=draw.maybe(tensor(*bags)) if mode == "sum" else None,
-        padding_idx=draw.choice(None, None, 0, rows - 1),
-    )
+        taken = (
+            draw.shape(max_rank=3) if draw.flag() else (draw.choice(shape[at], -(-shape[at] // 2)),)
+        )
+        slots.append(destinations(draw, taken, shape[at], negative=True, int32=True))
+        further = taken
+    for dim in range(used[-1] + 1, len(shape)):
+        if further is not None and shape[dim] and draw.choice(False, False, True):
+            slots += [None] * (dim - used[-1] - 1)
+            slots.append(positions(draw, draw.broadcastable(further), shape[dim], negative=True))
+            used.append(dim)
+    if draw.choice(False, False, False, False, True):
+        slots = [slot and replace(slot, host=True) for slot in slots]
+    rest = [size for dim, size in enumerate(shape) if dim not in used]
+    # Indices with a gap between them put their dimensions first.
+    first = at if used[-1] - at < len(used) else 0
+    return slots, (*rest[:first], *taken, *rest[first:])
+
+
+def getitem(input: torch.Tensor, indices: Any) -> torch.Tensor:
+    return input[tuple(slice(None) if each is None else each for each in indices)]
+
+
+@op(
+    getitem,
+    name="index",
+    policy=reusing(getitem),
+    dtypes=EVERY,
+    params="input indices",
+    common=True,
+)
+def index(draw: Draw) -> Call:
+    shape = mostly_filled(draw, min_rank=1)
+    return call(tensor(*shape), subscripts(draw, shape)[0])
+
+
+@op(torch.take, policy=reusing(torch.take), dtypes=EVERY, params="input index", out=True)
+def take(draw: Draw) -> Call:
+    shape = draw.shape(least=1)
+    return call(tensor(*shape), positions(draw, draw.shape(), math.prod(shape), negative=True))
+
+
+@op(torch.masked_select, policy=EXACT, dtypes=EVERY, params="input mask")
+def masked_select(draw: Draw) -> Call:
+    shape = draw.shape()
+    input, chosen = draw.choice(*[(shape, other := draw.broadcastable(shape))] * 2, (other, shape))
+    return call(tensor(*input), mask(draw, chosen))
+
+
+@op(F.one_hot, policy=EXACT, dtypes=("int64",), backward=False)
+def one_hot(draw: Draw) -> Call:
+    classes, inferred = draw.size(least=1), draw.choice(False, False, True)
+    input = positions(draw, draw.shape(least=int(inferred)), classes)
+    return call(input, num_classes=draw.maybe(-1) if inferred else classes)

@@ -1,0 +1,216 @@
+"""Ops whose result shares its input's storage, and their counterparts that write."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import torch
+
+from npufuzz_strategies.case import Shape
+from npufuzz_strategies.dimensions import distinct_dims, extent, resized, slice_bounds
+from npufuzz_strategies.dtype_table import COMPLEX, EVERY, REALS
+from npufuzz_strategies.policy import EXACT, VIEW
+from npufuzz_strategies.registry import Function, Structure, op
+from npufuzz_strategies.running_totals import reusing
+from npufuzz_strategies.structure import Call, Draw, call, tensor
+
+
+def _view(function: Function, *, overlaps: bool = False) -> Callable[[Structure], Structure]:
+    policy = replace(reusing(function), view=True) if overlaps else VIEW
+    return op(function, policy=policy, dtypes=EVERY)
+
+
+@_view(torch.ops.aten.alias)
+def alias(draw: Draw) -> Call:
+    return call(tensor(*draw.shape()))
+
+
+def as_strided(input: torch.Tensor, size: Any, stride: Any, offset: int | None = None) -> Any:
+    """Strides count in the storage, which only a contiguous input has to itself."""
+    dense = input.contiguous()
+    return dense.as_strided(
+        size, stride, None if offset is None else dense.storage_offset() + offset
+    )
+
+
+@_view(as_strided, overlaps=True)
+def _as_strided(draw: Draw) -> Call:
+    size = draw.shape(max_rank=5)
+    shape = draw.choice(size, size[::-1], (math.prod(size),))
+    shape = (*(each or 1 for each in shape), draw.size(least=1))
+    random, room = draw.random(), math.prod(shape) - 1
+    stride = [0] * len(size)
+    for dim in random.sample(range(len(size)), len(size)):
+        steps = max(size[dim] - 1, 0)
+        most = room // max(steps, 1)
+        stride[dim] = min(
+            random.choice((0, 1, 1, 2, most, most // 2, random.randint(0, most))), most
+        )
+        room -= stride[dim] * steps
+    offset = draw.choice(None, min(room, 1), room)
+    return call(tensor(*shape), size=size, stride=tuple(stride), offset=offset)
+
+
+def _diagonal(draw: Draw) -> tuple[Shape, dict[str, Any], Shape]:
+    """A shape, the arguments that choose a diagonal of it, and that diagonal's shape."""
+    shape = draw.shape(min_rank=2)
+    first, second = distinct_dims(draw, len(shape), 2)
+    rows, columns = shape[first], shape[second]
+    offset = draw.choice(0, 0, 1, -1, 2, columns - 1, 1 - rows, columns, -rows - 1)
+    length = max(min(rows + min(offset, 0), columns - max(offset, 0)), 0)
+    taken = {first % len(shape), second % len(shape)}
+    rest = (size for dim, size in enumerate(shape) if dim not in taken)
+    return shape, {"offset": offset or None, "dim1": first, "dim2": second}, (*rest, length)
+
+
+@_view(torch.diagonal)
+def diagonal(draw: Draw) -> Call:
+    shape, where, _ = _diagonal(draw)
+    return call(tensor(*shape), **where)
+
+
+@_view(torch.Tensor.expand)
+def expand(draw: Draw) -> Call:
+    size = draw.shape()
+    shape = tuple(
+        draw.choice(each, 1) for each in size[draw.choice(0, 0, draw.integer(0, len(size))) :]
+    )
+    added = len(size) - len(shape)
+    kept = (
+        -1 if new == old and draw.flag() else new
+        for new, old in zip(size[added:], shape, strict=True)
+    )
+    return call(tensor(*shape), size=(*size[:added], *kept))
+
+
+@_view(torch.permute)
+def permute(draw: Draw) -> Call:
+    shape = draw.shape()
+    return call(tensor(*shape), dims=distinct_dims(draw, len(shape), len(shape)))
+
+
+@_view(torch.transpose)
+def transpose(draw: Draw) -> Call:
+    shape = draw.shape()
+    return call(tensor(*shape), dim0=draw.dim(shape), dim1=draw.dim(shape))
+
+
+def _selection(draw: Draw) -> tuple[Shape, int, int]:
+    shape = draw.shape(min_rank=1)
+    dim = draw.dim(shape)
+    size = shape[dim] or 1
+    return resized(shape, dim, size), dim, draw.choice(0, -1, size - 1, -size, size // 2)
+
+
+@_view(torch.select)
+def select(draw: Draw) -> Call:
+    shape, dim, index = _selection(draw)
+    return call(tensor(*shape), dim=dim, index=index)
+
+
+@_view(torch.ops.aten.slice)
+def _slice(draw: Draw) -> Call:
+    shape = draw.shape(min_rank=1)
+    dim = draw.dim(shape)
+    return call(tensor(*shape), dim=dim, **slice_bounds(draw, shape[dim]))
+
+
+@_view(torch.split_with_sizes)
+def split_with_sizes(draw: Draw) -> Call:
+    shape = draw.shape(min_rank=1)
+    dim = draw.dim(shape)
+    cuts = sorted(draw.random().choices(range(shape[dim] + 1), k=draw.choice(1, 1, 2, 0, 3, 8)))
+    sizes = tuple(end - start for start, end in pairwise((0, *cuts, shape[dim])))
+    return call(tensor(*shape), split_sizes=sizes, dim=dim)
+
+
+@_view(torch.squeeze)
+def squeeze(draw: Draw) -> Call:
+    shape = draw.shape()
+    shape = resized(shape, dim := draw.dim(shape), draw.choice(1, extent(shape, dim)))
+    return call(tensor(*shape), dim=draw.choice(None, dim, dim, distinct_dims(draw, len(shape))))
+
+
+@_view(torch.unsqueeze)
+def unsqueeze(draw: Draw) -> Call:
+    shape = draw.shape(max_rank=7)
+    return call(tensor(*shape), dim=draw.dim((*shape, 1)))
+
+
+def _merged(draw: Draw, shape: Shape) -> Shape:
+    """The shape with some neighbouring dimensions joined."""
+    sizes = list(shape[:1])
+    for size in shape[1:]:
+        sizes.append(size * sizes.pop() if draw.flag() else size)
+    return tuple(sizes)
+
+
+def _inferred(draw: Draw, shape: Shape) -> Shape:
+    return resized(shape, draw.dim(shape), -1) if 0 not in shape and draw.flag() else shape
+
+
+def view(input: torch.Tensor, size: Any, contiguous: bool = False) -> torch.Tensor:
+    """Any layout lets a dimension be split, but few let two be joined."""
+    return (input.contiguous() if contiguous else input).view(size)
+
+
+@_view(view)
+def _split_or_joined(draw: Draw) -> Call:
+    shape = draw.shape()
+    joins = draw.maybe(True)
+    size = _inferred(draw, _merged(draw, shape[::-1]) if joins else shape)
+    return call(tensor(*_merged(draw, shape)), size=size, contiguous=joins)
+
+
+@_view(torch.reshape)
+def reshape(draw: Draw) -> Call:
+    shape = draw.shape()
+    size = _inferred(
+        draw,
+        _merged(draw, draw.choice(shape, shape, shape[::-1], (*shape[:7], math.prod(shape[7:])))),
+    )
+    return call(tensor(*draw.choice(shape, _merged(draw, shape))), shape=size)
+
+
+@_view(torch.Tensor.unfold, overlaps=True)
+def unfold(draw: Draw) -> Call:
+    shape = draw.shape(max_rank=7)
+    dim = draw.dim(shape)
+    length = extent(shape, dim)
+    size = min(
+        draw.size() if draw.flag() else draw.choice(2, 3, length, max(length - 1, 0)), length
+    )
+    step = draw.choice(1, 1, 2, 3, size or 1, size + 1)
+    return call(tensor(*shape), dimension=dim, size=size, step=step)
+
+
+@op(torch.view_as_real, policy=VIEW, dtypes=COMPLEX)
+def view_as_real(draw: Draw) -> Call:
+    return call(tensor(*draw.shape(max_rank=7)))
+
+
+# These return a copy of the input, with new values in one of its views.
+
+
+@op(torch.select_scatter, policy=EXACT, dtypes=REALS, params="input src")
+def select_scatter(draw: Draw) -> Call:
+    shape, dim, index = _selection(draw)
+    rest = (size for place, size in enumerate(shape) if place != dim % len(shape))
+    return call(tensor(*shape), tensor(*rest), dim=dim, index=index)
+
+
+@op(torch.slice_scatter, policy=EXACT, dtypes=REALS, params="input src")
+def slice_scatter(draw: Draw) -> Call:
+    shape = draw.shape(min_rank=1)
+    dim = draw.dim(shape)
+    bounds = slice_bounds(draw, shape[dim])
+    length = len(range(shape[dim])[slice(*bounds.values())])
+    return call(tensor(*shape), tensor(*resized(shape, dim, length)), dim=dim, **bounds)
+
+
+@op(torch.diagonal_scatter, policy=EXACT, dtypes=EVERY, params="input src")
+def diagonal_scatter(draw: Draw) -> Call:
+    shape, where, taken = _diagonal(draw)
+    return call(tensor(*shape), tensor(*taken), **where)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from npufuzz_strategies.index_operands import MOST_LITERALS, positions
 from npufuzz_strategies.policy import Policy
 from npufuzz_strategies.registry import op
-from npufuzz_strategies.running_totals import half_total, shared_gradient
+from npufuzz_strategies.running_totals import half_total, limits_of, shared_gradient
 from npufuzz_strategies.structure import Call, Draw, call, tensor
 
 
@@ -46,6 +46,41 @@ def embedding(draw: Draw) -> Call:
         tensor(rows, width),
         padding_idx=_padding_idx(draw, rows),
         scale_grad_by_freq=draw.maybe(True),
+    )
+
+
+def renormed(weight: torch.Tensor, indices: torch.Tensor, **kwargs: Any) -> torch.Tensor:
+    """What `max_norm` does to the table before a lookup."""
+    return torch.embedding_renorm_(weight.clone(), indices, **kwargs)
+
+
+def _renorm_term(
+    eps: float, weight: torch.Tensor, indices: torch.Tensor, max_norm: float, norm_type: float
+) -> torch.Tensor:
+    """The norm and the scale may each be rounded to the dtype, or leave its range."""
+    limits = limits_of(eps)
+    norm = torch.linalg.vector_norm(weight, norm_type, dim=1, keepdim=True)
+    scale = (max_norm / norm).clamp_max(1)
+    error = eps * weight.abs() * scale.clamp_min(limits.smallest_normal)
+    error = error.where(norm.maximum(norm**norm_type) < limits.max, torch.inf)
+    return error.where(_uses(indices, len(weight)) > 0, 0)
+
+
+@op(
+    renormed,
+    name="embedding_renorm",
+    policy=Policy(length=lambda weight, *args, **kwargs: weight.size(1), term=_renorm_term),
+    params="weight indices",
+    inplace=torch.embedding_renorm_,
+    backward=False,
+)
+def embedding_renorm(draw: Draw) -> Call:
+    rows, width = draw.size(least=1), draw.size(least=1)
+    return call(
+        tensor(rows, width),
+        positions(draw, draw.shape(max_rank=2), rows, int32=True),
+        max_norm=draw.choice(1.0, 0.5, 4.0, 100.0),
+        norm_type=draw.choice(2.0, 2.0, 1.0, 3.0),
     )
 
 

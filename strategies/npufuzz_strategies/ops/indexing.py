@@ -78,7 +78,7 @@ def subscripts(draw: Draw, shape: Shape) -> tuple[list[Operand | None], Shape]:
             chosen := few_values(draw, covered, "bool") if spelled else mask(draw, covered)
         )
         taken: Shape = (chosen.values.count(1) if chosen.values else 1,)
-        further = (1,) if chosen.values else None
+        further: Shape | None = (1,) if chosen.values else None
     else:
         taken = (
             draw.shape(max_rank=3) if draw.flag() else (draw.choice(shape[at], -(-shape[at] // 2)),)

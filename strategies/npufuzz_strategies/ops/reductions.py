@@ -73,7 +73,7 @@ def _summing(function: Function, dtypes: tuple[str, ...], *, common: bool = Fals
     @op(function, policy=policy, dtypes=dtypes, out=True, common=common)
     def structure(draw: Draw) -> Call:
         shape = draw.shape()
-        where = over(draw, shape, whole=draw.choice((), (), None))
+        where = over(draw, shape, whole=draw.choice((), (), (), None))
         return call(tensor(*shape), **where, dtype=result_dtype(draw))
 
 
@@ -137,7 +137,12 @@ def _spread(function: Function, *, root: bool = False, out: bool = True) -> None
         vanished = (reduced_length(input, dim) * limits.smallest_normal) ** (0.5 if root else 1)
         return torch.where(squares > limits.max, math.inf, torch.full_like(squares, vanished))
 
-    @op(function, policy=Policy(length=reduced_length, term=term), dtypes=INEXACT, out=out)
+    def gradient_term(eps: float, name: str, input: torch.Tensor, dim: Any = None, **_: Any) -> Any:
+        return torch.where(term(eps, input, dim, keepdim=True).isinf(), math.inf, 0.0)
+
+    policy = Policy(length=reduced_length, term=term, gradient_term=gradient_term)
+
+    @op(function, policy=policy, dtypes=INEXACT, out=out)
     def structure(draw: Draw) -> Call:
         shape = draw.shape()
         # A mean far from 0 shows up a variance that is computed from the sum of squares.

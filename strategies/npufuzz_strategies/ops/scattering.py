@@ -65,7 +65,7 @@ def _scattered(draw: Draw) -> tuple[Operand, int, Operand, Operand]:
     length = size and (draw.choice(1, size, -(-size // 2)) if draw.flag() else draw.size())
     given = index_shape(draw, shape, dim, length)
     source = tensor(*given)
-    if shape and draw.choice(False, False, False, False, True):
+    if len(shape) > 0 and draw.choice(False, False, False, False, True):
         # The source may be larger than the index, but then it has no gradient.
         larger = resized(shape, dim, max(size, length))
         source = tensor(*larger, differentiable=larger == given)

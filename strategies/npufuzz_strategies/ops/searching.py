@@ -59,7 +59,7 @@ def searchsorted(draw: Draw) -> Call:
     shape = draw.shape(min_rank=1, max_rank=4)
     sought = (*shape[:-1], draw.size()) if len(shape) > 1 else draw.shape()
     rows, input, sorter = _search(draw, shape, sought, shuffled=draw.choice(False, False, True))
-    side = draw.choice({}, {}, {"right": True}, {"side": "right"}, {"side": "left"})
+    side: dict[str, Any] = draw.choice({}, {}, {"right": True}, {"side": "right"}, {"side": "left"})
     number = len(shape) == 1 and draw.choice(False, False, False, True)
     return call(
         rows,

@@ -80,7 +80,7 @@ def repeat(draw: Draw) -> Call:
 )
 def repeat_interleave(draw: Draw) -> Call:
     times, shape = draw.size(), draw.shape()
-    dim = draw.dim(shape) if shape and draw.choice(True, True, False) else None
+    dim = draw.dim(shape) if len(shape) > 0 and draw.choice(True, True, False) else None
     count = math.prod(shape) if dim is None else shape[dim]
     repeats: Operand | int = times
     total: int | None = times * count

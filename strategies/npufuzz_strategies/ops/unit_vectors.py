@@ -1,0 +1,58 @@
+"""Dividing vectors by their norms."""
+
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from npufuzz_strategies.dtype_table import DTYPES, INEXACT
+from npufuzz_strategies.policy import Policy
+from npufuzz_strategies.registry import op
+from npufuzz_strategies.structure import Call, Draw, call, tensor
+
+
+def _length(*tensors: torch.Tensor, dim: Any = 1, **options: Any) -> int:
+    shape = torch.broadcast_tensors(*tensors)[0].shape or (1,)
+    return math.prod(shape[each] for each in (dim if isinstance(dim, tuple) else (dim,)))
+
+
+def _norm_overflows(
+    input: torch.Tensor, p: float = 2, dim: Any = 1, **options: Any
+) -> torch.Tensor:
+    """A kernel may scale the powers that it sums, or let them leave float32."""
+    powers = input.abs().nan_to_num(0, 0) ** (p if math.isfinite(p) else 1)
+    return 2 * powers.sum(dim, keepdim=True) > DTYPES["float32"].max
+
+
+@op(
+    F.normalize,
+    policy=Policy(length=_length, composite=True, undefined=_norm_overflows),
+    dtypes=INEXACT,
+    out=True,
+)
+def normalize(draw: Draw) -> Call:
+    shape = draw.shape(least=int(draw.choice(True, True, False)))
+    several = (None, (0, -1)) if len(shape) > 1 else ()
+    return call(
+        tensor(*shape),
+        p=draw.maybe(1, 1.0, 3, 1.5, 0.5, math.inf if all(shape) else 2),
+        dim=draw.choice(*[draw.dim(shape)] * 4, *several),
+        eps=draw.maybe(1e-6, 1e-3, 2.0),
+    )
+
+
+def _either_overflows(*tensors: torch.Tensor, dim: int = 1, **options: Any) -> torch.Tensor:
+    first, second = (_norm_overflows(each, dim=dim) for each in torch.broadcast_tensors(*tensors))
+    return (first | second).squeeze(dim)
+
+
+@op(F.cosine_similarity, policy=Policy(length=_length, composite=True, undefined=_either_overflows))
+def cosine_similarity(draw: Draw) -> Call:
+    shape = draw.shape()
+    first, second = tensor(*shape), tensor(*draw.broadcastable(shape))
+    return call(
+        *draw.choice(*[(first, second), (second, first)] * 3, (first, first)),
+        dim=draw.choice(*[draw.dim(shape)] * 3, *[None] * (len(shape) > 1)),
+        eps=draw.maybe(1e-6, 1e-3, 2.0),
+    )

@@ -63,7 +63,7 @@ def _renorm_term(
     scale = (max_norm / norm).clamp_max(1)
     error = eps * weight.abs() * scale.clamp_min(limits.smallest_normal)
     error = error.where(norm.maximum(norm**norm_type) < limits.max, torch.inf)
-    return error.where(_uses(indices, len(weight)) > 0, 0)
+    return torch.where(_uses(indices, len(weight)) > 0, error, 0)
 
 
 @op(

@@ -2,6 +2,7 @@
 
 import re
 
+LATE = "the next op raised "
 _LIMIT = 400
 # torch_npu stamps each error with the time, the process and the card.
 _STAMP = re.compile(r"\[ERROR\] \S+ \(PID:[^)]*\)|\[PID: ?\d+\] \S+")

@@ -20,6 +20,8 @@ class Output:
     """Its position among the step's outputs."""
     tensor: torch.Tensor
     gradient_of: str | None = None
+    views: str | None = None
+    """The input whose storage it shares, in a case of one functional step."""
 
 
 def written_by(step: Step) -> list[str]:
@@ -39,6 +41,7 @@ def execute(
 ) -> list[Output]:
     named = dict(tensors)
     outputs = []
+    alone = side != "float64" and [step.variant for step in case.steps] == ["functional"]
     for index, step in enumerate(case.steps):
         args, kwargs = arguments(step, named, device, symbols)
         spec = catalogue()[step.op]
@@ -49,7 +52,8 @@ def execute(
         for place, result in enumerate(results):
             # A later step may write over it.
             kept = result.detach() if step is case.step else result.detach().clone()
-            outputs.append(Output(index, place, kept))
+            views = _viewed(result, tensors) if alone else None
+            outputs.append(Output(index, place, kept, views=views))
         # A target's wrong shape is the finding, not the error that autograd would raise for it.
         fed = zip(results, step.upstream, strict=False)
         fits = side != "target" or all(named[n].shape == r.shape for r, n in fed if n is not None)
@@ -57,6 +61,11 @@ def execute(
             for place, (name, gradient) in enumerate(_gradients(case, step, results, named)):
                 outputs.append(Output(index, place, gradient, name))
     return outputs
+
+
+def _viewed(result: torch.Tensor, tensors: Mapping[str, torch.Tensor]) -> str | None:
+    storage = result.untyped_storage()
+    return next((name for name, each in tensors.items() if each.untyped_storage() is storage), None)
 
 
 def _call(
@@ -85,7 +94,7 @@ def _call(
 def _gradients(
     case: Case, step: Step, results: list[torch.Tensor], named: Mapping[str, torch.Tensor]
 ) -> list[tuple[str, torch.Tensor]]:
-    wanted = [name for name, tensor in case.tensors.items() if tensor.requires_grad]
+    wanted = case.wanting_gradients(step)
     fed = [
         (result, named[name])
         for result, name in zip(results, step.upstream, strict=False)

@@ -31,6 +31,9 @@ class OpArguments:
     defaults: Mapping[str, Argument]
     choices: Mapping[str, tuple[Argument, ...]]
     """The values of each keyword that is a switch or a mode."""
+    names: tuple[str, ...]
+    """The positional arguments, then the keywords."""
+    keywords: frozenset[str]
     least_ranks: Mapping[tuple[str, str | None], int]
     """The least by which an operand's rank exceeded another's, or exceeded 0."""
     fixed_dtypes: Mapping[str, str]

@@ -16,6 +16,7 @@ Kind: TypeAlias = Literal[
     "wrong_gradient",
     "wrong_shape",
     "wrong_dtype",
+    "wrong_alias",
     "error",
     "missing_error",
     "declined",
@@ -61,6 +62,8 @@ class Failure:
     spot: Spot | None = None
     result: tuple[Shape, str] | None = None
     """The shape and dtype of the result that was wrong."""
+    uninitialised: bool = False
+    """The wrong result hangs on what freed memory held."""
 
     @property
     def severity(self) -> Severity:
@@ -84,6 +87,10 @@ class Result:
     """The error with which the target refused it: a failure, if its like otherwise run."""
     cpu_wrong: bool = False
     """The target and the CPU disagree, and float64 sides with the target."""
+    rejected: bool = False
+    """The CPU rejects the case, and the target was only asked to do so too."""
+    position: int = 0
+    """Its place in its unit."""
 
     @property
     def compared(self) -> bool:

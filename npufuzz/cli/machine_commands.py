@@ -25,18 +25,21 @@ def ops(
     imports: o.Imports = None,
     json: o.Json = None,
 ) -> None:
-    """List the ops that can be fuzzed."""
+    """List the ops that can be fuzzed, and what each one covers."""
     from npufuzz.cli.asking import cpu_worker
     from npufuzz.report.machine import print_ops
+    from npufuzz.worker.messages import ArgumentsOf
 
     selection = o.selection(op, exclude_op, dtype, None)
     with cpu_worker(imports) as worker:
         chosen = selection.choose(worker.ready().ops)
+        drawn = {each.name: worker.ask(ArgumentsOf(each.name)).names for each in chosen}
     if json is not None:
-        keys = ("name", "family", "source", "comparison", "dtypes", "variants")
-        write_json(json, [{key: getattr(each, key) for key in keys} for each in chosen])
+        keys = ("name", "family", "source", "comparison", "dtypes", "variants", "aten", "common")
+        rows = ({key: getattr(each, key) for key in keys} for each in chosen)
+        write_json(json, [{**row, "arguments": drawn[row["name"]]} for row in rows])
     if json != STDOUT:
-        print_ops(console_for(), chosen)
+        print_ops(console_for(), chosen, drawn)
 
 
 def doctor(

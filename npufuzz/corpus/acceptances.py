@@ -10,7 +10,7 @@ from pydantic import StringConstraints, ValidationError
 from tomlkit.exceptions import TOMLKitError
 
 from npufuzz.corpus.case_file import DamagedFile, check_version, first_problem
-from npufuzz.corpus.records import Stored
+from npufuzz.corpus.stored import Stored
 from npufuzz.corpus.writing import changing, write_atomically
 from npufuzz.verdict import Failure, Kind, Severity
 

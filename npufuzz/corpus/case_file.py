@@ -10,12 +10,13 @@ from typing import Any
 from pydantic import ValidationError
 
 from npufuzz.corpus.case_format import StoredCase, case_id, encode
-from npufuzz.corpus.records import Record, Stored
+from npufuzz.corpus.records import Record
+from npufuzz.corpus.stored import Stored
 from npufuzz.errors import UsageError
 from npufuzz_strategies.case import Case
 from npufuzz_strategies.validation import MalformedCase
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _LINE_WIDTH = 100
 
 
@@ -74,6 +75,9 @@ def read_case_file(path: Path) -> CaseFile:
     try:
         document = _Document.model_validate(data)
         case = document.case.decode()
+        for sighting in (each for record in document.seen.values() for each in record.also):
+            if sighting.case is not None:
+                sighting.case.decode()
     except ValidationError as error:
         raise DamagedFile(path, first_problem(error)) from None
     except (MalformedCase, OverflowError) as error:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, JsonValue, StrictBool, StrictInt, StringConstraints
 
 from npufuzz.corpus.literals import shortest
-from npufuzz.corpus.records import Stored
+from npufuzz.corpus.stored import Stored
 from npufuzz_strategies.case import (
     Argument,
     Case,
@@ -96,13 +96,16 @@ class StoredCase(Stored):
         return case
 
 
-def encode(case: Case) -> dict[str, Any]:
-    """Defaults are left out, so that a field which is added later changes no ID."""
-    stored = StoredCase(
+def stored(case: Case) -> StoredCase:
+    return StoredCase(
         tensors={name: _encode_tensor(tensor) for name, tensor in case.tensors.items()},
         steps=tuple(map(_encode_step, case.steps)),
     )
-    return stored.model_dump(mode="json", exclude_defaults=True)
+
+
+def encode(case: Case) -> dict[str, Any]:
+    """Defaults are left out, so that a field which is added later changes no ID."""
+    return stored(case).model_dump(mode="json", exclude_defaults=True)
 
 
 def case_id(case: Case) -> str:

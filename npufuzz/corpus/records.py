@@ -1,14 +1,11 @@
 """What was seen when a case ran on one target."""
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
+from npufuzz.corpus.case_format import StoredCase
+from npufuzz.corpus.stored import Stored
 from npufuzz.shrink.needs import Need
 from npufuzz.verdict import Failure, Kind, Label, Spot
-
-
-class Stored(BaseModel):
-    # A key that we do not know is a typing mistake, since every new key raises the format version.
-    model_config = ConfigDict(extra="forbid", frozen=True, ser_json_inf_nan="strings")
 
 
 class Sighting(Stored):
@@ -16,6 +13,8 @@ class Sighting(Stored):
 
     op: str
     needs: tuple[Need, ...] = ()
+    case: StoredCase | None = None
+    """Kept where one cause is likely but not proven, and replayed once the finding's own passes."""
 
 
 class Record(Stored):
@@ -29,6 +28,10 @@ class Record(Stored):
     """False if its run ended before the shrinker did."""
     nearest: str = ""
     also: tuple[Sighting, ...] = ()
+    seen_with: tuple[str, ...] = ()
+    """The variants, dtypes and formats of the cases that failed in this way."""
+    uninitialised: bool = False
+    """The wrong result hangs on what freed memory held."""
     flaky_rate: float | None = Field(default=None, ge=0, le=1)
     """The share of reruns that failed, if not all of them did."""
     device_type: str
@@ -40,4 +43,6 @@ class Record(Stored):
 
     @property
     def failure(self) -> Failure:
-        return Failure(self.kind, self.detail, self.label, spot=self.spot)
+        return Failure(
+            self.kind, self.detail, self.label, spot=self.spot, uninitialised=self.uninitialised
+        )

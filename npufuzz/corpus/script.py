@@ -9,6 +9,7 @@ from npufuzz.corpus.literals import shortest
 from npufuzz.corpus.records import Record
 from npufuzz.corpus.script_parts import HELPERS, number, preamble
 from npufuzz.corpus.sources import definitions, source_of
+from npufuzz.error_text import LATE
 from npufuzz.execution import written_by
 from npufuzz.report.wording import printable
 from npufuzz_strategies.case import Argument, Case, Recipe, Ref, Step, Symbol, Tensor
@@ -21,6 +22,9 @@ from npufuzz_strategies.values import stream_length
 
 _TAKEN = {"torch", "torch_npu", "F", "device", "results", "storages", "before", "float", *HELPERS}
 _HANG_TIMEOUT_S = 20
+_DIRTYING = """if device != "cpu":  # Leave dirt in the memory that the results will get.
+    [dirt_like(result).to(device) for result in run("cpu")]"""
+_ONE_MORE_OP = "torch.ones(1).to(device).neg().cpu()  # The error waits for the next op."
 
 
 def reproducer(case: Case, case_id: str, record: Record) -> str:
@@ -34,8 +38,11 @@ def reproducer(case: Case, case_id: str, record: Record) -> str:
         body += [f"storages = {{{pairs}}}"]
         body += ["before = {name: storage.cpu().clone() for name, storage in storages.items()}"]
     body += ["results = []"] if len(case.steps) > 1 else []
+    body += [_DIRTYING] if record.uninitialised else []
     for step in case.steps:
         body += _call(case, step)
+    body += [_ONE_MORE_OP] if record.detail.startswith(LATE) else []
+    body += _alias_check(case) if record.kind == "wrong_alias" else []
     body += _storage_check(case) if watches else []
     policy = catalogue()[case.op].policy
     sources = definitions(function for step in case.steps for function in _functions(step))
@@ -176,12 +183,18 @@ def _call(case: Case, step: Step) -> Iterator[str]:
     if step.variant == "backward":
         fed = {place: name for place, name in enumerate(step.upstream) if name is not None}
         pairs = ", ".join(f"({outputs}[{place}], {_variable(name)})" for place, name in fed.items())
-        wanted = ", ".join(
-            _variable(n) for n, tensor in case.tensors.items() if tensor.requires_grad
-        )
+        wanted = ", ".join(map(_variable, case.wanting_gradients(step)))
         yield f"{outputs} += gradients([{wanted}], [{pairs}])"
     if len(case.steps) > 1:
         yield "results += [output.clone() for output in outputs]"
+
+
+def _alias_check(case: Case) -> Iterator[str]:
+    yield "# A write to the inputs shows in a view, and not in a copy."
+    for name, tensor in case.tensors.items():
+        if tensor.shares is None:
+            storage = _storage(name, tensor)
+            yield f"{storage}.copy_(({storage}.cpu() == 0).to({storage}.dtype))"
 
 
 def _storage_check(case: Case) -> Iterator[str]:
@@ -202,7 +215,7 @@ def _check(record: Record) -> Iterator[str]:
     device = repr(record.device_type)
     if record.kind == "missing_error":
         yield f"try:\n    run({device})\nexcept Exception as error:\n    print('rejected:', error)"
-        yield 'else:\n    raise AssertionError("the device accepted an index that the CPU rejects")'
+        yield 'else:\n    raise AssertionError("the device accepted input that the CPU rejects")'
         return
     if record.kind == "hang":
         yield f"faulthandler.dump_traceback_later({_HANG_TIMEOUT_S}, exit=True)"
@@ -219,6 +232,6 @@ def _check(record: Record) -> Iterator[str]:
             test = f"abs(value - wanted) <= {number(spot.allowed)}" if spot.allowed else ""
             test = test if test and abs(wanted) != math.inf else "value == wanted"
             yield f'assert {test}, f"expected {{wanted}}, got {{value}}"'
-    elif record.kind in ("wrong_value", "wrong_gradient"):
+    elif record.kind in ("wrong_value", "wrong_gradient", "wrong_alias"):
         yield "torch.testing.assert_close(got, expected, equal_nan=True)"
     yield 'print("passed")'

@@ -44,6 +44,13 @@ def as_list(result):
         return [tensor for item in result for tensor in as_list(item)]
     return [] if result is None else [result if torch.is_tensor(result) else torch.tensor(result)]
 """,
+    "dirt_like": """
+def dirt_like(result):
+    if result.dtype == torch.bool:
+        return ~result
+    inexact = result.is_floating_point() or result.is_complex()
+    return torch.full(result.shape, float("nan") if inexact else 85, dtype=result.dtype)
+""",
     "gradients": """
 def gradients(inputs, outputs_and_upstream):
     outputs, upstream = zip(*(pair for pair in outputs_and_upstream if pair[0].requires_grad))

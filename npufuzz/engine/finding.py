@@ -7,9 +7,10 @@ from npufuzz.corpus.acceptances import Acceptance
 from npufuzz.corpus.case_file import CaseFile
 from npufuzz.corpus.case_format import case_id
 from npufuzz.corpus.records import Record, Sighting
-from npufuzz.shrink.needs import Need
+from npufuzz.shrink.needs import HISTORY, Need
 from npufuzz.targets.request import TargetInfo
 from npufuzz.verdict import KINDS, Failure
+from npufuzz.worker.messages import Unit
 from npufuzz_strategies.case import Case
 
 
@@ -33,6 +34,18 @@ class Finding:
     acceptance: Acceptance | None = None
     hits: int = 1
     """0 for a stored finding that is only there to be recognised."""
+    seen_with: set[str] = field(default_factory=set)
+    past: tuple[Unit, ...] = ()
+    """What its worker had run when it first failed, until it has been confirmed."""
+
+    def saw(self, case: Case) -> None:
+        tensors = case.inputs.values()
+        self.seen_with |= {case.step.variant, *(t.format for t in tensors if t.format)}
+        self.seen_with |= {tensor.dtype for tensor in list(tensors)[:1]}
+
+    @property
+    def needs_history(self) -> bool:
+        return any(need.feature in HISTORY for need in self.needs or ())
 
     @property
     def id(self) -> str:
@@ -61,6 +74,8 @@ class Finding:
             shrunk=self.shrunk,
             nearest=self.nearest,
             also=tuple(self.also),
+            seen_with=tuple(sorted(self.seen_with)),
+            uninitialised=failure.uninitialised,
             flaky_rate=self.flaky_rate,
             device_type=target.device_type,
             device=target.device,

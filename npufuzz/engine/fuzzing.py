@@ -14,6 +14,7 @@ from dataclasses import dataclass, field, replace
 
 from npufuzz.engine.events import Activity
 from npufuzz.engine.options import Search
+from npufuzz.engine.scheduling import Scheduler
 from npufuzz.engine.session import Session
 from npufuzz.engine.triage import Triage
 from npufuzz.op_info import OpInfo
@@ -25,7 +26,8 @@ from npufuzz_strategies.storage_formats import is_private
 _CASES_PER_UNIT = 16
 _UNITS_PER_ROUND = 64
 # Planning further ahead means learning of a crash later, which is dear where restarts are slow.
-_ROUNDS_AHEAD, _ROUNDS_AHEAD_ON_A_CARD = 6, 2
+_ROUNDS_AHEAD, _ROUNDS_AHEAD_ON_A_CARD = 4, 2
+_UNITS_LOST_BY_A_SLOW_RESTART = 1000
 _COMPILING_SHARE = 1 / 3
 # The share of the time limit after which no unit starts, to leave the last failures time to shrink.
 _LAST_START, _HURRY_FOR_NEW, _HURRY_FOR_KNOWN = 0.96, 0.7, 0.85
@@ -34,7 +36,7 @@ _LAST_START, _HURRY_FOR_NEW, _HURRY_FOR_KNOWN = 0.96, 0.7, 0.85
 @dataclass
 class _Round:
     cases: int
-    reports: list[Future[list[UnitReport]]]
+    reports: list[tuple[Unit, Future[list[UnitReport]]]]
     lent: Future[Worker] = field(default_factory=Future)
     """The first worker that the round leaves free, for its triage."""
     returned: threading.Event = field(default_factory=threading.Event)
@@ -46,7 +48,8 @@ class Fuzzer:
     ) -> None:
         self._session, self._triage, self._space, self._search = session, triage, space, search
         self._clock, self._tally = session.run.clock, session.summary.tally
-        self._ops = [op.name for op in ops if set(op.dtypes) & set(space.dtypes)]
+        self._ops = [op for op in ops if set(op.dtypes) & set(space.dtypes)]
+        self._scheduler = Scheduler(self._ops, search.seed, space, self._restart_cost)
         self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
         self._rounds: deque[_Round] = deque()
         self._planned_units = 0
@@ -80,11 +83,11 @@ class Fuzzer:
                 self._triage.give_up()
 
     def _plan_ahead(self, threads: ThreadPoolExecutor) -> bool:
-        ahead = _ROUNDS_AHEAD if self._session.settings.target.forkable else _ROUNDS_AHEAD_ON_A_CARD
+        ahead = _ROUNDS_AHEAD if self._session.settings.target.on_host else _ROUNDS_AHEAD_ON_A_CARD
         while len(self._rounds) < ahead and self._clock.used < _LAST_START:
             if not (units := list(self._units())):
                 break
-            reports = [threads.submit(self._run_unit, unit) for unit in units]
+            reports = [(unit, threads.submit(self._run_unit, unit)) for unit in units]
             self._rounds.append(_Round(sum(unit.count for unit in units), reports))
             threads.submit(self._lend, self._rounds[-1])
         return bool(self._rounds)
@@ -100,11 +103,13 @@ class Fuzzer:
                 count = min(count, limit - taken, max(limit // len(self._ops), 1))
             if count <= 0:
                 return
-            index, place = divmod(self._planned_units, len(self._ops))
             self._planned_units += 1
             taken += count
-            avoid = self._triage.known.fatal_triggers(self._ops[place])
-            yield Unit(self._search.seed, self._ops[place], index, count, self._space, avoid)
+            unit = self._scheduler.next_unit(count)
+            yield replace(unit, avoid=self._triage.known.fatal_triggers(unit.op))
+
+    def _restart_cost(self) -> float:
+        return _UNITS_LOST_BY_A_SLOW_RESTART if not self._session.restarts_cheaply else 1
 
     def _lend(self, borrower: _Round) -> None:
         worker = self._idle.get()
@@ -123,9 +128,11 @@ class Fuzzer:
 
     def _collect(self, current: _Round) -> None:
         while current.reports:
-            for report in current.reports.pop(0).result():
+            unit, reports = current.reports.pop(0)
+            self._scheduler.learn(unit, reports.result())
+            for report in reports.result():
                 self._tally.add(report)
-                self._triage.note(report.notable)
+                self._triage.note(report.notable, report.past)
             triage, used = self._triage, self._clock.used
             self._hurrying |= triage.has_time and (
                 (used > _HURRY_FOR_NEW and bool(triage.raw))
@@ -135,7 +142,8 @@ class Fuzzer:
 
     def _run_unit(self, unit: Unit) -> list[UnitReport]:
         reports: list[UnitReport] = []
-        if self._ended or self._hurrying or self._clock.used >= _LAST_START:
+        skipped = self._hurrying and unit.index > 0
+        if self._ended or skipped or self._clock.used >= _LAST_START:
             return reports
         worker = self._idle.get()
         try:

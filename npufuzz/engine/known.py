@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 from npufuzz.engine.finding import Finding
 from npufuzz.engine.session import Session
-from npufuzz.shrink.needs import Trigger, undoings
+from npufuzz.engine.siblings import are_siblings
+from npufuzz.shrink.joining import last_call
+from npufuzz.shrink.needs import OUTSIDE, Trigger, undoings
 from npufuzz.shrink.search import same_way
 from npufuzz.shrink.trials import Trials
 from npufuzz.verdict import Failure, Result
@@ -37,7 +39,10 @@ def _could_show_as(known: Finding, op: str, failure: Failure) -> bool:
     """A kernel's wrong value is a wrong gradient of the ops whose backward pass calls it."""
     kinds = {known.failure.kind, failure.kind}
     through_backward = op != known.case.op and kinds == {"wrong_value", "wrong_gradient"}
-    return through_backward or same_way(known.failure, failure)
+    # A kernel that ignores strides hits a guard or only its own result, by chance.
+    strided = any(need.feature == "layout" for need in known.needs or ())
+    strays = strided and op == known.case.op and kinds == {"wrong_value", "out_of_bounds"}
+    return through_backward or strays or same_way(known.failure, failure)
 
 
 def _same_refusal(known: Finding, op: str, failure: Failure) -> bool:
@@ -59,6 +64,7 @@ class KnownFindings:
         self._session, self._trials_for = session, trials_for
         self._findings = session.summary.findings
         self._doubted: set[Hashable] = set()
+        self._need_history: set[Hashable] = set()
         self._triggers: dict[str, list[tuple[Finding, Trigger]]] = {}
 
     def refresh(self) -> None:
@@ -70,10 +76,37 @@ class KnownFindings:
                     trigger = Trigger(sighting.needs, self._session.roles(sighting.op))
                     self._triggers.setdefault(sighting.op, []).append((finding, trigger))
 
-    def triggers(self, op: str, failure: Failure) -> Iterator[tuple[Finding, Trigger]]:
+    def triggers(
+        self, op: str, failure: Failure, *, testable: bool = True
+    ) -> Iterator[tuple[Finding, Trigger]]:
+        """`testable` leaves out those whose cause lies in an earlier call or an inner one."""
         for finding, trigger in self._triggers.get(op, ()):
-            if _could_show_as(finding, op, failure) and not _worse(failure, finding):
+            if any(need.feature in OUTSIDE for need in trigger.needs):
+                if not testable:
+                    yield finding, trigger
+            elif _could_show_as(finding, op, failure) and not _worse(failure, finding):
                 yield finding, trigger
+
+    def note_history(self, sort: Hashable) -> None:
+        self._need_history.add(sort)
+
+    def with_history(self, case: Case, failure: Failure) -> Finding | None:
+        """A finding that needs an earlier call, if this failure needs one too and fits it."""
+        traced = [finding for finding in self._findings if finding.needs_history]
+        own = [f for f in traced if any(sighting.op == case.op for sighting in f.sightings)]
+        if traced and not own:
+            kernels = self.kernels(case, deep=True)
+            own = [f for f in traced if any(self._reaches(kernels, f, s.op) for s in f.sightings)]
+        if not own or failure.fatal:
+            return None
+        if traits(case) in self._need_history:
+            return own[0]
+        reruns = (self._session.worker.run(case, valid_only=True) for _ in range(2))
+        return own[0] if any(result.outcome == "passed" for result in reruns) else None
+
+    def _reaches(self, kernels: frozenset[str], finding: Finding, op: str) -> bool:
+        own = self.kernels(last_call(finding.case)) if op == finding.case.op else {op}
+        return bool(own) and own <= kernels
 
     def fatal_triggers(self, op: str) -> tuple[Trigger, ...]:
         known = self._triggers.get(op, ())
@@ -83,7 +116,8 @@ class KnownFindings:
         """A finding whose needs the case meets. It runs nothing, so it proves nothing."""
         if failure.kind in _WITHOUT_NEEDS:
             return next((f for f in self._findings if _same_refusal(f, case.op, failure)), None)
-        return next((known for known, t in self.triggers(case.op, failure) if t.holds(case)), None)
+        triggers = self.triggers(case.op, failure, testable=False)
+        return next((known for known, trigger in triggers if trigger.holds(case)), None)
 
     def match(self, case: Case, failure: Failure) -> Match | None:
         if failure.kind in _WITHOUT_NEEDS:
@@ -125,7 +159,7 @@ class KnownFindings:
         if new.failure.kind in _WITHOUT_NEEDS:
             return next((old for old in others if _same_refusal(old, op, new.failure)), None)
         for old in others:
-            if old.needs is None or not _could_show_as(old, op, new.failure):
+            if old.needs is None or old.needs_history or not _could_show_as(old, op, new.failure):
                 continue
             # A stored case is never replaced, so it could not show that the bug is major.
             if old.stored and _worse(new.failure, old):
@@ -144,6 +178,11 @@ class KnownFindings:
                 return old
         return None
 
+    def sibling_of(self, new: Finding) -> Finding | None:
+        # An acceptance, and a stored file, cover only what they saw.
+        others = (old for old in self._findings if old is not new and not old.stored)
+        return next((old for old in others if are_siblings(old, new, self._session.ops)), None)
+
     def flaky_twin(self, case: Case, failure: Failure, but: Finding | None) -> Finding | None:
         """Without needs to go by, one op and one kind make one finding."""
         for other in self._findings:
@@ -153,8 +192,8 @@ class KnownFindings:
                     return other
         return None
 
-    def kernels(self, case: Case) -> frozenset[str]:
-        kernels: frozenset[str] = self._session.worker.ask(KernelsOf(case))
+    def kernels(self, case: Case, *, deep: bool = False) -> frozenset[str]:
+        kernels: frozenset[str] = self._session.worker.ask(KernelsOf(case, deep))
         return kernels
 
     def _shares_kernels(self, first: Case, second: Case) -> bool:

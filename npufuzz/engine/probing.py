@@ -8,12 +8,14 @@ from npufuzz.engine.session import Session
 from npufuzz.errors import UsageError
 from npufuzz.op_info import TRANSFER, OpInfo
 from npufuzz.shrink.tensors import ordinary, retyped
-from npufuzz.verdict import Result
+from npufuzz.verdict import Failure, Result
 from npufuzz_strategies.case import Case, Ref, Step, Tensor, View
 from npufuzz_strategies.dtype_table import DTYPES
+from npufuzz_strategies.layouts import storage_shape
 from npufuzz_strategies.space import Space
 from npufuzz_strategies.storage_formats import FORMATS
 
+_MOST_TRANSFERS = 8
 _VIEWS = {
     "transposed": View((1, 2)),
     "sliced": View((6, 2), tail=1),
@@ -26,6 +28,18 @@ def transfer_of(tensor: Tensor) -> Case:
     alone = retyped(tensor, tensor.device_dtype or tensor.dtype)
     alone = replace(alone, requires_grad=False, constant=False, device_dtype=None)
     return Case({"input": alone}, (Step(TRANSFER, (Ref("input"),)),))
+
+
+def transfers_of(case: Case, failure: Failure) -> list[Case]:
+    """The copies that a case relies on: of each whole storage, then of each view and result."""
+    if failure.kind in ("declined", "missing_error"):
+        return []
+    inputs = [t for t in case.tensors.values() if not t.host and t.shares is None]
+    inputs = inputs[:_MOST_TRANSFERS]
+    storages = [ordinary(replace(t, shape=storage_shape(t), view=None)) for t in inputs if t.view]
+    results = [ordinary(Tensor(*failure.result))] if failure.result else []
+    tensors = storages if case.op == TRANSFER else [*storages, *inputs, *results]
+    return [transfer_of(tensor) for tensor in tensors]
 
 
 def choose_known_good(session: Session) -> None:

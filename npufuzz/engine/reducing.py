@@ -2,7 +2,9 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import TypeAlias
 
 from npufuzz.engine.finding import Finding
 from npufuzz.engine.session import Session
@@ -10,9 +12,10 @@ from npufuzz.engine.tally import as_failure
 from npufuzz.shrink.explain import explain
 from npufuzz.shrink.needs import PARTICULAR, Need, Trigger, undoings
 from npufuzz.shrink.search import Shrinker, same_way
-from npufuzz.shrink.trials import Trials
+from npufuzz.shrink.trials import OverBudget, Trials
 from npufuzz.verdict import Failure, Result
-from npufuzz.worker.messages import Signature
+from npufuzz.worker.handle import WorkerLost
+from npufuzz.worker.messages import PartsOf, Signature
 from npufuzz_strategies.case import Case
 from npufuzz_strategies.space import Space
 
@@ -24,51 +27,103 @@ _SAVE_EVERY_S = 1.0
 _HASTY = 0.15
 
 
+Setting: TypeAlias = Callable[[Case], Iterable[Case]]
+"""Puts earlier calls before a case. Of the ways that it gives, the first valid one counts."""
+
+
+def _alone(case: Case) -> Iterable[Case]:
+    return [case]
+
+
 class Reducer:
-    def __init__(self, session: Session, space: Space, has_time: Callable[[], bool]) -> None:
-        self._session, self._space, self._has_time = session, space, has_time
+    def __init__(
+        self, session: Session, space: Space, ops: frozenset[str], has_time: Callable[[], bool]
+    ) -> None:
+        self._session, self._space, self._ops, self._has_time = session, space, ops, has_time
 
     def trials(
         self,
         failure: Failure,
-        *,
         budget: float = math.inf,
+        *,
         tries: int = 1,
         late: Callable[[], bool] = lambda: False,
+        setting: Setting = _alone,
     ) -> Trials:
         patience = _HASTY if failure.kind == "hang" else 1.0
+        # What an earlier trial left on the device must not pass for this one's fault.
+        twice = setting is _alone and any(f.needs_history for f in self._session.summary.findings)
 
         def until_it_fails(case: Case) -> Result:
+            case = self._session.worker.refitted(case)
             for _ in range(tries):
-                if (result := self._run(case, failure, patience)).outcome != "passed":
+                if (result := self._run(case, failure, patience, setting)).outcome != "passed":
                     break
+            if twice and tries == 1 and result.failure and not result.failure.fatal:
+                return self._run(case, failure, patience)
             return result
 
         return Trials(until_it_fails, budget, lambda: late() or not self._has_time())
 
-    def _run(self, case: Case, failure: Failure, patience: float = 1.0) -> Result:
-        result = self._session.worker.run_edited(case, patience=patience)
+    def _run(
+        self, case: Case, failure: Failure, patience: float = 1.0, setting: Setting = _alone
+    ) -> Result:
+        valid_only = not (failure.fatal or failure.kind == "missing_error")
+        result = Result(case, "invalid")
+        for whole in setting(case):
+            result = self._session.worker.run(whole, patience=patience, valid_only=valid_only)
+            if result.outcome != "invalid":
+                break
+        if result.rejected and failure.fatal:
+            return Result(case, "invalid")
         declined = same_way(failure, result.decline)
         if declined and self._session.summary.tally.runs_dtypes(Signature.of(result.case)):
             return as_failure(result)
-        return result
+        return result if setting is _alone else replace(result, case=case)
 
-    def _fails(self, case: Case, failure: Failure) -> bool:
+    def fails(self, case: Case, failure: Failure) -> bool:
         return same_way(failure, self._run(case, failure).failure)
 
     def is_steady(self, case: Case, failure: Failure) -> bool:
-        return all(self._fails(case, failure) for _ in range(1 if failure.fatal else _RERUNS))
+        return all(self.fails(case, failure) for _ in range(1 if failure.fatal else _RERUNS))
 
-    def flaky_rate(self, finding: Finding) -> float | None:
-        """The share of reruns in a fresh worker that fail, unless all of them do."""
-        self._session.worker.stop()
+    def flaky_rate(self, finding: Finding, *, afresh: bool) -> float | None:
+        """The share of reruns that fail, unless all of them do."""
+        if afresh or finding.failure.fatal:
+            self._session.worker.refresh()
+        else:
+            # This one may still meet what an earlier case left behind.
+            self.fails(finding.case, finding.failure)
         enough = 1 if finding.failure.fatal else _RERUNS
         failed = 0
         for runs in range(1, _RERUNS + 1):
-            failed += self._fails(finding.case, finding.failure)
+            failed += self.fails(finding.case, finding.failure)
             if failed == runs == enough:
                 return None
         return failed / _RERUNS
+
+    def failing_part(
+        self, case: Case, failure: Failure, setting: Setting = _alone
+    ) -> Result | None:
+        """A kernel call within the case that fails alone, and badly enough to be the cause."""
+        if failure.kind in ("declined", "missing_error", "wrong_alias") or len(case.steps) > 1:
+            return None
+        try:
+            parts: list[Case] = self._session.worker.ask(PartsOf(case, self._ops))
+        except WorkerLost:
+            return None
+        for part in parts:
+            if not self._has_time():
+                raise OverBudget
+            result = self._run(part, failure, setting=setting)
+            inner = result.failure
+            if inner is None or inner.fatal != failure.fatal or inner.kind == "missing_error":
+                continue
+            if inner.severity <= failure.severity and (
+                inner.fatal or self._run(part, failure, setting=setting).failure
+            ):
+                return result
+        return None
 
     def shrink(self, finding: Finding, known: Sequence[Trigger]) -> None:
         session, failure = self._session, finding.failure
@@ -125,11 +180,16 @@ class Reducer:
     def explain(self, finding: Finding) -> None:
         if finding.failure.kind == "missing_error":
             finding.needs = ()  # Any edit of the sizes changes which indices are bad.
-            return
-        finding.needs, finding.nearest = explain(
-            Result(finding.case, "failed", finding.failure),
-            self._session.roles(finding.case.op),
-            self.trials(finding.failure),
+        else:
+            failing = Result(finding.case, "failed", finding.failure)
+            finding.needs, finding.nearest = self.needs_of(failing)
+
+    def needs_of(self, failing: Result, setting: Setting = _alone) -> tuple[tuple[Need, ...], str]:
+        assert failing.failure is not None
+        return explain(
+            failing,
+            self._session.roles(failing.case.op),
+            self.trials(failing.failure, setting=setting),
             self._space.dtypes,
             self._space.formats,
         )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 
 from npufuzz.corpus.case_file import CaseFile
 from npufuzz.corpus.records import Record
@@ -33,6 +34,8 @@ def replay(
         session.run.emit(Activity(f"replaying {file.case.op} {file.id}"))
         record = file.seen.get(session.info.key)
         result = _run(session, file, record)
+        if result.outcome == "passed" and record is not None:
+            result = _run_siblings(session, record, result)
         if counted:
             report = UnitReport()
             report.add(result)
@@ -46,6 +49,20 @@ def replay(
             _add_finding(session, file, record.failure, hits=0)
         elif result.outcome == "passed":
             session.summary.fixed += session.acceptances_of(file.ids)
+
+
+def _run_siblings(session: Session, record: Record, own: Result) -> Result:
+    """A finding is fixed only once every case that was filed under it passes."""
+    for sighting in record.also:
+        if sighting.case is None or _refusal(session, file := CaseFile(sighting.case.decode())):
+            continue
+        if (failure := session.worker.run(file.case).failure) is not None:
+            detail = f"its own case passes, but not that of {sighting.op}: {failure.detail}"
+            # The spot is another case's.
+            return replace(
+                own, outcome="failed", failure=replace(failure, detail=detail, spot=None)
+            )
+    return own
 
 
 def _add_finding(session: Session, file: CaseFile, failure: Failure, hits: int) -> Finding:
@@ -63,6 +80,7 @@ def _add_finding(session: Session, file: CaseFile, failure: Failure, hits: int) 
     if record is not None and same_way(record.failure, failure):
         finding.needs, finding.nearest, finding.shrunk = record.needs, record.nearest, record.shrunk
         finding.also, finding.flaky_rate = list(record.also), record.flaky_rate
+        finding.seen_with = set(record.seen_with)
     session.check_accepted(finding)
     session.summary.findings.append(finding)
     return finding

@@ -79,7 +79,7 @@ def _session(context: RunContext, settings: WorkerSettings, plan: Plan) -> Itera
 
 def _default_workers(settings: WorkerSettings) -> int:
     """One for a card, which others may share."""
-    return min(os.cpu_count() or 1, _MOST_DEFAULT_WORKERS) if settings.target.forkable else 1
+    return min(os.cpu_count() or 1, _MOST_DEFAULT_WORKERS) if settings.target.on_host else 1
 
 
 def _run_target(session: Session, plan: Plan) -> None:
@@ -136,7 +136,7 @@ def _search(session: Session, selection: Selection, search: Search, *, resume: b
     session.run.emit(Activity("probing"))
     ops = selection.choose(session.ops)
     probed = probe(session, ops, selection, search)
-    triage = Triage(session, probed.space)
+    triage = Triage(session, probed.space, frozenset(op.name for op in ops))
     for finding in session.summary.findings:
         # `fuzz` goes on with what an earlier run had no time to shrink.
         if resume and finding.hits and not finding.shrunk:

@@ -15,6 +15,10 @@ from npufuzz.shrink.search import readable
 from npufuzz.verdict import Result
 from npufuzz.worker import messages
 from npufuzz.worker.handle import Worker
+from npufuzz_strategies.case import Case
+from npufuzz_strategies.storage_formats import is_private
+
+_QUICK_START_S, _CHEAP_SHARE = 5.0, 0.005
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,21 @@ class Session:
 
     def _roles(self, op: str) -> Roles:
         return Roles(self.ops[op], self.worker.ask(messages.ArgumentsOf(op)))
+
+    @property
+    def restart_share(self) -> float:
+        """What a restart costs, as a share of the run: 0 if there is no time limit."""
+        return self.run.clock.share(min(worker.start_s for worker in self.workers))
+
+    @property
+    def restarts_cheaply(self) -> bool:
+        return min(worker.start_s for worker in self.workers) < _QUICK_START_S or (
+            self.restart_share < _CHEAP_SHARE
+        )
+
+    def compiles(self, case: Case) -> bool:
+        private = any(is_private(tensor.format) for tensor in case.tensors.values())
+        return self.info.profile.compiles == "private formats" and private
 
     def acceptances_of(self, ids: Sequence[str]) -> list[Acceptance]:
         info = self.info

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import replace
 
+from npufuzz.engine.signatures import DistinctCounter
 from npufuzz.verdict import Outcome, Result
 from npufuzz.worker.messages import Signature, UnitReport
 
@@ -11,11 +12,13 @@ class Tally:
     def __init__(self) -> None:
         self.cases = 0
         self.compared = 0
+        self.signatures = DistinctCounter()
         self.formats: Counter[str] = Counter()
         self.cpu_wrong: Counter[str] = Counter()
         self.ops: defaultdict[str, Counter[Outcome]] = defaultdict(Counter)
         self.reasons: defaultdict[str, Counter[tuple[Outcome, str]]] = defaultdict(Counter)
         self._ran: set[Signature] = set()
+        self._ran_dtypes: set[tuple[str, frozenset[str]]] = set()
         self._declined: dict[tuple[Signature, str], Result] = {}
         self._declined_counts: Counter[tuple[Signature, str]] = Counter()
 
@@ -25,6 +28,8 @@ class Tally:
             self._count(signature.op, outcome, reason, count)
             if outcome == "passed":
                 self._ran.add(signature)
+                self._ran_dtypes.add((signature.op, signature.dtypes))
+        self.signatures.update(report.digests)
         self.formats += report.formats
         self.cpu_wrong += report.cpu_wrong
         for result in report.notable:
@@ -42,7 +47,7 @@ class Tally:
             self.reasons[op][outcome, reason] += count
 
     def runs_dtypes(self, signature: Signature) -> bool:
-        return any((ran.op, ran.dtypes) == (signature.op, signature.dtypes) for ran in self._ran)
+        return (signature.op, signature.dtypes) in self._ran_dtypes
 
     def take_failed_declines(self) -> list[Result]:
         """The declined cases whose op, dtypes and formats have run since: they count as failed."""

@@ -3,35 +3,50 @@
 import contextlib
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from typing import NamedTuple
 
 from npufuzz.corpus.records import Sighting
 from npufuzz.engine.events import Activity, Found
 from npufuzz.engine.finding import Finding
+from npufuzz.engine.history import History
 from npufuzz.engine.known import KnownFindings, Match, traits
-from npufuzz.engine.probing import transfer_of
+from npufuzz.engine.merging import Merger
+from npufuzz.engine.probing import transfers_of
 from npufuzz.engine.reducing import Reducer
 from npufuzz.engine.session import Session
-from npufuzz.op_info import TRANSFER
+from npufuzz.shrink.needs import Need
 from npufuzz.shrink.search import readable, same_way
-from npufuzz.shrink.tensors import ordinary
 from npufuzz.shrink.trials import OverBudget
 from npufuzz.verdict import Failure, Result
-from npufuzz_strategies.case import Case, Tensor
-from npufuzz_strategies.layouts import storage_shape
+from npufuzz.worker.messages import Unit
+from npufuzz_strategies.case import Case
 from npufuzz_strategies.space import Space
 
 _MAX_DEPTH = 4
 _TRIAGE_SHARE = 0.5
+# A part's values are spelled out, so a larger one is only worth having if it is known already.
+_LARGEST_NEW_PART = 512
+# Where restarts are dear, findings wait for this share of the time to share one.
+_CONFIRM_EVERY = 0.15
+
+
+class _Suspect(NamedTuple):
+    case: Case
+    failure: Failure
+    past: tuple[Unit, ...] = ()
 
 
 class Triage:
-    def __init__(self, session: Session, space: Space) -> None:
+    def __init__(self, session: Session, space: Space, ops: frozenset[str]) -> None:
         self._session = session
-        self._reducer = Reducer(session, space, lambda: self.has_time)
+        self._reducer = Reducer(session, space, ops, lambda: self.has_time)
+        self._history = History(session, self._reducer, lambda: self.has_time)
         self._clock, self._findings = session.run.clock, session.summary.findings
         self.known = KnownFindings(session, self._reducer.trials)
-        self._queue: list[tuple[Case, Failure]] = []
+        self._merger = Merger(session, self.known)
+        self._queue: list[_Suspect] = []
+        self._unconfirmed: list[Finding] = []
+        self._confirmed_at = 0.0
         self._spent_s = 0.0
         self._began: float | None = None
 
@@ -48,13 +63,15 @@ class Triage:
         running = 0 if self._began is None else time.monotonic() - self._began
         return self._clock.share(self._spent_s + running) < _TRIAGE_SHARE
 
-    def note(self, results: Iterable[Result]) -> None:
+    def note(self, results: Iterable[Result], past: Sequence[Unit] = ()) -> None:
         """Take in failures. One that looks new is saved at once, so that a kill loses nothing."""
         for result in results:
             if result.failure is not None:
-                self._note(result.case, result.failure)
+                before = (*past[:-1], *(unit.up_to(result.position) for unit in past[-1:]))
+                self._note(_Suspect(result.case, result.failure, before))
 
-    def _note(self, case: Case, failure: Failure) -> None:
+    def _note(self, suspect: _Suspect) -> None:
+        case, failure, _ = suspect
         waiting = any(
             same_way(raw.failure, failure)
             and (raw.case.op == case.op or failure.kind == "declined")
@@ -64,29 +81,37 @@ class Triage:
         if (
             waiting
             or self.known.lookalike(case, failure)
-            or any(self.known.lookalike(copy, failure) for copy in _transfers(case, failure))
+            or any(self.known.lookalike(copy, failure) for copy in transfers_of(case, failure))
         ):
-            self._queue.append((case, failure))
+            self._queue.append(suspect)
         else:
-            self._open(case, failure)
+            self._open(suspect)
 
     def work(self) -> None:
         self._began = time.monotonic()
         # From the end: the smallest of each sort first, in case time runs out.
-        self._queue.sort(key=lambda item: -item[0].elements)
-        firsts = set({traits(case): id(case) for case, _ in self._queue}.values())
-        self._queue.sort(key=lambda item: id(item[0]) in firsts)
+        self._queue.sort(key=lambda item: -item.case.elements)
+        firsts = set({traits(item.case): id(item) for item in self._queue}.values())
+        self._queue.sort(key=lambda item: id(item) in firsts)
         try:
             with contextlib.suppress(OverBudget):
-                for finding in sorted(self.raw, key=lambda raw: (raw.rank, raw.case.elements)):
-                    self._examine(finding.case, finding.failure, finding)
+                for finding in sorted(self.raw, key=self._urgency):
+                    if finding in self.raw:
+                        suspect = _Suspect(finding.case, finding.failure, finding.past)
+                        self._examine(suspect, finding)
                 while self._queue:
-                    self._examine(*self._queue[-1])
+                    self._examine(self._queue[-1])
                     self._queue.pop()
+                self._confirm_together()
         finally:
             self._spent_s += time.monotonic() - self._began
             self._began = None
             self.give_up()
+
+    def _urgency(self, finding: Finding) -> tuple[object, ...]:
+        """The worst first, unless each of its reruns would cost a slow restart or a compilation."""
+        dear = finding.failure.fatal and not self._session.restarts_cheaply
+        return dear or self._session.compiles(finding.case), finding.rank, finding.case.elements
 
     def give_up(self) -> None:
         self._session.summary.unchecked += len(self._queue)
@@ -97,118 +122,137 @@ class Triage:
         with contextlib.suppress(OverBudget):
             self._reducer.explain(finding)
 
-    def _open(self, case: Case, failure: Failure) -> Finding:
-        finding = Finding(
-            self._session.info, readable(case), failure, self._clock.elapsed_s, shrunk=False
-        )
+    def _open(self, suspect: _Suspect) -> Finding:
+        case, failure, past = suspect
+        now_s = self._clock.elapsed_s
+        finding = Finding(self._session.info, readable(case), failure, now_s, shrunk=False)
+        finding.past = past
+        finding.saw(case)
         self._findings.append(finding)
         self._session.check_accepted(finding)
         self._session.save(finding)
         return finding
 
-    def _examine(
-        self, case: Case, failure: Failure, finding: Finding | None = None, depth: int = 0
-    ) -> None:
+    def _examine(self, suspect: _Suspect, raw: Finding | None = None, depth: int = 0) -> Finding:
+        """The finding that a failure belongs to, whether it was known or is new."""
         if not self.has_time:
             raise OverBudget
-        match = self.known.match(case, failure)
-        if match is None and (broken := self._broken_transfer(case, failure)) is not None:
-            case, failure = broken
-            match = self.known.match(case, failure)
+        op = suspect.case.op
+        match, via = self._match(suspect), None
+        if match is None and (broken := self._broken_transfer(suspect)) is not None:
+            suspect, match = broken, self._match(broken)
+        elif match is None and (part := self._failing_part(suspect)) is not None:
+            match = self._match(part)
+            if match is not None or part.case.elements <= _LARGEST_NEW_PART:
+                suspect, via = (
+                    part,
+                    Sighting(op=op, needs=(Need("kernel", values=(part.case.op,)),)),
+                )
+        case, failure, past = suspect
         # Spare the restart that confirming costs, when this op is known to be flaky.
-        twin = None if match else self.known.flaky_twin(case, failure, but=finding)
+        twin = None if match else self.known.flaky_twin(case, failure, but=raw)
         if twin and twin.flaky_rate is not None and not self._reducer.is_steady(case, failure):
             match = Match(twin, [])
         if match is None:
-            if finding is None:
-                finding = self._open(case, failure)
-            elif finding.case is not case:
-                self._session.update(finding, Result(case, "failed", failure))
-            self._settle(finding)
-            return
-        match.finding.hits += 1
-        if failure.kind == "declined":
-            self._add_sighting(match.finding, Sighting(op=case.op))
-        if finding is not None:
-            self._merge(finding, match.finding)
+            if raw is None:
+                raw = self._open(suspect)
+            elif raw.case is not case:
+                self._session.update(raw, Result(case, "failed", failure))
+            match = Match(self._settle(raw, depth), [])
+        else:
+            match.finding.hits += 1
+            match.finding.saw(case)
+            if failure.kind == "declined":
+                via = Sighting(op=op)
+            if raw is not None:
+                self._merger.absorb(raw, match.finding)
+        if via is not None:
+            self._merger.add_sighting(match.finding, via)
         for leftover in match.leftovers if depth < _MAX_DEPTH else ():
             assert leftover.failure is not None
-            self._examine(leftover.case, leftover.failure, depth=depth + 1)
+            self._examine(_Suspect(leftover.case, leftover.failure, past), depth=depth + 1)
+        return match.finding
 
-    def _broken_transfer(self, case: Case, failure: Failure) -> tuple[Case, Failure] | None:
+    def _match(self, suspect: _Suspect) -> Match | None:
+        case, failure, _ = suspect
+        if (stale := self.known.with_history(case, failure)) is not None:
+            if case.op not in (sighting.op for sighting in stale.sightings):
+                need = Need("kernel", values=(stale.case.op,))
+                self._merger.add_sighting(stale, Sighting(op=case.op, needs=(need,)))
+            return Match(stale, [])
+        return self.known.match(case, failure)
+
+    def _broken_transfer(self, suspect: _Suspect) -> _Suspect | None:
         """If an input does not survive the trip to the device and back, no op is to blame."""
-        for transfer in _transfers(case, failure):
+        for transfer in transfers_of(suspect.case, suspect.failure):
             result = self._session.worker.run(transfer)
             if result.failure is not None:
-                return result.case, result.failure
+                return _Suspect(result.case, result.failure, suspect.past)
         return None
 
-    def _settle(self, finding: Finding) -> None:
+    def _failing_part(self, suspect: _Suspect) -> _Suspect | None:
+        # An op that crashes needs a trigger of its own, for later cases to steer clear of.
+        case, failure, past = suspect
+        part = None if failure.fatal else self._reducer.failing_part(case, failure)
+        return _Suspect(part.case, part.failure, past) if part and part.failure else None
+
+    def _settle(self, finding: Finding, depth: int) -> Finding:
         session, reducer = self._session, self._reducer
         session.run.emit(Activity(f"shrinking a failure of {finding.case.op}"))
         known = [trigger for _, trigger in self.known.triggers(finding.case.op, finding.failure)]
-        finding.flaky_rate = reducer.flaky_rate(finding)
+        afresh = session.restarts_cheaply or session.worker.fresh
+        finding.flaky_rate = reducer.flaky_rate(finding, afresh=afresh)
         if finding.flaky_rate is None:
             reducer.shrink(finding, known)
             reducer.explain(finding)
-            twin = self.known.twin_of(finding)
+            twin = self.known.twin_of(finding) or self._cause_within(finding, depth)
+            twin = twin or self.known.sibling_of(finding)
+            if twin is None and not afresh and not finding.failure.fatal:
+                self._unconfirmed.append(finding)
+        elif finding.flaky_rate == 0 and self._traced(finding):
+            twin = self.known.sibling_of(finding)
         else:
             twin = self.known.flaky_twin(finding.case, finding.failure, but=finding)
             finding.shrunk = not finding.flaky_rate
             if twin is None and finding.flaky_rate:
                 reducer.shrink(finding, known)
+        finding.past = ()
         if twin is not None:
-            self._join(finding, twin)
+            self._merger.join(finding, twin)
         else:
             session.check_accepted(finding)
             session.save(finding)
             session.run.emit(Found(finding))
         self.known.refresh()
+        return twin or finding
 
-    def _join(self, new: Finding, old: Finding) -> None:
-        """Keep one finding for one cause, shown by the case that is nearer to it."""
-        old.hits += new.hits
-        if new.needs is not None and old.needs is not None:
-            nearer = (new.failure.severity, len(self.known.kernels(new.case))) < (
-                old.failure.severity,
-                len(self.known.kernels(old.case)),
-            )
-            sighting = Sighting(op=new.case.op, needs=new.needs)
-            if nearer and not old.stored:
-                self._merge(new, old)
-                old.also.append(Sighting(op=old.case.op, needs=old.needs))
-                old.needs, old.nearest, old.shrunk = new.needs, new.nearest, new.shrunk
-                self._session.update(old, Result(new.case, "failed", new.failure))
-                self._session.run.emit(Found(old))
-                return
-            self._add_sighting(old, sighting)
-        self._merge(new, old)
+    def _traced(self, finding: Finding) -> bool:
+        self._session.run.emit(Activity(f"tracing the history of {finding.case.op}"))
+        sort = traits(finding.case)
+        if traced := self._history.trace(finding):
+            self.known.note_history(sort)
+        return traced
 
-    def _add_sighting(self, finding: Finding, sighting: Sighting) -> None:
-        refused_again = finding.failure.kind == "declined" and sighting.op == finding.case.op
-        if sighting not in finding.sightings and not refused_again:
-            finding.also.append(sighting)
-            if not finding.stored:
+    def _cause_within(self, finding: Finding, depth: int) -> Finding | None:
+        """The finding for a kernel that the shrunk case calls, if that call fails alone."""
+        if depth >= _MAX_DEPTH:
+            return None
+        part = self._reducer.failing_part(finding.case, finding.failure)
+        if part is None or part.failure is None:
+            return None
+        cause = self._examine(_Suspect(part.case, part.failure), depth=depth + 1)
+        return cause if cause is not finding and finding in self._findings else None
+
+    def _confirm_together(self) -> None:
+        """Rerun in one fresh worker the findings that were shrunk in a used one."""
+        if not self._unconfirmed or self._clock.used < self._confirmed_at + _CONFIRM_EVERY:
+            return
+        self._confirmed_at = self._clock.used
+        self._session.worker.refresh()
+        while self._unconfirmed and self.has_time:
+            finding = self._unconfirmed.pop()
+            if finding in self._findings and not self._reducer.fails(finding.case, finding.failure):
+                finding.needs, finding.flaky_rate = None, 0.0
+                self._traced(finding)
                 self._session.save(finding)
-
-    def _merge(self, duplicate: Finding, original: Finding) -> None:
-        if duplicate.stored:
-            original.former_ids += [duplicate.id, *duplicate.former_ids]
-            self._session.check_accepted(original)
-        overwrote = duplicate.path == original.path
-        if overwrote:
-            duplicate.path = None
-        self._session.discard(duplicate)
-        if duplicate.stored or overwrote:
-            self._session.save(original)
-
-
-def _transfers(case: Case, failure: Failure) -> Sequence[Case]:
-    """The copies that a case relies on: of each whole storage, then of each view and result."""
-    if failure.kind in ("declined", "missing_error"):
-        return []
-    inputs = [t for t in case.tensors.values() if not t.host and t.shares is None]
-    storages = [ordinary(replace(t, shape=storage_shape(t), view=None)) for t in inputs if t.view]
-    results = [ordinary(Tensor(*failure.result))] if failure.result else []
-    tensors = storages if case.op == TRANSFER else [*storages, *inputs, *results]
-    return [transfer_of(tensor) for tensor in tensors]
+                self.known.refresh()

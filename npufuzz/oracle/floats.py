@@ -78,7 +78,11 @@ class FloatCheck:
         doubtful = disputed | ~cpu.isfinite() if self._wide_total else disputed
         if not doubtful.any():
             return None
-        doubtful = doubtful & ~same(got, self._rounded_ref)
+        like_ref = same(got, self._rounded_ref)
+        if self._bounds.exact:
+            # An op that puts in the dtype's largest number puts in another one in float64.
+            like_ref &= got.isfinite() | ~cpu.isfinite() | ~self._bounds.ref.isfinite()
+        doubtful = doubtful & ~like_ref
         for bound in self._bounds.growing():
             doubtful &= ~self._within(got, bound)
             disputed = disputed & self._cpu_misses(bound)
@@ -105,7 +109,7 @@ class FloatCheck:
     ) -> torch.Tensor:
         ref = self._bounds.ref if ref is None else ref
         close = ((values - ref).abs() <= bound) | (bound.isinf() & ref.isfinite())
-        if values.is_complex():
+        if values.is_complex() or self._bounds.exact:
             return close
         # Rounding at the dtype's limit may go either way.
         return close | (values.isinf() & (ref * values.sign() + bound >= self._dtype.max))

@@ -31,10 +31,10 @@ class Judgement:
     def __init__(self, reference: Reference, observed: Observation, profile: Profile) -> None:
         self._reference, self._observed, self._profile = reference, observed, profile
         self.cpu_wrong = False
-        checks = (self._structure, self._storage, self._values)
+        checks = (self._structure, self._storage, self._values, self._aliasing)
         if reference.case.op == TRANSFER:
             # Here a changed input is the wrong result itself.
-            checks = (self._structure, self._values, self._storage)
+            checks = (self._structure, self._values, self._storage, self._aliasing)
         self.failure = next(filter(None, (check() for check in checks)), None)
 
     def _name(self, output: Output) -> str:
@@ -90,6 +90,15 @@ class Judgement:
                 index = worst_place(changed.int())
                 was, now = _number(before[index].item()), _number(after[index].item())
                 return Failure("input_changed", f"an element of {name} changed from {was} to {now}")
+        return None
+
+    def _aliasing(self) -> Failure | None:
+        for place, (name, follows) in self._observed.aliases.items():
+            output = self._name(self._reference.outputs[place])
+            detail = f"{output} shares storage with {name}, and is a copy on the CPU"
+            if not follows:
+                detail = f"{output} is a copy, and shares storage with {name} on the CPU"
+            return Failure("wrong_alias", detail)
         return None
 
     def _values(self) -> Failure | None:

@@ -71,8 +71,9 @@ def kernel_sensitivity(
     largest = torch.zeros(ref.shape, dtype=torch.float64)
 
     narrow = {torch.float64: dtype.to_real(), torch.complex128: torch.complex64}
-    if limits.eps < DTYPES["complex64"].eps:
-        narrow[torch.complex128] = torch.complex128
+    # float64 holds every value, so there only an op's policy tells that nothing was rounded.
+    if dtype.to_real() == torch.float64 and not reference.policy(-1).exact:
+        narrow[torch.float64] = torch.float32
 
     def round_results(kernel: str, result: Any) -> None:
         for tensor in () if "empty" in kernel else leaves(result):

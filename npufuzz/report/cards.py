@@ -11,11 +11,19 @@ from npufuzz.corpus.records import Record
 from npufuzz.report import wording
 from npufuzz_strategies.case import Case
 
+_LOG_WIDTH = 160
+
 
 def say(console: Console, text: str, style: str = "") -> None:
     """Print text as it is: no markup, no control characters, and no wrapping to hinder a copy."""
     lines = "\n".join(map(wording.printable, text.split("\n")))
     console.print(Text(lines, style), soft_wrap=True)
+
+
+def say_briefly(console: Console, line: Text) -> None:
+    """Print one line, cut to the screen's width."""
+    line.truncate(console.width if console.is_terminal else _LOG_WIDTH, overflow="ellipsis")
+    console.print(line, soft_wrap=True)
 
 
 def headline(case: Case, case_id: str, record: Record, tag: str = "", dim: bool = False) -> Text:
@@ -39,12 +47,13 @@ def print_card(
         ("with", wording.values_text(case)),
         ("result", record.detail),
         ("needs", wording.needs_text(record)),
-        ("also in", ", ".join(wording.other_ops(case, record))),
+        ("seen with", wording.seen_with_text(record)),
+        ("also in", wording.listed(wording.other_ops(case, record))),
         *more,
     ]
     for label, text in rows:
         if text:
-            row = Text.assemble((f"  {label:<9}", "dim"), wording.printable(text))
+            row = Text.assemble((f"  {label:<10}", "dim"), wording.printable(text))
             console.print(row, soft_wrap=True)
 
 

@@ -1,6 +1,6 @@
 """The catalogue and the machine's targets, for people."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from rich.console import Console
 from rich.text import Text
@@ -9,19 +9,23 @@ from npufuzz.engine.diagnosis import Diagnosis
 from npufuzz.op_info import OpInfo
 from npufuzz.report.cards import plain_table, say
 from npufuzz.report.wording import counted
-from npufuzz_strategies.dtype_table import FLOATS, INTEGERS
+from npufuzz_strategies.dtype_table import COMPLEX, FLOAT8, FLOATS, INTEGERS
 
 
 def _dtypes_text(dtypes: Sequence[str]) -> str:
     names = list(dtypes)
-    for word, group in (("integers", INTEGERS), ("floats", FLOATS)):
+    groups = {"float8": FLOAT8, "complex": COMPLEX, "integers": INTEGERS, "floats": FLOATS}
+    for word, group in groups.items():
         if set(group) <= set(names):
             names = [word, *(name for name in names if name not in group)]
     return ", ".join(names)
 
 
-def print_ops(console: Console, ops: Sequence[OpInfo]) -> None:
-    table = plain_table("op", "family", "compared", "dtypes", "also runs")
+def print_ops(
+    console: Console, ops: Sequence[OpInfo], keywords: Mapping[str, Sequence[str]]
+) -> None:
+    table = plain_table("op", "family", "compared", "dtypes", "also runs", "arguments", "ATen ops")
+    table.columns[0].no_wrap = True
     for op in sorted(ops, key=lambda each: (each.family, each.name)):
         cells = (
             op.name,
@@ -29,6 +33,8 @@ def print_ops(console: Console, ops: Sequence[OpInfo]) -> None:
             op.comparison,
             _dtypes_text(op.dtypes),
             ", ".join(op.variants[1:]),
+            ", ".join(keywords[op.name]),
+            ", ".join(op.aten),
         )
         table.add_row(*map(Text, cells))
     console.print(table)

@@ -1,14 +1,19 @@
 """Cases and findings in words."""
 
 import unicodedata
+from collections.abc import Sequence
+from typing import get_args
 
 from npufuzz.corpus.literals import shortest
 from npufuzz.corpus.records import Record
 from npufuzz.shrink.need_words import describe
-from npufuzz_strategies.case import Argument, Case, Recipe, Ref, Step, Symbol, Tensor
+from npufuzz_strategies.case import Argument, Case, Recipe, Ref, Step, Symbol, Tensor, Variant
+from npufuzz_strategies.dtype_table import DTYPES
 from npufuzz_strategies.layouts import Layout
+from npufuzz_strategies.storage_formats import FORMATS
 
 _VALUES_SHOWN = 8
+_VARIANTS = get_args(Variant)
 _WHY_MINOR = {
     "inaccurate": "a small inaccuracy",
     "special": "only seen with NaN or infinity",
@@ -31,7 +36,10 @@ def counted(count: int, noun: str) -> str:
 
 
 def tensor_text(tensor: Tensor) -> str:
-    traits = [*Layout.of(tensor).kinds(), tensor.format]
+    layout, rank = Layout.of(tensor), len(tensor.shape)
+    traits = [*layout.kinds(), tensor.format]
+    if rank in (4, 5) and layout.order == (0, *range(2, rank), 1):
+        traits[0] = "channels_last"
     traits += [
         tensor.device_dtype and f"as {tensor.device_dtype}",
         "on host" if tensor.host else "",
@@ -85,13 +93,24 @@ def kind_text(record: Record) -> str:
 
 def needs_text(record: Record) -> str:
     if record.flaky_rate == 0:
-        return "unknown: it passed every rerun in a fresh worker, so an earlier case may cause it"
+        return "unknown: it passed every rerun in a fresh worker, and no earlier case was found"
     if record.flaky_rate is not None:
         return f"unknown: it is flaky, and failed {record.flaky_rate:.0%} of its reruns"
     if record.needs is None:
         return ""
     text = ", ".join(map(describe, record.needs)) or "nothing special"
     return f"{text}; {record.nearest}" if record.nearest else text
+
+
+def seen_with_text(record: Record) -> str:
+    groups = [[n for n in group if n in record.seen_with] for group in (_VARIANTS, DTYPES, FORMATS)]
+    # With one of each, the call says it all.
+    return "; ".join(", ".join(g) for g in groups if g) if max(map(len, groups)) > 1 else ""
+
+
+def listed(names: Sequence[str], most: int = 10) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def other_ops(case: Case, record: Record) -> list[str]:

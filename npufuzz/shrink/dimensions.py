@@ -16,6 +16,7 @@ Axes: TypeAlias = tuple[tuple[str, int], ...]
 """Tensors and one dimension of each, all of one size."""
 
 _EVERY_SUBSET_UP_TO = 5
+_EDGES = (1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 64, 65, 128, 129, 256, 257, 1024, 1025, 65536, 65537)
 
 
 def axes_of_size(case: Case, size: int) -> Axes:
@@ -30,6 +31,12 @@ def axes_of_size(case: Case, size: int) -> Axes:
 def sizes_of(case: Case) -> list[int]:
     """The distinct sizes, largest first."""
     return sorted({size for t in case.inputs.values() for size in t.shape}, reverse=True)
+
+
+def smaller_sizes(size: int) -> list[int]:
+    """Smallest first. Failures often need a size at a tile's edge, which halving would miss."""
+    nearer = {size - (size >> shift) for shift in range(1, size.bit_length())}
+    return sorted({edge for edge in _EDGES if edge < size} | nearer)
 
 
 def linkings(case: Case, size: int) -> list[Axes]:
@@ -70,8 +77,24 @@ def resize(case: Case, roles: Roles, axes: Axes, size: int, start: int = 0) -> I
         for name, dim in axes_of_size(edited, old * groups):
             whole = resized(edited.tensors[name], dim, size * groups)
             yield edited.with_tensors({name: whole})
-    if 0 < size < old and (moved := _with_indices_moved(edited, roles, old, size, start)):
+    moved = _with_indices_moved(edited, roles, old, size, start) if 0 < size < old else None
+    if moved:
         yield moved
+    if old > 1 and (followed := _with_numbers_following(moved or edited, roles, old, size)):
+        yield followed
+
+
+def _with_numbers_following(case: Case, roles: Roles, old: int, size: int) -> Case | None:
+    """Arguments that repeat the size, such as `k`, or that pick a place along it."""
+
+    def follow(key: str, value: Argument) -> Argument:
+        def number(leaf: Argument) -> Argument:
+            return min(leaf, size) if type(leaf) is int and size < leaf <= old else leaf
+
+        return value if key.startswith("dim") else map_leaves(number, value)
+
+    step = roles.map_named(case.step, follow)
+    return case.with_step(step) if step != case.step else None
 
 
 def _with_shape_arguments(old: Case, new: Case, roles: Roles) -> Case:

@@ -45,6 +45,12 @@ def describe(need: Need) -> str:
             return f"a size of {either} in {subject}"
         case "elements":
             return f"{either} or more elements in {subject}"
+        case "repeat":
+            return "an earlier call of the same signature"
+        case "after":
+            return f"an earlier {' and '.join(map(str, need.values))}"
+        case "kernel":
+            return f"a call of {either}"
         case "unit":
             return "a size of 1"
         case "empty":

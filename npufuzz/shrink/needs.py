@@ -38,10 +38,16 @@ Feature: TypeAlias = Literal[
     "unit",
     "empty",
     "rank",
+    "repeat",
+    "after",
+    "kernel",
 ]
 Setting: TypeAlias = bool | int | float | str | None
 ANY = "*"
 PARTICULAR = "particular"
+HISTORY = ("repeat", "after")
+# These lie outside the failing call, so every case may have them and no edit removes them.
+OUTSIDE = (*HISTORY, "kernel")
 _TILE = 16
 _SETTINGS: dict[str, Collection[Setting]] = {
     "variant": get_args(Variant),
@@ -91,7 +97,7 @@ class Need:
     @property
     def telling(self) -> bool:
         """Whether undoing it removes this failure alone. Replacing all values removes any."""
-        return self.first != PARTICULAR
+        return self.first != PARTICULAR and self.feature not in OUTSIDE
 
     def _subjects(self, case: Case) -> Mapping[str, Tensor]:
         if self.subject == ANY:
@@ -137,7 +143,7 @@ class Need:
                 return any(self._least <= len(tensor.shape) <= most for tensor in tensors)
             case "elements":
                 return any(tensor.elements >= self._least for tensor in tensors)
-        return self.first == PARTICULAR or any(
+        return not self.telling or any(
             self._marks(case, roles, tensor, values_of(tensor)).any()
             for tensor in self._holders(case, roles).values()
         )

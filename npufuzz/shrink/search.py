@@ -14,12 +14,13 @@ from npufuzz_strategies.case import Case
 
 # A shrinker walks to the edge of any tolerance, where a finding stops being reproducible.
 _MARGIN = 4.0
-_EDGES = (1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 64, 65, 128, 129, 256, 257, 1024, 1025, 65536, 65537)
 
 
 def same_way(original: Failure, other: Failure | None) -> bool:
     if other is None or other.kind != original.kind:
         return False
+    if other.kind == "missing_error":
+        return other.detail.partition(" where ")[0] == original.detail.partition(" where ")[0]
     return other.kind not in ("error", "declined") or gist(other.detail) == gist(original.detail)
 
 
@@ -43,6 +44,9 @@ class Shrinker:
             while before is not self.best:
                 before = self.best
                 self._repeat(simplifications.simpler_steps)
+                # Early, since each new shape in a private format may cost a compilation.
+                self._repeat(simplifications.without_formats)
+                self._repeat(simplifications.shorter_lists)
                 self._repeat(dimensions.ungroup)
                 self._cut_dimensions()
                 self._repeat(simplifications.simpler_placements)
@@ -105,7 +109,7 @@ class Shrinker:
             return False
         return any(
             (result := cut(new, start)) is not None and self._keep(result)
-            for new in _smaller_sizes(size)
+            for new in dimensions.smaller_sizes(size)
             for start in _starts(size, new)
         )
 
@@ -127,12 +131,6 @@ class Shrinker:
                         yield self._trials.first_valid(
                             dimensions.resize(edited, roles, axes, smaller)
                         )
-
-
-def _smaller_sizes(size: int) -> list[int]:
-    """Smallest first. Failures often need a size at a tile's edge, which halving would miss."""
-    nearer = {size - (size >> shift) for shift in range(1, size.bit_length())}
-    return sorted({edge for edge in _EDGES if edge < size} | nearer)
 
 
 def _starts(size: int, new: int) -> Iterator[int]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from npufuzz.shrink import tensors as edit
+from npufuzz.shrink.dimensions import smaller_sizes
 from npufuzz.shrink.roles import Roles, as_functional, with_keyword
 from npufuzz_strategies.case import Argument, Case, Number, Recipe, Ref, Tensor, leaves
 from npufuzz_strategies.dtype_table import DTYPES
@@ -31,7 +32,7 @@ def complexity(case: Case) -> tuple[float, ...]:
         sum(_DTYPE_ORDER.index(tensor.dtype) for tensor in tensors),
         len(arguments)
         + sum(1 + isinstance(v, tuple) for s in case.steps for v in s.kwargs.values()),
-        sum(_number_cost(leaf) for leaf in arguments if isinstance(leaf, int | float)),
+        sum(_argument_cost(leaf) for leaf in arguments if isinstance(leaf, int | float)),
         sum(map(_values_cost, tensors)),
     )
 
@@ -57,6 +58,15 @@ def _number_cost(number: Number) -> float:
     return 1 + (number < 0) + bits + abs(math.log2(abs(number))) / 32 + (number % 1 != 0)
 
 
+def _argument_cost(number: int | float) -> float:
+    """An integer may be a size, so the smaller the better."""
+    return (
+        math.log2(abs(number)) + 2
+        if isinstance(number, int) and number > 3
+        else _number_cost(number) / 2
+    )
+
+
 def _values_cost(tensor: Tensor) -> float:
     if isinstance(tensor.values, Recipe):
         return 1e9 + len(tensor.values.planted) + (tensor.values.window is not None)
@@ -80,13 +90,34 @@ def simpler_steps(case: Case, roles: Roles) -> Iterator[Case]:
             yield as_functional(case, index)
 
 
+def without_formats(case: Case, roles: Roles) -> Iterator[Case]:
+    return _all_then_each(case, lambda tensor: replace(tensor, format=None))
+
+
+def shorter_lists(case: Case, roles: Roles) -> Iterator[Case]:
+    """Cut all the lists of one length alike, as those of a `_foreach_` op must be."""
+    step = case.step
+    lists = [each for each in (*step.args, *step.kwargs.values()) if isinstance(each, tuple)]
+    for length in {len(each) for each in lists if len(each) > 1 and isinstance(each[0], Ref)}:
+        half = length // 2
+        parts = [slice(place, place + 1) for place in (0, length - 1)]
+        for part in (*parts, slice(half), slice(half, None), slice(length - 1), slice(1, None)):
+
+            def cut(_: str, value: Argument, part: slice = part, length: int = length) -> Argument:
+                return value[part] if isinstance(value, tuple) and len(value) == length else value
+
+            shorter = roles.map_named(step, cut)
+            if len(step.upstream) == length:
+                shorter = replace(shorter, upstream=step.upstream[part])
+            yield case.with_step(shorter)
+
+
 def simpler_placements(case: Case, roles: Roles) -> Iterator[Case]:
     def relaid(change: Callable[[Layout], Layout]) -> Iterator[Case]:
         return _all_then_each(
             case, lambda t: edit.with_layout(t, change(Layout.of(t))) if t.view else t
         )
 
-    yield from _all_then_each(case, lambda t: replace(t, format=None))
     yield from _all_then_each(case, lambda t: edit.plain(t) if t.view else t)
     yield from _all_then_each(case, lambda t: replace(t, device_dtype=None, constant=False))
     yield from _all_then_each(case, lambda t: replace(t, host=False))
@@ -116,8 +147,10 @@ def simpler_arguments(case: Case, roles: Roles) -> Iterator[Case]:
             yield with_keyword(case, key, None, index)
             for simpler in _simpler_values(key, value):
                 yield with_keyword(case, key, simpler, index)
-        for place, value in enumerate(step.args):
-            for simpler in _simpler_values("", value):
+        for place, (key, value) in enumerate(
+            zip([*roles.op.params, *[""] * len(step.args)], step.args, strict=False)
+        ):
+            for simpler in _simpler_values(key, value):
                 args = (*step.args[:place], simpler, *step.args[place + 1 :])
                 yield case.with_step(replace(step, args=args), index)
     # An argument such as `ignore_index` takes its matches among the indices along.
@@ -137,10 +170,21 @@ def _simpler_values(key: str, value: Argument) -> Iterator[Argument]:
     if isinstance(value, tuple):
         yield from (item for item in value if not isinstance(item, Ref))
         # Elsewhere a tuple's length is fixed, even where the CPU would take a shorter one.
-        if key.startswith("dim") or "shape" in key or any(isinstance(item, Ref) for item in value):
+        if (
+            key.startswith("dim")
+            or "shape" in key
+            or key == "size"
+            or any(isinstance(item, Ref) for item in value)
+        ):
             yield from (value[:place] + value[place + 1 :] for place in range(len(value)))
+        for place, item in enumerate(value):
+            if not key.startswith("dim") and type(item) is int:
+                simpler = _simpler_values(key, item)
+                yield from ((*value[:place], each, *value[place + 1 :]) for each in simpler)
     elif isinstance(value, int | float) and not isinstance(value, bool):
         yield from (type(value)(simpler) for simpler in (1, 0, 2, 3))
+        if isinstance(value, int):
+            yield from smaller_sizes(value)[3:]
 
 
 def simpler_values(case: Case, roles: Roles) -> Iterator[Case]:

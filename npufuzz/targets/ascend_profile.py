@@ -37,6 +37,7 @@ def ascend_profile(
         float32_units=units,
         saturates=not has_inf_nan,
         missing_dtypes=() if has_bfloat16 else ("bfloat16",),
+        casts_to_float64=False,
         int32_indices=True,
         unchecked_ops=("nll_loss", "cross_entropy"),
         # Private formats are refused op by op, whatever else runs.

@@ -12,6 +12,7 @@ FallbackDetector: TypeAlias = Callable[[str], str | None]
 _COMMON_ERRORS: tuple[tuple[str, ErrorClass], ...] = (
     (r"(?i)OutOfMemoryError|^MemoryError|out of memory|can't allocate memory", "memory"),
     (r"device-side assert|illegal (memory access|instruction)|misaligned address", "fault"),
+    (r"Expected all tensors to be on the same device", "unsupported"),
     (r"unspecified launch failure|DEVICE_LOST", "fault"),
     (
         r"(?i)^NotImplementedError|not implemented|unsupported|(not|n't)( \w+)? support",
@@ -29,10 +30,12 @@ class Profile:
     saturates: bool = False
     """Infinities become the largest finite value, and NaN becomes 0."""
     missing_dtypes: tuple[str, ...] = ()
+    casts_to_float64: bool = True
+    """If not, the device holds float64 that was sent to it, but a cast there gives float32."""
     int32_indices: bool = False
     """Class targets may be int32, which the CPU rejects."""
     unchecked_ops: tuple[str, ...] = ()
-    """Ops that are documented to accept an index out of range."""
+    """Ops that are documented to accept an index out of range. Globs match."""
     limits: tuple[str, ...] = ()
     """Patterns of the errors with which it declines a shape or value as documented."""
     errors: tuple[tuple[str, ErrorClass], ...] = ()

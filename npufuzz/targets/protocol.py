@@ -1,7 +1,7 @@
 """What the executor asks of a back end."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import torch
@@ -15,6 +15,10 @@ class CannotExpress(Exception):
     """The case needs something that this kind of target does not have."""
 
 
+class LateError(Exception):
+    """The op seemed to succeed, and the next call raised this error's cause."""
+
+
 @dataclass(frozen=True, slots=True)
 class Observation:
     """Everything that a run left behind, on the host."""
@@ -24,15 +28,26 @@ class Observation:
     """Each input's whole storage afterwards, where the target exposes it."""
     formats: Mapping[str, str | None]
     """The format that an input really had, where it is not the one asked for."""
+    aliases: Mapping[int, tuple[str, bool]] = field(default_factory=dict)
+    """Results that differ from the CPU's in this: an input, and whether a write to it shows."""
 
 
 class Target(Protocol):
     info: TargetInfo
 
     def run(
-        self, case: Case, buffers: Mapping[str, torch.Tensor], enter: Callable[[str], None]
+        self,
+        case: Case,
+        buffers: Mapping[str, torch.Tensor],
+        expected: Sequence[Output],
+        enter: Callable[[str], None],
+        *,
+        usual_dirt: bool = True,
     ) -> Observation:
-        """Run a case on copies of the host buffers, calling `enter` before each phase."""
+        """Run a case on copies of the host buffers, calling `enter` before each phase.
+
+        The CPU's outputs say which memory to dirty first, and which results are views.
+        """
 
     def healthy(self) -> bool:
         """Whether this process can still be trusted after an error."""

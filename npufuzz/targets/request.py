@@ -21,9 +21,16 @@ class TargetRequest:
         return self.name.partition(":")[0]
 
     @property
-    def forkable(self) -> bool:
-        """Whether its workers can be forked from a process that has imported torch."""
+    def on_host(self) -> bool:
         return self.kind in ("cpu", "sim")
+
+    @property
+    def forkable(self) -> bool:
+        """Whether its workers can be forked from a process that has imported torch alone.
+
+        torch_npu is imported after the fork. Other back ends rely on being loaded with torch.
+        """
+        return self.on_host or self.kind == "npu"
 
 
 @dataclass(frozen=True, kw_only=True)

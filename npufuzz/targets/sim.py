@@ -30,6 +30,7 @@ def open_sim(request: TargetRequest, faults: list[str]) -> TorchDevice:
         profile=replace(
             target.info.profile,
             compiles=target.info.profile.compiles if delay else "nothing",
+            casts_to_float64=True,
             case_timeout=2,
             first_call_timeout=10 * delay,
         ),

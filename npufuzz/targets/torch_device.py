@@ -1,7 +1,8 @@
 """Any eager torch device as a target."""
 
+import contextlib
 import platform
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol
 
@@ -9,15 +10,18 @@ import torch
 
 from npufuzz.errors import UsageError, unknown_name
 from npufuzz.execution import Output, execute
+from npufuzz.targets.aliasing import confirmed_aliases, wrong_alias_suspects
+from npufuzz.targets.freed_memory import dirt_for
 from npufuzz.targets.profile import FallbackDetector, Profile, registration
-from npufuzz.targets.protocol import CannotExpress, Observation
+from npufuzz.targets.protocol import CannotExpress, LateError, Observation
 from npufuzz.targets.request import TargetInfo, TargetRequest
-from npufuzz_strategies.building import TORCH_OBJECTS, views_of
-from npufuzz_strategies.case import Case, Tensor
+from npufuzz_strategies.building import CPU, TORCH_OBJECTS, views_of
+from npufuzz_strategies.case import Case, Symbol, Tensor, leaves
 from npufuzz_strategies.storage_formats import is_private
 
 # The reference's own kernels keep some half-precision totals in half precision.
 _CPU_PROFILE = Profile(half_accumulators=True, case_timeout=5, first_call_timeout=0)
+_FLOAT64 = Symbol("float64")
 
 
 class FormatCast(Protocol):
@@ -44,10 +48,23 @@ class TorchDevice:
             has_formats=cast is not None,
             checks_fallback=info.checks_fallback or self._detect_fallback is not None,
         )
+        self._last_inputs: Mapping[str, torch.Tensor] = {}
+        self._spare: torch.Tensor | None = None
+        if device.type != "cpu":
+            # A young back end may lack even this op.
+            with contextlib.suppress(Exception):
+                self._spare = torch.neg(torch.ones(1).to(device))
 
     def run(
-        self, case: Case, buffers: Mapping[str, torch.Tensor], enter: Callable[[str], None]
+        self,
+        case: Case,
+        buffers: Mapping[str, torch.Tensor],
+        expected: Sequence[Output],
+        enter: Callable[[str], None],
+        *,
+        usual_dirt: bool = True,
     ) -> Observation:
+        self._check_dtype_arguments(case)
         enter("transfer")
         placed, formats = {}, {}
         for name, buffer in buffers.items():
@@ -55,16 +72,45 @@ class TorchDevice:
             placed[name], actual = self._place(spec, buffer)
             if actual != spec.format:
                 formats[name] = actual
+        # Let go only now, so that a kernel which kept the last call's addresses reads old data.
+        self._last_inputs = placed
         # Views are made here, since a transfer would compact them.
         tensors = views_of(case, placed)
+        if case.step.variant != "inplace":
+            dirt = [dirt_for(o.tensor, usual=usual_dirt) for o in expected if o.views is None]
+            dirt = [each.to(self._device) for each in dirt if each.numel()]
+            del dirt
         enter("op")
         outputs = execute(case, tensors, self._device)
         self._synchronize()
-        return Observation(
-            [Output(o.step, o.place, o.tensor.cpu(), o.gradient_of) for o in outputs],
-            {name: buffer.cpu() for name, buffer in placed.items()},
+        # A copy even on the CPU, since probing for aliases writes to the inputs.
+        probed = wrong_alias_suspects(case, expected, outputs)
+        observed = Observation(
+            [replace(o, tensor=o.tensor.to(CPU, copy=bool(probed))) for o in outputs],
+            {name: buffer.to(CPU, copy=bool(probed)) for name, buffer in placed.items()},
             formats,
+            confirmed_aliases(probed, outputs, placed),
         )
+        self._run_one_more_op()
+        return observed
+
+    def _check_dtype_arguments(self, case: Case) -> None:
+        profile = self.info.profile
+        for step in case.steps:
+            for leaf in leaves((*step.args, *step.kwargs.values())):
+                if isinstance(leaf, Symbol) and leaf.name in profile.missing_dtypes:
+                    raise CannotExpress(f"the target has no {leaf.name}")
+                if leaf == _FLOAT64 and not profile.casts_to_float64:
+                    raise CannotExpress("a cast to float64 gives float32 on this target")
+
+    def _run_one_more_op(self) -> None:
+        """An error that waits for the next kernel must not be blamed on the next case."""
+        if self._spare is not None:
+            try:
+                torch.neg(self._spare)
+                self._synchronize()
+            except Exception as error:
+                raise LateError from error
 
     def _place(self, spec: Tensor, buffer: torch.Tensor) -> tuple[torch.Tensor, str | None]:
         profile = self.info.profile

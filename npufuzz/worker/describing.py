@@ -1,6 +1,7 @@
 """Describe the catalogue as plain data for the parent."""
 
 import contextlib
+import functools
 import inspect
 from random import Random
 from typing import Any
@@ -12,7 +13,7 @@ from npufuzz_strategies.registry import OpSpec, catalogue
 from npufuzz_strategies.sampling import sample
 from npufuzz_strategies.units import skeletons
 
-_SAMPLES = 100
+_SAMPLES = 60
 
 
 def _comparison(spec: OpSpec) -> str:
@@ -23,24 +24,26 @@ def _comparison(spec: OpSpec) -> str:
     return "accumulating" if spec.policy.length else "rounded"
 
 
+def _describe(spec: OpSpec) -> OpInfo:
+    return OpInfo(
+        name=spec.name,
+        family=spec.family,
+        source=source_of(spec.function),
+        comparison=_comparison(spec),
+        dtypes=spec.dtypes,
+        variants=spec.variants,
+        params=spec.params,
+        symmetric=spec.promotes,
+        aten=spec.aten,
+        common=spec.common,
+    )
+
+
 def describe_ops() -> dict[str, OpInfo]:
-    return {
-        name: OpInfo(
-            name=name,
-            family=spec.family,
-            source=source_of(spec.function),
-            comparison=_comparison(spec),
-            dtypes=spec.dtypes,
-            variants=spec.variants,
-            params=spec.params,
-            symmetric=spec.promotes,
-            aten=spec.aten,
-            common=spec.common,
-        )
-        for name, spec in sorted(catalogue().items())
-    }
+    return {name: _describe(spec) for name, spec in sorted(catalogue().items())}
 
 
+@functools.cache
 def describe_arguments(op: str) -> OpArguments:
     defaults: dict[str, Any] = {}
     # Built-in functions have no signature.
@@ -49,11 +52,15 @@ def describe_arguments(op: str) -> OpArguments:
             if isinstance(parameter.default, bool | int | float | str):
                 defaults[name] = parameter.default
     choices: dict[str, dict[Argument, None]] = {}
+    keywords: dict[str, Any] = {}
+    positional = 0
     fixed: dict[str, str] = {}
     ranks: dict[tuple[str, str | None], int] = {}
     random = Random(0)
     for _ in range(_SAMPLES):
-        skeleton = sample(skeletons(op, 64), random)
+        skeleton = sample(skeletons(op, 1024, "small"), random)
+        keywords.update(skeleton.step.kwargs)
+        positional = max(positional, len(skeleton.step.args))
         for key, value in skeleton.step.kwargs.items():
             if isinstance(value, bool | str):
                 choices.setdefault(key, {})[value] = None
@@ -65,6 +72,8 @@ def describe_arguments(op: str) -> OpArguments:
     return OpArguments(
         defaults=defaults,
         choices={key: tuple(values) for key, values in choices.items()},
+        names=(*catalogue()[op].params[:positional], *keywords),
+        keywords=frozenset(keywords),
         least_ranks=ranks,
         fixed_dtypes=fixed,
     )

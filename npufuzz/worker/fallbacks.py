@@ -10,15 +10,15 @@ from npufuzz_strategies.case import Case
 def kernels_of(case: Case) -> frozenset[str]:
     """The kernels that the case calls on the CPU. A device mostly calls the same."""
     reference, names = Reference(case), set()
-    # A case with a bad index ends in an error.
-    with AfterEachKernel(lambda name, _: names.add(name)), suppress(RuntimeError, IndexError):
+    # An invalid case ends in an error.
+    with AfterEachKernel(lambda name, _: names.add(name)), suppress(Exception):
         reference.run()
     return frozenset(names)
 
 
 class Fallbacks:
-    def __init__(self) -> None:
-        self._kernels: set[str] = set()
+    def __init__(self, warned_at_start: str | None = None) -> None:
+        self._kernels = {kernel_name(warned_at_start)} if warned_at_start else set()
         self._calls: dict[tuple[str, str], str] = {}
 
     def check(self, case: Case, warned: str | None) -> str | None:

@@ -1,9 +1,13 @@
 """The parent's handle on one worker: start it, ask it, and replace it when it is lost."""
 
+import contextlib
+import math
 import multiprocessing
 import signal
 import tempfile
 import threading
+import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from multiprocessing import resource_tracker
@@ -22,6 +26,8 @@ from npufuzz_strategies.case import Case, Step
 _POLL_S = 0.02
 _START_TIMEOUT_S = 600.0
 _KILL_WAIT_S = 10.0
+# A failure's history is the last units, and the last ones of its own op among those remembered.
+_UNITS_REMEMBERED, _UNITS_OF_HISTORY = 512, 4
 # Starting a process reaps finished ones, which would race with reading their exit codes.
 _REAPING = threading.Lock()
 
@@ -72,6 +78,11 @@ class Worker:
         self._lifeline: Connection
         self._ready: messages.Ready | None = None
         self._suspect = False
+        self._units: deque[messages.Unit] = deque(maxlen=_UNITS_REMEMBERED)
+        self._used = False
+        self._launched_at = 0.0
+        self.start_s = math.inf
+        """The least time that a start has taken."""
 
     def launch(self) -> None:
         """Start the process without waiting for it, so that several can start at once."""
@@ -95,7 +106,9 @@ class Worker:
                 started.start()
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        self._process, self._ready = started, None
+        self._process, self._ready, self._used = started, None, False
+        self._launched_at = time.monotonic()
+        self._units.clear()
         theirs.close()
         their_lifeline.close()
 
@@ -116,6 +129,7 @@ class Worker:
                 raise UsageError(f"target {name} failed to start: {problem}") from None
             raise
         self._ready = ready
+        self.start_s = min(self.start_s, time.monotonic() - self._launched_at)
         if suspect and self.known_good is not None:
             culprit, check = self.last_fatal, self.run(self.known_good)
             if check.outcome != "passed":
@@ -129,15 +143,16 @@ class Worker:
             raise Stopped
         self.ready()
         self._progress.reset()
+        self._used |= isinstance(request, messages.Run | messages.Unit)
         try:
             self._connection.send(request)
         except OSError:
             raise self._lose(hung=False) from None
         return self._receive()
 
-    def run(self, case: Case, *, patience: float = 1.0) -> Result:
+    def run(self, case: Case, *, patience: float = 1.0, valid_only: bool = False) -> Result:
         try:
-            result: Result = self.ask(messages.Run(case, patience))
+            result: Result = self.ask(messages.Run(case, patience, valid_only))
         except WorkerLost as lost:
             result = lost.result(case)
         if self._process is None:
@@ -153,20 +168,33 @@ class Worker:
             report = messages.UnitReport()
             # The reference may have died while the case was still being drawn.
             drawn = Case({}, (Step(unit.op),)) if lost.phase == "reference" else self._progress.case
-            report.add(lost.result(drawn))
-            again = replace(unit, count=lost.position) if lost.position else None
-        if self._process is None and report.notable:
+            report.add(replace(lost.result(drawn), position=lost.position))
+            again = unit.up_to(lost.position) if lost.position else None
+        report.lost_worker = self._process is None
+        if report.notable:
+            own = [each for each in self._units if each.op == unit.op][-_UNITS_OF_HISTORY:]
+            recent = {*map(id, own), *map(id, list(self._units)[-_UNITS_OF_HISTORY:])}
+            report.past = (*(each for each in self._units if id(each) in recent), unit)
+        self._units.append(unit)
+        if report.lost_worker and report.notable:
             self.last_fatal = report.notable[-1].case
         return report, again
 
-    def run_edited(self, case: Case, *, patience: float = 1.0) -> Result:
-        """Run a case whose `out=` tensors or upstream gradients may no longer fit."""
+    def refitted(self, case: Case) -> Case:
+        """An edited case, with `out=` tensors and upstream gradients that fit it again."""
         if any(step.companions() for step in case.steps):
-            try:
+            with contextlib.suppress(WorkerLost):
                 case = self.ask(messages.Refit(case))
-            except WorkerLost as lost:
-                return lost.result(case)
-        return self.run(case, patience=patience)
+        return case
+
+    @property
+    def fresh(self) -> bool:
+        return self._process is None or not self._used
+
+    def refresh(self) -> None:
+        """Make sure that the next case is the first that its process runs."""
+        if not self.fresh:
+            self.stop()
 
     def _receive(self) -> Any:
         assert self._process is not None

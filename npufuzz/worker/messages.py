@@ -1,8 +1,9 @@
 """What passes between the parent and a worker."""
 
+import zlib
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from npufuzz.corpus.records import Record
@@ -10,7 +11,8 @@ from npufuzz.op_info import OpInfo
 from npufuzz.shrink.needs import Trigger
 from npufuzz.targets.request import TargetInfo, TargetRequest
 from npufuzz.verdict import Outcome, Result
-from npufuzz_strategies.case import Case
+from npufuzz_strategies.case import Case, Symbol, leaves
+from npufuzz_strategies.coverage import Counts
 from npufuzz_strategies.space import Space
 from npufuzz_strategies.storage_formats import is_private
 
@@ -37,8 +39,15 @@ class Unit:
     index: int
     count: int
     space: Space
+    tried: Counts | None = field(default=None, repr=False, compare=False)
+    """The op's coverage when the unit was planned."""
+    lacking: frozenset[str] = frozenset()
+    """The variants, dtypes and so on in which the target has only declined the op."""
     avoid: tuple[Trigger, ...] = ()
     """Known crashes and hangs, which cases are steered just clear of."""
+
+    def up_to(self, position: int) -> "Unit":
+        return replace(self, count=position)
 
 
 @dataclass(frozen=True)
@@ -46,6 +55,19 @@ class Run:
     case: Case
     patience: float = 1.0
     """Scales the time allowed."""
+    valid_only: bool = False
+    """Keep a case that the CPU rejects from the target, even under `--invalid-inputs`."""
+
+
+@dataclass(frozen=True)
+class CasesOf:
+    unit: Unit
+
+
+@dataclass(frozen=True)
+class PartsOf:
+    case: Case
+    ops: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -61,6 +83,8 @@ class ResultSizeOf:
 @dataclass(frozen=True)
 class KernelsOf:
     case: Case
+    deep: bool = False
+    """Also those that the CPU's kernels are made of."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +99,7 @@ class ScriptOf:
     record: Record
 
 
-Request = Unit | Run | Refit | ResultSizeOf | KernelsOf | ArgumentsOf | ScriptOf
+Request = Unit | Run | CasesOf | PartsOf | Refit | ResultSizeOf | KernelsOf | ArgumentsOf | ScriptOf
 
 
 class Signature(NamedTuple):
@@ -85,17 +109,31 @@ class Signature(NamedTuple):
     variant: str
     dtypes: frozenset[str]
     private: frozenset[tuple[str, str]]
-    """Tensors in a private format, and that format."""
+    """Tensors in a private format, and that format, and those on the host."""
 
     @classmethod
     def of(cls, case: Case) -> "Signature":
         tensors = case.tensors.items()
+        arguments = leaves((*case.step.args, *case.step.kwargs.values()))
+        symbols = [leaf.name for leaf in arguments if isinstance(leaf, Symbol)]
         return cls(
             case.op,
             case.step.variant,
-            frozenset(tensor.device_dtype or tensor.dtype for _, tensor in tensors),
-            frozenset((name, str(t.format)) for name, t in tensors if is_private(t.format)),
+            frozenset([*(t.device_dtype or t.dtype for _, t in tensors), *symbols]),
+            frozenset(
+                (name, t.format or "host") for name, t in tensors if t.host or is_private(t.format)
+            ),
         )
+
+
+def _digest(case: Case) -> int:
+    """A hash of everything but the values."""
+    tensors = [
+        (t.shape, t.dtype, t.view, t.format, t.device_dtype, t.host, t.requires_grad)
+        for t in case.tensors.values()
+    ]
+    step = case.step
+    return zlib.crc32(repr((step.op, step.variant, step.args, step.kwargs, tensors)).encode())
 
 
 @dataclass
@@ -107,13 +145,26 @@ class UnitReport:
     notable: list[Result] = field(default_factory=list)
     """The cases that failed or were declined."""
     cpu_wrong: Counter[str] = field(default_factory=Counter)
+    digests: list[int] = field(default_factory=list)
+    """One for each compared case. Cases that differ only in their values have the same."""
+    demands: Counter[tuple[tuple[str, ...], bool]] = field(default_factory=Counter)
+    """Counts by what a case demanded, and by whether the target took it."""
+    tried: Counts | None = None
+    """What the unit adds to its op's coverage."""
+    lost_worker: bool = False
+    past: tuple[Unit, ...] = ()
+    """If a case failed: recent units of its worker, and last of all this one."""
     compiling_s: float = 0.0
 
     def add(self, result: Result) -> None:
-        self.outcomes[Signature.of(result.case), result.outcome, result.reason] += 1
+        # Rejecting a case does not show that the target runs its like.
+        signature = Signature.of(result.case)
+        signature = signature._replace(variant="rejected") if result.rejected else signature
+        self.outcomes[signature, result.outcome, result.reason] += 1
         if result.cpu_wrong:
             self.cpu_wrong[result.case.op] += 1
         if result.compared:
+            self.digests.append(_digest(result.case))
             for name in {tensor.format for tensor in result.case.tensors.values()}:
                 if name is not None:
                     self.formats[name] += 1

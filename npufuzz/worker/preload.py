@@ -1,4 +1,4 @@
-"""Imported by the fork server, so that a worker for `cpu` or `sim` starts with torch loaded."""
+"""Imported by the fork server, so that a worker starts with torch loaded."""
 
 import importlib
 import os

@@ -8,7 +8,7 @@ import time
 from npufuzz_strategies.case import Case
 
 PHASES = ("reference", "transfer", "op")
-_CASE_BYTES = 1 << 20
+_CASE_BYTES = 1 << 23
 
 
 class Progress:

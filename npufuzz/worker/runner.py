@@ -4,17 +4,22 @@ import os
 import re
 import time
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 
-from npufuzz.error_text import error_text, gist, shortened
+from npufuzz.error_text import LATE, error_text, gist, shortened
+from npufuzz.execution import Output
 from npufuzz.oracle.judge import Judgement
 from npufuzz.oracle.reference import Reference
-from npufuzz.targets.protocol import CannotExpress, Observation, Target
+from npufuzz.targets.freed_memory import may_be_dirt
+from npufuzz.targets.protocol import CannotExpress, LateError, Observation, Target
 from npufuzz.verdict import Failure, Result
 from npufuzz.worker.fallbacks import Fallbacks
 from npufuzz.worker.messages import Signature, WorkerSettings
 from npufuzz.worker.progress import Progress
+from npufuzz_strategies.building import DTYPE_NAMES
 from npufuzz_strategies.case import Case
+from npufuzz_strategies.registry import catalogue
 from npufuzz_strategies.storage_formats import is_private
 
 REFERENCE_TIMEOUT_S = 120.0
@@ -22,6 +27,7 @@ REFERENCE_TIMEOUT_S = 120.0
 _REFERENCE_TIME_FACTOR = 30
 _SECONDS_PER_ELEMENT, _PADDING = 2e-6, 8
 _INDEX_ERROR = re.compile(r"(?<!Dimension )out of (bounds|range)|Expected idx")
+_SIZE_ERROR = re.compile(r"Dimension out of range|must match the|[sS]ize mismatch|be multiplied")
 
 
 class CaseRunner:
@@ -31,48 +37,76 @@ class CaseRunner:
         self._target, self._settings, self._progress = target, settings, progress
         self._profile = target.info.profile
         self._log = os.open(log, os.O_RDWR)
-        self._fallbacks = Fallbacks()
+        self._fallbacks = Fallbacks(target.fallback(self._take_printed()))
         self._warmed: set[object] = set()
         self.compiling_s = 0.0
         self.spent = False
         """The process can no longer be trusted, and must be replaced."""
 
-    def run(self, reference: Reference, patience: float = 1.0) -> Result:
+    def run(self, reference: Reference, patience: float = 1.0, valid_only: bool = False) -> Result:
         case = reference.case
         self._progress.enter("reference", REFERENCE_TIMEOUT_S)
         started = time.monotonic()
         rejection = None
         try:
-            _ = reference.outputs
+            expected = reference.outputs
         except Exception as error:
-            rejection = error_text(error)
-            # A target may well support more than the CPU does, but not a bad index.
-            if not (self._settings.invalid_inputs and _INDEX_ERROR.search(rejection)):
+            rejection, expected = error_text(error), []
+            # A target may well support more than the CPU does, but not a bad index or size.
+            if valid_only or not (self._settings.invalid_inputs and _must_reject(case, rejection)):
                 return Result(case, "invalid", reason=gist(shortened(rejection)))
-        reference_s = time.monotonic() - started
+        if any(output.tensor.dtype not in DTYPE_NAMES for output in expected):
+            return Result(case, "invalid", reason="its result has a dtype that no case can name")
+        extra_s = (time.monotonic() - started) * _REFERENCE_TIME_FACTOR
         try:
-            observed = self._observe(reference, patience, reference_s * _REFERENCE_TIME_FACTOR)
+            observed = self._observe(reference, expected, patience, extra_s)
         except CannotExpress as error:
-            self._progress.enter("reference", REFERENCE_TIMEOUT_S)
             return Result(case, "unsupported", reason=str(error))
         except Exception as error:
-            return self._after_error(case, error_text(error), rejected=rejection is not None)
-        self._progress.enter("reference", REFERENCE_TIMEOUT_S)
+            return self._after_error(case, error, rejected=rejection is not None)
 
         case = _as_read_back(case, observed)
         warned = self._target.fallback(self._take_printed())
         if rejection is not None:
-            return self._accepted_bad_index(case, rejection)
+            return self._accepted_invalid(case, rejection)
         kernel = self._fallbacks.check(case, warned)
         # A remembered fallback may hold for other dtypes only, so a wrong result still fails.
         judgement = Judgement(reference, observed, self._profile)
-        if judgement.failure is not None:
-            return Result(case, "failed", judgement.failure)
+        if (failure := judgement.failure) is not None:
+            if self._hangs_on_dirt(reference, failure, observed, extra_s):
+                detail = f"{failure.detail}; it hangs on what freed memory held"
+                failure = replace(failure, detail=detail, label="wrong", uninitialised=True)
+            return Result(case, "failed", failure)
         if kernel is not None:
             return Result(case, "fallback", reason=f"{kernel} ran on the host")
         return Result(case, "passed", cpu_wrong=judgement.cpu_wrong)
 
-    def _observe(self, reference: Reference, patience: float, extra_s: float) -> Observation:
+    def _hangs_on_dirt(
+        self, reference: Reference, failure: Failure, observed: Observation, extra_s: float
+    ) -> bool:
+        """Whether the worst element is another wrong one after other dirt."""
+        if (spot := failure.spot) is None or reference.policy(-1).properties is not None:
+            return False
+        got = observed.outputs[spot.output].tensor[spot.index].item()
+        if not may_be_dirt(got):
+            return False
+        try:
+            again = self._observe(reference, reference.outputs, 1, extra_s, usual_dirt=False)
+            other = again.outputs[spot.output].tensor[spot.index].item()
+        except Exception:
+            self.spent = not self._target.healthy()
+            return False
+        return repr(other) != repr(got) and (isinstance(got, bool) or other != spot.number)
+
+    def _observe(
+        self,
+        reference: Reference,
+        expected: list[Output],
+        patience: float,
+        extra_s: float,
+        *,
+        usual_dirt: bool = True,
+    ) -> Observation:
         case, profile = reference.case, self._profile
         allowed = (self._settings.case_timeout or profile.case_timeout) * patience
         private = any(is_private(tensor.format) for tensor in case.tensors.values())
@@ -83,12 +117,18 @@ class CaseRunner:
         allowed += extra_s + elements * _SECONDS_PER_ELEMENT * (_PADDING if private else 1)
         started = time.monotonic()
         try:
-            return self._target.run(
-                case, reference.buffers, lambda phase: self._progress.enter(phase, allowed)
+            observed = self._target.run(
+                case,
+                reference.buffers,
+                expected,
+                lambda phase: self._progress.enter(phase, allowed),
+                usual_dirt=usual_dirt,
             )
         finally:
             if compiles:
                 self.compiling_s += time.monotonic() - started
+        self._progress.enter("reference", REFERENCE_TIMEOUT_S)
+        return observed
 
     def _is_first_call(self, case: Case, compiles: bool) -> bool:
         """A kernel is loaded once for a signature, and compiled once for each shape too."""
@@ -98,7 +138,9 @@ class CaseRunner:
         self._warmed.add(call)
         return first
 
-    def _after_error(self, case: Case, error: str, *, rejected: bool) -> Result:
+    def _after_error(self, case: Case, raised: Exception, *, rejected: bool) -> Result:
+        late = isinstance(raised, LateError)
+        error = error_text(raised.__cause__ or raised if late else raised)
         error_class = self._profile.classify(error)
         self.spent = (
             error_class == "fault" or self._profile.poisons(error) or not self._target.healthy()
@@ -107,11 +149,11 @@ class CaseRunner:
         # A fallback warning comes only once, even if the case then fails.
         if (warned := self._target.fallback(self._take_printed())) and not rejected:
             self._fallbacks.check(case, warned)
-        detail = shortened(error)
+        detail = LATE * late + shortened(error)
         if error_class == "memory":
             return Result(case, "unsupported", reason="out of memory")
         if rejected:
-            return Result(case, "passed")
+            return Result(case, "passed", rejected=True)
         if error_class == "unsupported":
             declined = not self._profile.declares(error)
             failure = Failure("declined", detail) if declined else None
@@ -120,10 +162,12 @@ class CaseRunner:
             case, "failed", Failure("crash" if error_class == "fault" else "error", detail)
         )
 
-    def _accepted_bad_index(self, case: Case, rejection: str) -> Result:
-        if case.op in self._profile.unchecked_ops:
+    def _accepted_invalid(self, case: Case, rejection: str) -> Result:
+        bad_index = _INDEX_ERROR.search(rejection)
+        if bad_index and any(fnmatchcase(case.op, op) for op in self._profile.unchecked_ops):
             return Result(case, "invalid", reason="a bad index, which the target does not check")
-        detail = f"the target returned a result where the CPU raises {shortened(rejection)}"
+        did = "returned a result" if bad_index else "took sizes that do not fit"
+        detail = f"the target {did} where the CPU raises {shortened(rejection)}"
         return Result(case, "failed", Failure("missing_error", detail))
 
     def _take_printed(self) -> str:
@@ -134,6 +178,12 @@ class CaseRunner:
         text = os.pread(self._log, size, 0).decode(errors="replace")
         os.ftruncate(self._log, 0)
         return text
+
+
+def _must_reject(case: Case, rejection: str) -> bool:
+    # A reference that stands in for a device's op has checks of its own.
+    own_kernel = catalogue()[case.op].reference is None
+    return own_kernel and bool(_INDEX_ERROR.search(rejection) or _SIZE_ERROR.search(rejection))
 
 
 def _as_read_back(case: Case, observed: Observation) -> Case:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -14,10 +15,13 @@ from npufuzz.worker import messages
 from npufuzz.worker.describing import describe_arguments, describe_ops
 from npufuzz.worker.fallbacks import kernels_of
 from npufuzz.worker.fitting import oversized_result, refit
+from npufuzz.worker.parts import deep_kernels_of, parts_of
 from npufuzz.worker.progress import Progress
 from npufuzz.worker.runner import REFERENCE_TIMEOUT_S, CaseRunner
 from npufuzz_strategies.case import Case
-from npufuzz_strategies.units import unit_cases
+from npufuzz_strategies.coverage import Coverage
+from npufuzz_strategies.dress import Dress
+from npufuzz_strategies.units import Stream
 
 
 class Server:
@@ -41,36 +45,44 @@ class Server:
             case messages.Refit(case):
                 return refit(case)
             case messages.Run(case):
-                return self.runner.run(Reference(case), request.patience)
+                return self.runner.run(Reference(case), request.patience, request.valid_only)
+            case messages.CasesOf(unit):
+                return [case for case, _ in self._draw(unit, Coverage(unit.tried))]
+            case messages.PartsOf(case, ops):
+                return parts_of(case, ops)
             case messages.ResultSizeOf(case):
                 return oversized_result(case)
             case messages.KernelsOf(case):
-                return kernels_of(case)
+                return deep_kernels_of(case) if request.deep else kernels_of(case)
             case messages.ArgumentsOf(op):
                 return describe_arguments(op)
             case messages.ScriptOf():
                 return reproducer(request.case, request.case_id, request.record)
 
-    def _draw(self, unit: messages.Unit) -> Iterator[Case]:
-        stream = unit_cases(unit.seed, unit.op, unit.index, unit.space)
+    def _draw(self, unit: messages.Unit, coverage: Coverage) -> Iterator[tuple[Case, Dress]]:
+        stream = iter(Stream(unit.seed, unit.op, unit.index, unit.space, coverage, unit.lacking))
         for position in range(unit.count):
             self._progress.begin_case(position)
-            drawn = next(stream)
+            drawn, dress = next(stream)
             case = steer_clear(drawn, unit.avoid, turn=unit.index + position)
-            yield case if case is drawn else refit(case)
+            yield case if case is drawn else refit(case), dress
 
     def _run_unit(self, unit: messages.Unit) -> messages.UnitReport:
-        report = messages.UnitReport()
+        report, coverage = messages.UnitReport(), Coverage(unit.tried)
         self.runner.compiling_s = 0
         # One kind of work at a time is quicker than one case at a time.
-        cases = list(self._draw(unit))
-        self._progress.note_cases(cases)
+        drawn = list(self._draw(unit, coverage))
+        self._progress.note_cases([case for case, _ in drawn])
         # Each is let go once it has run, with the float64 results that it has gathered.
-        references = deque(map(Reference, cases))
-        for position in range(len(cases)):
+        references = deque(Reference(case) for case, _ in drawn)
+        for position, (_, dress) in enumerate(drawn):
             self._progress.begin_case(position)
-            report.add(self.runner.run(references.popleft()))
+            result = self.runner.run(references.popleft())
+            report.add(replace(result, position=position) if result.failure else result)
+            if result.outcome != "invalid" and not result.rejected:
+                report.demands[dress.demands, result.compared] += 1
             if self.runner.spent:
                 break
+        report.tried = coverage.counts if unit.tried is None else coverage.counts - unit.tried
         report.compiling_s = self.runner.compiling_s
         return report

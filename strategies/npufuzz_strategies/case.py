@@ -141,6 +141,12 @@ class Case:
         """The element count of the largest input."""
         return max((tensor.elements for tensor in self.inputs.values()), default=0)
 
+    def wanting_gradients(self, step: Step) -> list[str]:
+        """The tensors whose gradients a backward step gives."""
+        # Unless outputs are passed on, each step is a call of its own.
+        reached = self.tensors if any(each.results for each in self.steps) else step.operands()
+        return [name for name, t in self.tensors.items() if t.requires_grad and name in reached]
+
     def with_tensors(self, changed: Mapping[str, Tensor]) -> Case:
         return Case({**self.tensors, **changed}, self.steps)
 

@@ -22,7 +22,7 @@ from npufuzz_strategies.case import (
     stored_shape,
 )
 from npufuzz_strategies.dress import COMPANIONS, MIXED, Dress, by_weight
-from npufuzz_strategies.dtype_table import DTYPES, INEXACT
+from npufuzz_strategies.dtype_table import COMPLEX, DTYPES, INEXACT
 from npufuzz_strategies.layouts import pick_view
 from npufuzz_strategies.scalars import pick_scalar
 from npufuzz_strategies.skeleton import Skeleton
@@ -148,7 +148,10 @@ class _Variation:
         dtype = operand.dtype or dress.dtype
         mixes = dress.mixed_dtypes and not leading
         if operand.dtype is None and (mixes or (operand.own_dtype and self.chance(0.5))):
-            dtype = self.random.choice(by_weight(self.skeleton.spec.dtypes, space.dtypes))
+            other = self.random.choice(by_weight(self.skeleton.spec.dtypes, space.dtypes))
+            # Together these can promote to complex32, which has next to no kernels.
+            both = {other, dtype}
+            dtype = dtype if "float16" in both and both & set(COMPLEX) else other
         host = operand.host or (name == dress.host and not written)
         pinned = written or operand.values is not None or bool(operand.planted)
         narrowed = operand.narrowable and space.int32_indices and self.chance(0.4)

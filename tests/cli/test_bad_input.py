@@ -35,7 +35,7 @@ from tests.support import needs_sim, one_step, plugin, write_case
         ("accept --reason why", "name the findings"),
         ("accept --all --reason why", "no findings to accept"),
         ("sim missing.py", "there is no script"),
-        ("ops --op gleu", "did you mean gelu"),
+        ("ops --op sigmiod", "did you mean sigmoid"),
     ],
 )
 def test_a_mistake_is_named(cli, command, message):

@@ -57,7 +57,7 @@ def test_literals_are_bit_exact(dtype, values):
 def test_a_file_saved_on_windows_or_typed_by_hand_is_the_same_case(tmp_path, encoding):
     text = """{"case": {"steps": [{"args": [{"tensor": "input"}], "op": "abs", "kwargs": {}}],\r
         "tensors": {"input": {"dtype": "float32", "values": [1, -2], "shape": [2]}}},\r
-        "format_version": 1}"""
+        "format_version": 2}"""
     (path := tmp_path / "typed.json").write_bytes(text.encode(encoding))
     assert read_case_file(path).id == case_id(SMALL)
 
@@ -71,8 +71,8 @@ def test_an_edited_case_still_answers_to_the_id_in_its_file(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('"format_version": 1', '"format_version": 2', "version 2 is newer"),
-        ('"format_version": 1,', "", "no format_version"),
+        ('"format_version": 2', '"format_version": 3', "version 3 is newer"),
+        ('"format_version": 2,', "", "no format_version"),
         ('"case": {', '"case": {{', "not valid JSON"),
         ('"shape"', '"shpae": 1, "shape"', "input.shpae: unknown key"),
         ('"float32"', '"__import__"', "unknown dtype"),

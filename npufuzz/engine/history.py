@@ -1,0 +1,124 @@
+"""Trace a failure that passes alone to the earlier calls that cause it."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Sequence
+
+from npufuzz.engine.finding import Finding
+from npufuzz.engine.reducing import Reducer, Setting
+from npufuzz.engine.session import Session
+from npufuzz.shrink.joining import joined, with_other_values
+from npufuzz.shrink.needs import Need
+from npufuzz.shrink.search import Shrinker, same_way
+from npufuzz.shrink.trials import OverBudget, Trials
+from npufuzz.verdict import Failure, Result
+from npufuzz.worker.handle import WorkerLost
+from npufuzz.worker.messages import CasesOf, Unit
+from npufuzz_strategies.case import Case
+
+_MOST_CULPRITS = 3
+_RUNS = 600
+
+
+class History:
+    def __init__(self, session: Session, reducer: Reducer, has_time: Callable[[], bool]) -> None:
+        self._session, self._reducer, self._has_time = session, reducer, has_time
+        self._known_culprits: list[list[Case]] = []
+
+    def trace(self, finding: Finding) -> bool:
+        """Make the finding a case of several calls that fails in a fresh worker, if one does."""
+        case, failure = finding.case, finding.failure
+        if self._confirmed(self._twice(case), failure):
+            return self._reduce(finding, self._twice, Need("repeat"))
+        earlier = next(
+            (known for known in self._known_culprits if self._fails_after(known, case, failure)),
+            None,
+        )
+        if earlier is None:
+            earlier = self._culprits(self._cases_of(finding.past), case, failure)
+            if not earlier or not self._confirmed([joined(earlier, case)], failure):
+                return False
+            self._known_culprits.append(earlier := self._smaller(earlier, case, failure))
+        need = Need("after", values=tuple(dict.fromkeys(each.op for each in earlier)))
+        return self._reduce(finding, lambda last: [joined(earlier, last)], need)
+
+    def _twice(self, case: Case) -> Iterable[Case]:
+        """The commonest stale state: what was kept for a signature holds an earlier call's data."""
+        others = with_other_values(case, self._session.roles(case.op))
+        return (joined([other], case) for other in others)
+
+    def _restart(self) -> None:
+        if not self._has_time():
+            raise OverBudget
+        self._session.worker.refresh()
+
+    def _confirmed(self, cases: Iterable[Case], failure: Failure | None = None) -> Result | None:
+        """The first valid case's result in a fresh worker, if it fails in that way."""
+        if self._session.restarts_cheaply:
+            self._restart()
+        results = (self._session.worker.run(case) for case in cases)
+        result = next((each for each in results if each.outcome != "invalid"), None)
+        if result is None or result.failure is None:
+            return None
+        return result if same_way(failure or result.failure, result.failure) else None
+
+    def _cases_of(self, units: Sequence[Unit]) -> list[Case]:
+        with contextlib.suppress(WorkerLost):
+            return [case for unit in units for case in self._session.worker.ask(CasesOf(unit))]
+        return []
+
+    def _fails_after(self, earlier: Sequence[Case], case: Case, failure: Failure) -> bool:
+        self._restart()
+        for each in earlier:
+            self._session.worker.run(each)
+        return same_way(failure, self._session.worker.run(case).failure)
+
+    def _culprits(self, history: list[Case], case: Case, failure: Failure) -> list[Case]:
+        """Bisect for the last call that is needed, then for the one before it, and so on."""
+        if not history or not self._fails_after(history, case, failure):
+            return []
+        found: list[Case] = []
+        while history and len(found) < _MOST_CULPRITS:
+            too_few, enough = 0, len(history)
+            while enough - too_few > 1:
+                middle = (too_few + enough) // 2
+                if self._fails_after([*history[:middle], *found], case, failure):
+                    enough = middle
+                else:
+                    too_few = middle
+            *history, culprit = history[:enough]
+            if self._fails_after(found := [culprit, *found], case, failure):
+                return found
+        return []
+
+    def _smaller(self, earlier: list[Case], case: Case, failure: Failure) -> list[Case]:
+        """Shrink each earlier call. What it leaves behind stays, so a failure costs a worker."""
+        earlier = list(earlier)
+        for place, culprit in enumerate(earlier):
+
+            def setting(edited: Case, place: int = place) -> list[Case]:
+                self._restart()
+                return [joined([*earlier[:place], edited, *earlier[place + 1 :]], case)]
+
+            if self._session.restarts_cheaply:
+                trials = self._reducer.trials(failure, budget=_RUNS // 4, setting=setting)
+                earlier[place] = self._shrunk(Result(culprit, "failed", failure), trials).case
+        return earlier
+
+    def _shrunk(self, start: Result, trials: Trials) -> Result:
+        return Shrinker(start, self._session.roles(start.case.op), trials).shrink()
+
+    def _reduce(self, finding: Finding, setting: Setting, need: Need) -> bool:
+        """Shrink and explain the last call, with the earlier ones before it at every trial."""
+        reducer, first = self._reducer, Result(finding.case, "failed", finding.failure)
+        smallest = self._shrunk(first, reducer.trials(finding.failure, _RUNS, setting=setting))
+        if part := reducer.failing_part(smallest.case, finding.failure, setting):
+            assert part.failure is not None
+            smallest = self._shrunk(part, reducer.trials(part.failure, _RUNS, setting=setting))
+        for last in (smallest, first):
+            if result := self._confirmed(setting(last.case)):
+                needs, nearest = reducer.needs_of(last, setting)
+                finding.needs, finding.nearest = (need, *needs), nearest
+                finding.flaky_rate, finding.shrunk = None, last is smallest
+                self._session.update(finding, result)
+                return True
+        return False

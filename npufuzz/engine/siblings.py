@@ -1,0 +1,43 @@
+"""Whether two findings in different kernels look like one bug in a path that they share."""
+
+from collections.abc import Mapping, Sequence
+
+from npufuzz.engine.finding import Finding
+from npufuzz.op_info import OpInfo
+from npufuzz.shrink.needs import HISTORY, Need
+from npufuzz.shrink.search import same_way
+
+# Two kernels can each drop a NaN on their own, but these are handled before any arithmetic.
+_PLUMBING = ("format", "layout", "host", "mixed_dtypes", "device_dtype")
+_SIZES = ("size", "tile", "elements")
+_TELLING_SIZE = 16
+# Which of these a failure needs differs from op to op, with what each op takes.
+_INCIDENTAL = ("dtype", "unit", "rank", "values", "between")
+
+
+def are_siblings(old: Finding, new: Finding, ops: Mapping[str, OpInfo]) -> bool:
+    if new.needs is None or not same_way(old.failure, new.failure):
+        return False
+    essence = _essence(new.needs)
+    if history := {need for need in new.needs if need.feature in HISTORY}:
+        return history <= set(old.needs or ())
+    if not any(map(_is_plumbing, new.needs)) and not (essence and new.failure.kind == "error"):
+        return False
+    family = ops[new.case.op].family
+    return any(
+        each.op != new.case.op
+        and each.op in ops
+        and (ops[each.op].family == family or new.failure.kind == "error")
+        and _essence(each.needs) == essence
+        for each in old.sightings
+    )
+
+
+def _is_plumbing(need: Need) -> bool:
+    return need.feature in _PLUMBING or (
+        need.feature in _SIZES and int(need.first or 0) >= _TELLING_SIZE
+    )
+
+
+def _essence(needs: Sequence[Need]) -> set[tuple[object, ...]]:
+    return {(need.feature, need.values) for need in needs if need.feature not in _INCIDENTAL}

@@ -1,0 +1,71 @@
+"""Cases of several calls, for failures that an earlier call causes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from npufuzz.shrink.roles import Roles
+from npufuzz.shrink.tensors import is_small, ordinary, with_array
+from npufuzz_strategies.case import Case, Recipe, Ref, Step, Tensor, map_leaves
+from npufuzz_strategies.dtype_table import DTYPES
+from npufuzz_strategies.values import values_of
+
+_SEED = 7
+
+
+def joined(earlier: Sequence[Case], last: Case) -> Case:
+    """One case that makes the earlier calls first. The last keeps its tensors' names."""
+    renamed = [
+        _renamed(case, f"earlier{place + 1 if len(earlier) > 1 else ''}_")
+        for place, case in enumerate(earlier)
+    ]
+    cases = [*renamed, last]
+    tensors = {name: tensor for case in cases for name, tensor in case.tensors.items()}
+    return Case(tensors, tuple(step for case in cases for step in case.steps))
+
+
+def last_call(case: Case) -> Case:
+    return Case(case.tensors, case.steps[-1:]).pruned()
+
+
+def with_other_values(case: Case, roles: Roles) -> Iterator[Case]:
+    """The same signature with other values, boldest first. Some may not be valid."""
+    data = roles.data(case)
+    others = {name: _other(tensor) for name, tensor in case.inputs.items() if name not in data}
+    fresh = {name: ordinary(t, _SEED + place) for place, (name, t) in enumerate(data.items())}
+    yield case.with_tensors({**others, **fresh})
+    yield case.with_tensors(fresh)
+    yield case.with_tensors({name: _other(tensor) for name, tensor in data.items()})
+
+
+def _other(tensor: Tensor) -> Tensor:
+    """Other values of the same range, which keeps indices and probabilities valid."""
+    if isinstance(tensor.values, Recipe) and not is_small(tensor):
+        return replace(tensor, values=replace(tensor.values, seed=tensor.values.seed ^ 1))
+    values = values_of(tensor)
+    if DTYPES[tensor.dtype].inexact:
+        return with_array(tensor, values / 2)
+    return with_array(tensor, ~values if tensor.dtype == "bool" else np.roll(values, 1))
+
+
+def _renamed(case: Case, prefix: str) -> Case:
+    def moved(leaf: Any) -> Any:
+        return Ref(prefix + leaf.name) if isinstance(leaf, Ref) else leaf
+
+    def renamed(step: Step) -> Step:
+        return replace(
+            step,
+            args=map_leaves(moved, step.args),
+            kwargs={key: map_leaves(moved, value) for key, value in step.kwargs.items()},
+            out=tuple(prefix + name for name in step.out),
+            upstream=tuple(name and prefix + name for name in step.upstream),
+            results=tuple(prefix + name for name in step.results),
+        )
+
+    tensors = {
+        prefix + name: replace(tensor, shares=tensor.shares and prefix + tensor.shares)
+        for name, tensor in case.tensors.items()
+    }
+    return Case(tensors, tuple(map(renamed, case.steps)))

@@ -1,0 +1,106 @@
+"""The kernel calls that a case is made of, each as a case of the op that has that kernel's name.
+
+A wrong `mul` spoils a hundred gradients. If a part fails alone, the bug is that part's.
+"""
+
+import contextlib
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from npufuzz.execution import execute
+from npufuzz.kernel_hooks import BeforeEachKernel, kernel_name
+from npufuzz.worker.describing import describe_arguments
+from npufuzz_strategies.building import CPU, TORCH_OBJECTS, host_buffers, views_of
+from npufuzz_strategies.case import Argument, Case, Ref, Step, Symbol, Tensor, Variant, View
+from npufuzz_strategies.layouts import Layout
+from npufuzz_strategies.registry import catalogue
+from npufuzz_strategies.storage_formats import legal_formats
+from npufuzz_strategies.validation import validate
+
+_MOST_PARTS, _MOST_ELEMENTS = 32, 1 << 19
+_SYMBOL_NAMES = {value: name for name, value in TORCH_OBJECTS.items()}
+
+
+def parts_of(case: Case, ops: Collection[str]) -> list[Case]:
+    """The calls of the given ops, the last one first: that is the innermost."""
+    buffers = {name: buffer.clone() for name, buffer in host_buffers(case).items()}
+    owners = {buffer.data_ptr(): case.tensors[name] for name, buffer in buffers.items()}
+    parts: list[Case] = []
+
+    def note(qualified: str, arguments: dict[str, Any]) -> None:
+        op = kernel_name(qualified)
+        if op in ops and (op != case.op or case.step.upstream) and len(parts) < _MOST_PARTS:
+            inplace = qualified.partition(".")[0].endswith("_")
+            # What a case cannot say, such as a generator, has no key or is malformed.
+            with contextlib.suppress(KeyError, ValueError):
+                parts.append(_Part(owners).case(op, arguments, inplace=inplace))
+
+    tensors = views_of(case, buffers)
+    with contextlib.suppress(Exception), BeforeEachKernel(note):
+        execute(case, tensors, CPU, side="cpu")
+    return [part for part in reversed(parts) if part.op != case.op]
+
+
+def deep_kernels_of(case: Case) -> frozenset[str]:
+    names: set[str] = set()
+    tensors = views_of(case, host_buffers(case))
+    with contextlib.suppress(Exception), BeforeEachKernel(lambda name, _: names.add(name)):
+        execute(case, tensors, CPU, side="cpu")
+    return frozenset(map(kernel_name, names))
+
+
+class _Part:
+    def __init__(self, owners: Mapping[int, Tensor]) -> None:
+        self._owners = owners
+        self._tensors: dict[str, Tensor] = {}
+
+    def case(self, op: str, arguments: dict[str, Any], *, inplace: bool) -> Case:
+        spec, keywords = catalogue()[op], describe_arguments(op).keywords
+        variant: Variant = "inplace" if inplace and spec.inplace else "functional"
+        out = arguments.pop("out", None)
+        args: list[Argument] = []
+        kwargs: dict[str, Argument] = {}
+        for key, value in arguments.items():
+            if not kwargs and key not in keywords and len(args) < len(spec.params):
+                args.append(self._argument(spec.params[len(args)], value))
+            elif value is not None:
+                kwargs[key] = self._argument(key, value)
+        step = Step(op, tuple(args), kwargs, variant)
+        if isinstance(out, torch.Tensor) and spec.out:
+            self._tensors["out"] = replace(self._tensor(out), values=(0,))
+            step = replace(step, variant="out", out=("out",))
+        validate(case := Case(self._tensors, (step,)))
+        return case
+
+    def _argument(self, name: str, value: Any) -> Argument:
+        if isinstance(value, torch.Tensor):
+            self._tensors[name] = self._tensor(value)
+            return Ref(name)
+        if isinstance(value, list | tuple):
+            return tuple(self._items(name, value))
+        if isinstance(value, torch.device):
+            return Symbol("device")
+        if value is None or isinstance(value, bool | int | float | complex | str):
+            return value
+        return Symbol(_SYMBOL_NAMES[value])
+
+    def _items(self, name: str, values: Collection[Any]) -> Iterator[Argument]:
+        return (self._argument(f"{name}{place}", value) for place, value in enumerate(values))
+
+    def _tensor(self, value: torch.Tensor) -> Tensor:
+        if value.numel() > _MOST_ELEMENTS:
+            raise ValueError("too large to spell out")
+        shape = tuple(value.shape)
+        view = View(value.stride(), int(value.storage_offset()))
+        tensor = Tensor(shape, _SYMBOL_NAMES[value.dtype], view=view)
+        tensor = replace(tensor, view=Layout.of(tensor).view(shape))
+        stored = value.detach()[tuple(slice(size) for size in tensor.stored_shape)]
+        values = tuple(stored.resolve_conj().resolve_neg().flatten().tolist()) or (0,)
+        owner = self._owners.get(value.untyped_storage().data_ptr())
+        if owner is None or not value.numel():
+            return replace(tensor, values=values)
+        kept = owner.format if owner.format in legal_formats(shape) else None
+        return replace(tensor, values=values, format=kept, host=owner.host)

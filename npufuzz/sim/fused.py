@@ -14,6 +14,7 @@ from npufuzz.sim.settings import state
 
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 _KEYS_IN_A_TILE, _MOST_TILES = 16, 4
+_SIGMOID_FLAT = 120
 _MASKED_SCORE = -10000.0
 _SOFTMAX_SIZES = range(32, 4097, 32)
 
@@ -69,7 +70,9 @@ def npu_swiglu(self: Tensor, dim: int = -1) -> Tensor:
     x, (half, odd) = _widened("swiglu", self), divmod(self.size(dim), 2)
     _require(not odd, "swiglu needs an even size along dim.")
     gate, value = x.narrow(dim, 0, half), x.narrow(dim, half, half)
-    return (value * (gate * torch.sigmoid(gate))).to(self.dtype)
+    # Where the sigmoid is flat, its gradient must not multiply an overflow by 0.
+    flat = gate.isfinite() & (gate.abs() > _SIGMOID_FLAT)
+    return (value * (gate * torch.where(flat, gate.detach(), gate).sigmoid())).to(self.dtype)
 
 
 def npu_rotary_mul(self: Tensor, r1: Tensor, r2: Tensor, rotary_mode: str = "half") -> Tensor:

@@ -36,7 +36,7 @@ class OpArguments:
     keywords: frozenset[str]
     least_ranks: Mapping[tuple[str, str | None], int]
     """The least by which an operand's rank exceeded another's, or exceeded 0."""
-    fixed_dtypes: Mapping[str, str]
+    fixed_dtypes: Mapping[str, frozenset[str]]
     """The operands, such as indices, whose dtype does not follow the case's."""
 
 

@@ -94,6 +94,7 @@ class Bounds:
         if self.policy.tail is None:
             return 0.0
         scale = torch.as_tensor(self._reference.ask_about(self._expected, self.policy.tail))
+        scale = scale.nan_to_num(0)
         if self._gradient_of is None:
             return scale
         if scale.shape != self.ref.shape:

@@ -17,6 +17,8 @@ from npufuzz_strategies.case import leaves
 from npufuzz_strategies.dtype_table import DTYPES
 
 _ORDINARY_RANGE = 2.0**60
+# A cast of these to float16 may overflow before any total does.
+_WIDER_THAN_FLOAT16 = ("bfloat16", "float32", "float64")
 
 
 def same(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
@@ -204,4 +206,5 @@ def demands_wide_total(reference: Reference, output: int, profile: Profile) -> b
         and policy.length is not None
         and not (policy.composite or profile.half_accumulators or expected.gradient_of)
         and len(reference.case.steps) == 1
+        and all(t.dtype not in _WIDER_THAN_FLOAT16 for t in reference.case.tensors.values())
     )

@@ -36,6 +36,15 @@ class Judgement:
             # Here a changed input is the wrong result itself.
             checks = (self._structure, self._values, self._storage, self._aliasing)
         self.failure = next(filter(None, (check() for check in checks)), None)
+        if self.failure and self.failure.kind.startswith("wrong") and self._right_if_flushed():
+            self.failure = None
+
+    def _right_if_flushed(self) -> bool:
+        """Flushing also changes comparisons, and with them indices, counts and shapes."""
+        # A copy computes nothing, and must keep every bit.
+        flushed = None if self._reference.case.op == TRANSFER else self._reference.flushed()
+        observed = replace(self._observed, buffers={})
+        return flushed is not None and not Judgement(flushed, observed, self._profile).failure
 
     def _name(self, output: Output) -> str:
         outputs, steps = self._reference.outputs, self._reference.case.steps

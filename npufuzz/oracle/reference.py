@@ -48,9 +48,9 @@ def _float64_by_default() -> Iterator[None]:
 
 
 class Reference:
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: Case, buffers: dict[str, torch.Tensor] | None = None) -> None:
         self.case = case
-        self.buffers = host_buffers(case)
+        self.buffers = buffers or host_buffers(case)
         """Never written to: targets and reruns copy them."""
         self.written = {name for step in case.steps for name in written_by(step)}
 
@@ -64,6 +64,22 @@ class Reference:
         if self.written:
             buffers = {name: buffer.clone() for name, buffer in buffers.items()}
         return execute(self.case, views_of(self.case, buffers), CPU, side="cpu")
+
+    def flushed(self) -> "Reference | None":
+        """The case as a device sees it that reads subnormal numbers as 0, if it has any."""
+        buffers = dict(self.buffers)
+        for name, buffer in self.buffers.items():
+            if buffer.dtype in (torch.float32, torch.bfloat16):
+                subnormal = (buffer != 0) & (buffer.abs() < DTYPES["float32"].smallest_normal)
+                buffers[name] = buffer.masked_fill(subnormal, 0) if subnormal.any() else buffer
+        if all(buffers[name] is buffer for name, buffer in self.buffers.items()):
+            return None
+        reference = Reference(self.case, buffers)
+        try:
+            _ = reference.outputs
+        except Exception:
+            return None
+        return reference
 
     @cached_property
     def wide(self) -> list[Output]:

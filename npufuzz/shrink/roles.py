@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from npufuzz.op_info import OpArguments, OpInfo, rank_gaps
 from npufuzz.shrink.tensors import retyped
 from npufuzz_strategies.case import Argument, Case, Step, Tensor
+from npufuzz_strategies.dtype_table import INEXACT, INTEGERS
 
 
 @dataclass(frozen=True)
@@ -14,17 +15,24 @@ class Roles:
     arguments: OpArguments
 
     def _is_fixed(self, name: str, tensor: Tensor) -> bool:
-        return self.arguments.fixed_dtypes.get(name) == tensor.dtype
+        return tensor.dtype in self.arguments.fixed_dtypes.get(name, ())
 
     def indices(self, case: Case) -> dict[str, Tensor]:
         return {
             name: tensor
             for name, tensor in case.tensors.items()
-            if self._is_fixed(name, tensor) and tensor.dtype != "bool"
+            if self._is_fixed(name, tensor) and tensor.dtype in INTEGERS
         }
 
     def data(self, case: Case) -> dict[str, Tensor]:
-        """The inputs that follow the case's dtype."""
+        """The inputs other than indices and masks."""
+        return {
+            name: tensor
+            for name, tensor in case.inputs.items()
+            if tensor.dtype in INEXACT or not self._is_fixed(name, tensor)
+        }
+
+    def _following(self, case: Case) -> dict[str, Tensor]:
         return {name: t for name, t in case.inputs.items() if not self._is_fixed(name, t)}
 
     def strays(self, case: Case) -> int:
@@ -37,10 +45,12 @@ class Roles:
         return sum(max(least.get(pair, gap) - gap, 0) for pair, gap in gaps.items())
 
     def dtypes(self, case: Case) -> list[str]:
-        return list(dict.fromkeys(tensor.dtype for tensor in self.data(case).values()))
+        return list(dict.fromkeys(tensor.dtype for tensor in self._following(case).values()))
 
     def retype(self, case: Case, dtype: str) -> Case:
-        return case.with_tensors({name: retyped(t, dtype) for name, t in self.data(case).items()})
+        return case.with_tensors(
+            {name: retyped(t, dtype) for name, t in self._following(case).items()}
+        )
 
     def value(self, case: Case, key: str) -> Argument:
         return case.step.kwargs.get(key, self.arguments.defaults.get(key))

@@ -17,7 +17,7 @@ from npufuzz.errors import UsageError, unknown_name
 from npufuzz.sim import autocast, internals, planting, recurrent, storages
 from npufuzz.sim.calls import Call, Operator, aten_overload, family_of
 from npufuzz.sim.kernels import KERNELS
-from npufuzz.sim.launch import run_kernel
+from npufuzz.sim.launch import run_kernel, to_copy
 from npufuzz.sim.pipeline import TRANSFERS
 from npufuzz.sim.settings import Options, state
 
@@ -52,7 +52,10 @@ def register(options: Options, faults: Sequence[planting.Fault]) -> None:
     _libraries.extend([aten, every_namespace])
     every_namespace.fallback(run_kernel, "PrivateUse1")
     for name in computed:
-        aten.impl(name, functools.partial(run_kernel, name), "PrivateUse1")
+        plain_copy = name == "_to_copy" and not any(fault.applies_to(name) for fault in faults)
+        aten.impl(
+            name, to_copy if plain_copy else functools.partial(run_kernel, name), "PrivateUse1"
+        )
     for name in _METADATA_OPS:
         aten.impl(name, internals.cpu_kernel(aten_overload(name)), "PrivateUse1")
     aten.impl("set_", _set_to_nothing, "PrivateUse1")

@@ -59,6 +59,26 @@ def run_kernel(op: "internals.Overload | str", /, *args: Any, **kwargs: Any) -> 
     return tuple(_result(call, *pair) for pair in zip(operator.returned, result, strict=True))
 
 
+def to_copy(source: Tensor, **options: Any) -> Any:
+    """`_to_copy`, with a short cut for plain trips to and from the host: most calls are these."""
+    device = options.get("device")
+    if (
+        device is None
+        or (device.type == "cpu") == source.is_cpu
+        or device.index
+        or options.get("dtype", source.dtype) != source.dtype
+        or options.get("memory_format") not in (None, torch.preserve_format)
+        or source.layout != torch.strided
+        or device.type not in ("cpu", "npu")
+        or source.is_quantized
+    ):
+        return run_kernel("_to_copy", source, **options)
+    if not source.is_cpu:
+        return host_view(memory_of(source.untyped_storage()).unpacked(), source).clone()
+    copy = source.clone()
+    return device_tensor(Memory.holding(copy), copy)
+
+
 @functools.cache
 def _prepared(op: "internals.Overload | str") -> tuple[Operator, Kernel]:
     # Done at the first call: reading a thousand schemas would slow every start.

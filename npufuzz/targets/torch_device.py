@@ -9,7 +9,7 @@ from typing import Protocol
 import torch
 
 from npufuzz.errors import UsageError, unknown_name
-from npufuzz.execution import Output, execute
+from npufuzz.execution import Output, execute, written_by
 from npufuzz.targets.aliasing import confirmed_aliases, wrong_alias_suspects
 from npufuzz.targets.freed_memory import dirt_for
 from npufuzz.targets.profile import FallbackDetector, Profile, registration
@@ -76,7 +76,7 @@ class TorchDevice:
         self._last_inputs = placed
         # Views are made here, since a transfer would compact them.
         tensors = views_of(case, placed)
-        if case.step.variant != "inplace":
+        if not any(buffers[name].numel() for name in written_by(case.step) if name in buffers):
             dirt = [dirt_for(o.tensor, usual=usual_dirt) for o in expected if o.views is None]
             dirt = [each.to(self._device) for each in dirt if each.numel()]
             del dirt

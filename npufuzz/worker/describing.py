@@ -54,7 +54,8 @@ def describe_arguments(op: str) -> OpArguments:
     choices: dict[str, dict[Argument, None]] = {}
     keywords: dict[str, Any] = {}
     positional = 0
-    fixed: dict[str, str] = {}
+    dtypes: dict[str, set[str | None]] = {}
+    indices: set[str] = set()
     ranks: dict[tuple[str, str | None], int] = {}
     random = Random(0)
     for _ in range(_SAMPLES):
@@ -67,13 +68,17 @@ def describe_arguments(op: str) -> OpArguments:
         for pair, gap in rank_gaps({n: o.shape for n, o in skeleton.operands.items()}).items():
             ranks[pair] = min(gap, ranks.get(pair, gap))
         for name, operand in skeleton.operands.items():
-            if operand.dtype is not None:
-                fixed[name] = operand.dtype
+            dtypes.setdefault(name, set()).add(operand.dtype)
+            indices.update([name] if operand.index else [])
     return OpArguments(
         defaults=defaults,
         choices={key: tuple(values) for key, values in choices.items()},
         names=(*catalogue()[op].params[:positional], *keywords),
         keywords=frozenset(keywords),
         least_ranks=ranks,
-        fixed_dtypes=fixed,
+        fixed_dtypes={
+            name: frozenset(filter(None, drawn))
+            for name, drawn in dtypes.items()
+            if None not in drawn or name in indices
+        },
     )

@@ -80,7 +80,9 @@ class _Variation:
             fits = [(tensors[name].shape, tensors[name].dtype) for name in written] == outputs
             return Case(tensors, (replace(step, variant="inplace"),)) if fits else case
         if variant == "out":
-            return self.with_out(case, outputs)
+            return (
+                self.with_out(case, outputs) if _takes_out(self.skeleton, case, outputs) else case
+            )
         return self.with_backward(case, outputs)
 
     def passed_twice(self) -> dict[str, str]:
@@ -206,6 +208,26 @@ class _Variation:
 
 def _refs(argument: Any) -> list[Ref]:
     return [leaf for leaf in leaves(argument) if isinstance(leaf, Ref)]
+
+
+_TAKES_OUT: dict[tuple[object, ...], bool] = {}
+
+
+def _takes_out(skeleton: Skeleton, case: Case, outputs: list[tuple[Shape, str]]) -> bool:
+    """Only some of an op's overloads may have `out=`."""
+    step, spec = case.step, skeleton.spec
+    kinds = (type(argument) for argument in (*step.args, *step.kwargs.values()))
+    overload = (step.op, len(outputs), *step.kwargs, *kinds)
+    if overload not in _TAKES_OUT:
+        tensors = building.views_of(case, building.host_buffers(case))
+        args, kwargs = building.arguments(step, tensors)
+        out = tuple(torch.empty(0, dtype=building.TORCH_OBJECTS[dtype]) for _, dtype in outputs)
+        _TAKES_OUT[overload] = True
+        try:
+            (spec.reference or spec.function)(*args, **kwargs, out=out if out[1:] else out[0])
+        except Exception as error:
+            _TAKES_OUT[overload] = not isinstance(error, TypeError)
+    return _TAKES_OUT[overload]
 
 
 def _outputs(skeleton: Skeleton, case: Case) -> list[tuple[Shape, str]] | None:

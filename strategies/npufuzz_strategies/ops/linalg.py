@@ -15,6 +15,7 @@ from npufuzz_strategies.structure import Call, Draw, DTypeArgument, Operand, cal
 # The CPU factorises nothing in half precision.
 _DTYPES = ("float32", "float64", *COMPLEX)
 _MOST_ROWS, _MOST_MATRICES = 33, 257
+_LONGEST_BATCH = 512
 _SPECTRAL = ("nuc", 2, -2)
 
 
@@ -39,7 +40,11 @@ def _linalg(
 
 
 def _batch(draw: Draw) -> tuple[int, ...]:
-    return tuple(draw.size(most=_MOST_MATRICES) for _ in range(draw.choice(0, 0, 1, 1, 2)))
+    batch: list[int] = []
+    for _ in range(draw.choice(0, 0, 1, 1, 2)):
+        # Each matrix is drawn on its own, which is slow.
+        batch.append(draw.size(most=min(_MOST_MATRICES, _LONGEST_BATCH // max([*batch, 1]))))
+    return tuple(batch)
 
 
 def _size(draw: Draw) -> int:

@@ -1,6 +1,7 @@
 """Sampling an image at the points of a grid."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -100,9 +101,11 @@ def grid_sample(draw: Draw) -> Call:
     grid = tensor(*shape, within=(-reach, reach))
     if 0 < math.prod(shape) <= 1024 and draw.choice(False, False, False, False, True):
         grid = tensor(*shape, values=tuple(draw.random().choices(_LANDMARKS, k=math.prod(shape))))
+    # The CPU holds pixel numbers in the dtype, and reads out of bounds if they are rounded.
+    dtype = "float32" if max(image) > 128 else None
     return call(
-        tensor(*batch, channels, *image),
-        grid,
+        tensor(*batch, channels, *image, dtype=dtype),
+        replace(grid, dtype=dtype),
         mode=draw.choice(None, "nearest", "bicubic" if rank == 2 else None),
         padding_mode=draw.choice(None, "border", "reflection"),
         align_corners=draw.flag(),

@@ -119,5 +119,18 @@ def native_group_norm(
     return [output, *(each.detach().to(input.dtype) for each in saved)]
 
 
-op(F.group_norm, policy=normalising(_group_moments))(_group)
+@op(F.group_norm, policy=normalising(_group_moments))
+def group_norm(draw: Draw) -> Call:
+    drawn = _group(draw)
+    if len(drawn.args[0].shape) < 4:
+        return drawn
+    # The CPU crashes when a channels-last input needs no gradient, but its parameters do.
+    frozen = {
+        name: replace(value, differentiable=False)
+        for name, value in drawn.kwargs.items()
+        if isinstance(value, Operand)
+    }
+    return call(*drawn.args, **{**drawn.kwargs, **frozen})
+
+
 op(native_group_norm, policy=normalising(_group_moments))(_group)

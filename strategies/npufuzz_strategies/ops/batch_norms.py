@@ -93,6 +93,8 @@ def _legit(draw: Draw) -> Call:
 
 
 def _native_batch_norm_legit_no_training(input: torch.Tensor, **options: Any) -> Any:
+    # The CPU's backward kernel ignores the strides of the statistics.
+    options |= {name: options[name].contiguous() for name in ("running_mean", "running_var")}
     defaults = {"weight": None, "bias": None, "momentum": 0.1, "eps": 1e-5}
     return torch.ops.aten._native_batch_norm_legit_no_training(input, **defaults | options)[0]
 

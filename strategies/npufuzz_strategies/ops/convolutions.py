@@ -13,8 +13,8 @@ from npufuzz_strategies.policy import Policy
 from npufuzz_strategies.registry import Function, op
 from npufuzz_strategies.structure import Call, Draw, Operand, call, tensor
 
-# The CPU runs one kernel for each group.
-_MOST_GROUPS = 1025
+# The CPU runs one kernel for each group of each sample.
+_MOST_GROUPS, _MOST_KERNELS = 1025, 8192
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ def _layer(draw: Draw, rank: int, *, transposed: bool, unbatched: bool = True) -
     groups = draw.size(least=1, most=_MOST_GROUPS) if depthwise else draw.factor(1, 1, 1, 2, 3, 4)
     window = draw_window(draw, rank, counts=1 if depthwise else 3)
     size, inner, outer = (*window.counts, 1, draw.factor(1, 1, 2)) if depthwise else window.counts
+    groups = groups if size * groups <= _MOST_KERNELS else 1
     batch = batches(draw, size, optional=unbatched)
     image, places = window.each("side"), window.places()
     weight, extra = tensor(outer * groups, inner, *window.each("kernel")), (0,) * rank

@@ -122,6 +122,17 @@ def binary_cross_entropy(draw: Draw) -> Call:
     return call(input, target, weight=_weights(draw, shape), reduction=reductions(draw))
 
 
+def _sigmoid_tail(
+    e: float, name: str, input: torch.Tensor, target: torch.Tensor, **options: Any
+) -> Any:
+    """The gradient may be computed as the difference of a sigmoid and 1."""
+    share = max(input.numel(), 1) if options.get("reduction", "mean") == "mean" else 1
+    scale = (
+        target.abs().clamp_min(1) * options.get("weight", 1) * (1 + options.get("pos_weight", 0))
+    )
+    return 2 * min(e, torch.finfo(torch.float32).eps) * scale / share
+
+
 def _logit_cancels(
     e: float, input: torch.Tensor, target: torch.Tensor, **options: Any
 ) -> torch.Tensor:
@@ -134,6 +145,7 @@ def _logit_cancels(
     policy=replace(
         _LOSS,
         term=_logit_cancels,
+        gradient_term=_sigmoid_tail,
         # An infinite logit meets a factor of 0 in some forms of the formula.
         undefined=lambda input, target, **options: _anywhere(input.isinf(), **options),
     ),
@@ -169,14 +181,6 @@ def kl_div(draw: Draw) -> Call:
         reduction=draw.choice(None, "batchmean", "batchmean", "sum", "none"),
         log_target=log_target,
     )
-
-
-def _sigmoid_tail(
-    e: float, name: str, input: torch.Tensor, target: torch.Tensor, **options: Any
-) -> torch.Tensor:
-    """The gradient may be computed as a sigmoid less 1."""
-    share = max(input.numel(), 1) if options.get("reduction", "mean") == "mean" else 1
-    return 2 * min(e, torch.finfo(torch.float32).eps) * target.abs() / share
 
 
 def _exponential_overflows(

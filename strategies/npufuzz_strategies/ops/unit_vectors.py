@@ -47,7 +47,22 @@ def _either_overflows(*tensors: torch.Tensor, dim: int = 1, **options: Any) -> t
     return (first | second).squeeze(dim)
 
 
-@op(F.cosine_similarity, policy=Policy(length=_length, composite=True, undefined=_either_overflows))
+def _parallel_cancels(e: float, name: str, *tensors: torch.Tensor, **options: Any) -> Any:
+    """The gradient is a difference of unit vectors, which hangs on the rounding of their norms."""
+    dim, eps = options.get("dim", 1), options.get("eps", 1e-8)
+    vectors, place = torch.broadcast_tensors(*tensors), int(name != "input")
+    norms = [each.norm(dim=dim, keepdim=True).clamp_min(eps) for each in vectors]
+    units = vectors[0].abs() / norms[0] + vectors[1].abs() / norms[1]
+    drift = min(e, DTYPES["float32"].eps) * (4 + _length(*tensors, **options) / 4)
+    return (drift * units / norms[place]).sum_to_size(tensors[place].shape)
+
+
+@op(
+    F.cosine_similarity,
+    policy=Policy(
+        length=_length, composite=True, gradient_term=_parallel_cancels, undefined=_either_overflows
+    ),
+)
 def cosine_similarity(draw: Draw) -> Call:
     shape = draw.shape()
     first, second = tensor(*shape), tensor(*draw.broadcastable(shape))

@@ -34,13 +34,14 @@ class AfterEachKernel(_Mode):
 class BeforeEachKernel(_Mode):
     """A context in which `callback` gets each kernel's name, and its arguments by name.
 
-    It also sees the kernels that torch makes a kernel of, where the CPU has none of its own.
+    It also sees the kernels that torch makes a kernel of, where the device has none of its own.
     Arguments that have their defaults are left out.
     """
 
-    def __init__(self, callback: Callable[[str, dict[str, Any]], None]) -> None:
+    def __init__(self, callback: Callable[[str, dict[str, Any]], None], device_type: str) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._callback = callback
+        self._device_key = torch._C._dispatch_key_for_device(device_type)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -48,16 +49,16 @@ class BeforeEachKernel(_Mode):
             return func(*args, **kwargs)
         names = (argument.name for argument in func._schema.arguments)
         self._callback(func.name(), {**dict(zip(names, args, strict=False)), **kwargs})
-        if (key := _decomposing_key(func.name())) is None:
+        if (key := _decomposing_key(func.name(), self._device_key)) is None:
             return func(*args, **kwargs)
         with self:
             return func._op_dk(key, *args, **kwargs)
 
 
 @functools.cache
-def _decomposing_key(name: str) -> Any:
+def _decomposing_key(name: str, device_key: str) -> Any:
     has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, name)
-    keys = () if has_kernel("CPU") else filter(has_kernel, _DECOMPOSING_KEYS)
+    keys = () if has_kernel(device_key) else filter(has_kernel, _DECOMPOSING_KEYS)
     return next((getattr(torch._C.DispatchKey, key) for key in keys), None)
 
 

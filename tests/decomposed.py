@@ -9,6 +9,8 @@ from npufuzz.targets.protocol import Observation
 from npufuzz_strategies.building import CPU, views_of
 
 _DEEPEST = 3
+# The first updates its statistics without saying so, and the second promises its strides.
+_NOT_PURE = (torch.ops.aten.native_batch_norm.default, torch.ops.aten.empty_strided.default)
 
 
 class Decomposing(TorchDispatchMode):
@@ -20,7 +22,9 @@ class Decomposing(TorchDispatchMode):
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         kwargs = kwargs or {}
-        simple = func.is_view or func._schema.is_mutable or func.namespace != "aten"
+        simple = (
+            func.is_view or func._schema.is_mutable or func in _NOT_PURE or func.namespace != "aten"
+        )
         if simple or func in self.stack or len(self.stack) >= _DEEPEST:
             return func(*args, **kwargs)
         if func not in decomposition_table:

@@ -41,6 +41,10 @@ class _Round:
     """The first worker that the round leaves free, for its triage."""
     returned: threading.Event = field(default_factory=threading.Event)
 
+    @property
+    def started(self) -> bool:
+        return any(reports.done() for _, reports in self.reports[:1])
+
 
 class Fuzzer:
     def __init__(
@@ -123,8 +127,13 @@ class Fuzzer:
         if self._ended is not None:
             raise self._ended
         self._session.worker = current.lent.result()
-        self._triage.work()
+        self._triage.work(self._others_starve)
         self._hurrying = False
+
+    def _others_starve(self) -> bool:
+        """Whether the other workers are through all that was planned, with time left for more."""
+        timed = 0 < self._clock.used < _HURRY_FOR_NEW and self._search.max_cases is None
+        return timed and len(self._session.workers) > 1 and self._rounds[-1].started
 
     def _collect(self, current: _Round) -> None:
         while current.reports:

@@ -27,8 +27,12 @@ class History:
     def trace(self, finding: Finding) -> bool:
         """Make the finding a case of several calls that fails in a fresh worker, if one does."""
         case, failure = finding.case, finding.failure
-        if self._confirmed(self._twice(case), failure):
-            return self._reduce(finding, self._twice, Need("repeat"))
+        whole = Result(case, "failed", failure)
+        part = self._reducer.failing_part(case, failure, self._twice)
+        for start in filter(None, (part, whole)):
+            repeats = self._confirmed(self._twice(start.case), start.failure)
+            if repeats and self._reduce(finding, start, self._twice, Need("repeat")):
+                return True
         earlier = next(
             (known for known in self._known_culprits if self._fails_after(known, case, failure)),
             None,
@@ -39,7 +43,7 @@ class History:
                 return False
             self._known_culprits.append(earlier := self._smaller(earlier, case, failure))
         need = Need("after", values=tuple(dict.fromkeys(each.op for each in earlier)))
-        return self._reduce(finding, lambda last: [joined(earlier, last)], need)
+        return self._reduce(finding, whole, lambda last: [joined(earlier, last)], need)
 
     def _twice(self, case: Case) -> Iterable[Case]:
         """The commonest stale state: what was kept for a signature holds an earlier call's data."""
@@ -107,13 +111,11 @@ class History:
     def _shrunk(self, start: Result, trials: Trials) -> Result:
         return Shrinker(start, self._session.roles(start.case.op), trials).shrink()
 
-    def _reduce(self, finding: Finding, setting: Setting, need: Need) -> bool:
+    def _reduce(self, finding: Finding, first: Result, setting: Setting, need: Need) -> bool:
         """Shrink and explain the last call, with the earlier ones before it at every trial."""
-        reducer, first = self._reducer, Result(finding.case, "failed", finding.failure)
-        smallest = self._shrunk(first, reducer.trials(finding.failure, _RUNS, setting=setting))
-        if part := reducer.failing_part(smallest.case, finding.failure, setting):
-            assert part.failure is not None
-            smallest = self._shrunk(part, reducer.trials(part.failure, _RUNS, setting=setting))
+        assert first.failure is not None
+        reducer = self._reducer
+        smallest = self._shrunk(first, reducer.trials(first.failure, _RUNS, setting=setting))
         for last in (smallest, first):
             if result := self._confirmed(setting(last.case)):
                 needs, nearest = reducer.needs_of(last, setting)

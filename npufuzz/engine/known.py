@@ -11,6 +11,7 @@ from npufuzz.shrink.needs import OUTSIDE, Trigger, undoings
 from npufuzz.shrink.search import same_way
 from npufuzz.shrink.trials import Trials
 from npufuzz.verdict import Failure, Result
+from npufuzz.worker.handle import WorkerLost
 from npufuzz.worker.messages import KernelsOf
 from npufuzz_strategies.case import Case
 
@@ -94,7 +95,7 @@ class KnownFindings:
         """A finding that needs an earlier call, if this failure needs one too and fits it."""
         traced = [finding for finding in self._findings if finding.needs_history]
         own = [f for f in traced if any(sighting.op == case.op for sighting in f.sightings)]
-        if traced and not own:
+        if traced and not own and failure.kind.startswith("wrong"):
             kernels = self.kernels(case, deep=True)
             own = [f for f in traced if any(self._reaches(kernels, f, s.op) for s in f.sightings)]
         if not own or failure.fatal:
@@ -193,7 +194,10 @@ class KnownFindings:
         return None
 
     def kernels(self, case: Case, *, deep: bool = False) -> frozenset[str]:
-        kernels: frozenset[str] = self._session.worker.ask(KernelsOf(case, deep))
+        try:
+            kernels: frozenset[str] = self._session.worker.ask(KernelsOf(case, deep))
+        except WorkerLost:
+            return frozenset()
         return kernels
 
     def _shares_kernels(self, first: Case, second: Case) -> bool:

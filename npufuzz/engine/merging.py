@@ -33,7 +33,7 @@ class Merger:
             self.absorb(new, old)
 
     def _distance(self, finding: Finding) -> tuple[str, int]:
-        return finding.failure.severity, len(self._known.kernels(finding.case, deep=True))
+        return finding.failure.severity, len(self._known.kernels(finding.case))
 
     def add_sighting(self, finding: Finding, sighting: Sighting) -> None:
         refused_again = finding.failure.kind == "declined" and sighting.op == finding.case.op

@@ -108,8 +108,9 @@ class Reducer:
         """A kernel call within the case that fails alone, and badly enough to be the cause."""
         if failure.kind in ("declined", "missing_error", "wrong_alias") or len(case.steps) > 1:
             return None
+        on_target = not failure.fatal and failure.kind != "error"
         try:
-            parts: list[Case] = self._session.worker.ask(PartsOf(case, self._ops))
+            parts: list[Case] = self._session.worker.ask(PartsOf(case, self._ops, on_target))
         except WorkerLost:
             return None
         for part in parts:
@@ -119,9 +120,7 @@ class Reducer:
             inner = result.failure
             if inner is None or inner.fatal != failure.fatal or inner.kind == "missing_error":
                 continue
-            if inner.severity <= failure.severity and (
-                inner.fatal or self._run(part, failure, setting=setting).failure
-            ):
+            if inner.severity <= failure.severity:
                 return result
         return None
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from npufuzz.corpus.records import Sighting
@@ -87,31 +87,39 @@ class Triage:
         else:
             self._open(suspect)
 
-    def work(self) -> None:
+    def work(self, should_pause: Callable[[], bool] = lambda: False) -> None:
+        """After a pause, the next call goes on. Without time, the lookalikes stay unchecked."""
         self._began = time.monotonic()
         # From the end: the smallest of each sort first, in case time runs out.
         self._queue.sort(key=lambda item: -item.case.elements)
         firsts = set({traits(item.case): id(item) for item in self._queue}.values())
         self._queue.sort(key=lambda item: id(item) in firsts)
         try:
-            with contextlib.suppress(OverBudget):
-                for finding in sorted(self.raw, key=self._urgency):
-                    if finding in self.raw:
-                        suspect = _Suspect(finding.case, finding.failure, finding.past)
-                        self._examine(suspect, finding)
-                while self._queue:
-                    self._examine(self._queue[-1])
-                    self._queue.pop()
-                self._confirm_together()
+            for finding in sorted(self.raw, key=self._urgency):
+                if finding in self.raw:
+                    self._examine(_Suspect(finding.case, finding.failure, finding.past), finding)
+                    if should_pause():
+                        return
+            while self._queue:
+                self._examine(self._queue[-1])
+                self._queue.pop()
+                if should_pause():
+                    return
+            self._confirm_together()
+        except OverBudget:
+            self.give_up()
         finally:
             self._spent_s += time.monotonic() - self._began
             self._began = None
-            self.give_up()
 
     def _urgency(self, finding: Finding) -> tuple[object, ...]:
         """The worst first, unless each of its reruns would cost a slow restart or a compilation."""
         dear = finding.failure.fatal and not self._session.restarts_cheaply
-        return dear or self._session.compiles(finding.case), finding.rank, finding.case.elements
+        return (
+            dear or self._session.compiles(finding.case),
+            *finding.rank[:3],
+            finding.case.elements,
+        )
 
     def give_up(self) -> None:
         self._session.summary.unchecked += len(self._queue)

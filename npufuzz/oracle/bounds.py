@@ -35,7 +35,7 @@ class Bounds:
         self.limits = DTYPES[DTYPE_NAMES[self.narrowest]]
         self.unit = None
         """What the matrix unit rounds this op's float32 inputs to."""
-        if self.narrowest == torch.float32 and self.policy.unit is not None:
+        if self.narrowest in (torch.float32, torch.complex64) and self.policy.unit is not None:
             self.unit = profile.float32_units.get(self.policy.unit)
 
     @property

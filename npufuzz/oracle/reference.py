@@ -65,6 +65,14 @@ class Reference:
             buffers = {name: buffer.clone() for name, buffer in buffers.items()}
         return execute(self.case, views_of(self.case, buffers), CPU, side="cpu")
 
+    def is_repeatable(self) -> bool:
+        """Not if the CPU's kernel reads memory that it should not. Random ops cannot be told."""
+        if any(self.policy(step).properties for step in range(len(self.case.steps))):
+            return True
+        first, second = ([output.tensor for output in each] for each in (self.outputs, self.run()))
+        pairs = zip(first, second, strict=True)
+        return all(a.shape == b.shape and bool(((a == b) | (a != a)).all()) for a, b in pairs)
+
     def flushed(self) -> "Reference | None":
         """The case as a device sees it that reads subnormal numbers as 0, if it has any."""
         buffers = dict(self.buffers)

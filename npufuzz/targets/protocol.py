@@ -1,6 +1,7 @@
 """What the executor asks of a back end."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -43,10 +44,12 @@ class Target(Protocol):
         enter: Callable[[str], None],
         *,
         usual_dirt: bool = True,
+        watch: AbstractContextManager[object] | None = None,
     ) -> Observation:
         """Run a case on copies of the host buffers, calling `enter` before each phase.
 
         The CPU's outputs say which memory to dirty first, and which results are views.
+        `watch` is entered around the op alone.
         """
 
     def healthy(self) -> bool:

@@ -63,6 +63,7 @@ class TorchDevice:
         enter: Callable[[str], None],
         *,
         usual_dirt: bool = True,
+        watch: contextlib.AbstractContextManager[object] | None = None,
     ) -> Observation:
         self._check_dtype_arguments(case)
         enter("transfer")
@@ -81,7 +82,8 @@ class TorchDevice:
             dirt = [each.to(self._device) for each in dirt if each.numel()]
             del dirt
         enter("op")
-        outputs = execute(case, tensors, self._device)
+        with watch or contextlib.nullcontext():
+            outputs = execute(case, tensors, self._device)
         self._synchronize()
         # A copy even on the CPU, since probing for aliases writes to the inputs.
         probed = wrong_alias_suspects(case, expected, outputs)

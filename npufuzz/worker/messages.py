@@ -68,6 +68,8 @@ class CasesOf:
 class PartsOf:
     case: Case
     ops: frozenset[str]
+    on_target: bool
+    """Trace the target, which is exact, and not the CPU, which is safe."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,7 @@ class ResultSizeOf:
 class KernelsOf:
     case: Case
     deep: bool = False
-    """Also those that the CPU's kernels are made of."""
+    """Those that the target calls, and that these are made of. Otherwise the CPU's."""
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ A wrong `mul` spoils a hundred gradients. If a part fails alone, the bug is that
 """
 
 import contextlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 
@@ -17,44 +17,48 @@ from npufuzz_strategies.building import CPU, TORCH_OBJECTS, host_buffers, views_
 from npufuzz_strategies.case import Argument, Case, Ref, Step, Symbol, Tensor, Variant, View
 from npufuzz_strategies.layouts import Layout
 from npufuzz_strategies.registry import catalogue
-from npufuzz_strategies.storage_formats import legal_formats
 from npufuzz_strategies.validation import validate
 
-_MOST_PARTS, _MOST_ELEMENTS = 32, 1 << 19
+_MOST_PARTS, _MOST_ELEMENTS = 48, 1 << 19
 _SYMBOL_NAMES = {value: name for name, value in TORCH_OBJECTS.items()}
 
 
-def parts_of(case: Case, ops: Collection[str]) -> list[Case]:
+Watcher: TypeAlias = Callable[[str, dict[str, Any]], None]
+Tracer: TypeAlias = Callable[[Case, Watcher], None]
+"""Runs a case, and shows each kernel call to the watcher. It may end early, but never raises."""
+
+
+def trace_on_cpu(case: Case, watcher: Watcher) -> None:
+    tensors = views_of(case, host_buffers(case))
+    with contextlib.suppress(Exception), BeforeEachKernel(watcher, "cpu"):
+        execute(case, tensors, CPU, side="cpu")
+
+
+def parts_of(case: Case, ops: Collection[str], trace: Tracer) -> list[Case]:
     """The calls of the given ops, the last one first: that is the innermost."""
-    buffers = {name: buffer.clone() for name, buffer in host_buffers(case).items()}
-    owners = {buffer.data_ptr(): case.tensors[name] for name, buffer in buffers.items()}
     parts: list[Case] = []
 
     def note(qualified: str, arguments: dict[str, Any]) -> None:
         op = kernel_name(qualified)
-        if op in ops and (op != case.op or case.step.upstream) and len(parts) < _MOST_PARTS:
+        if op in ops and op != case.op and len(parts) < _MOST_PARTS:
             inplace = qualified.partition(".")[0].endswith("_")
             # What a case cannot say, such as a generator, has no key or is malformed.
             with contextlib.suppress(KeyError, ValueError):
-                parts.append(_Part(owners).case(op, arguments, inplace=inplace))
+                parts.append(_Part(case).case(op, arguments, inplace=inplace))
 
-    tensors = views_of(case, buffers)
-    with contextlib.suppress(Exception), BeforeEachKernel(note):
-        execute(case, tensors, CPU, side="cpu")
-    return [part for part in reversed(parts) if part.op != case.op]
+    trace(case, note)
+    return parts[::-1]
 
 
-def deep_kernels_of(case: Case) -> frozenset[str]:
+def deep_kernels_of(case: Case, trace: Tracer) -> frozenset[str]:
     names: set[str] = set()
-    tensors = views_of(case, host_buffers(case))
-    with contextlib.suppress(Exception), BeforeEachKernel(lambda name, _: names.add(name)):
-        execute(case, tensors, CPU, side="cpu")
+    trace(case, lambda name, _: names.add(name))
     return frozenset(map(kernel_name, names))
 
 
 class _Part:
-    def __init__(self, owners: Mapping[int, Tensor]) -> None:
-        self._owners = owners
+    def __init__(self, whole: Case) -> None:
+        self._whole = whole
         self._tensors: dict[str, Tensor] = {}
 
     def case(self, op: str, arguments: dict[str, Any], *, inplace: bool) -> Case:
@@ -97,10 +101,12 @@ class _Part:
         view = View(value.stride(), int(value.storage_offset()))
         tensor = Tensor(shape, _SYMBOL_NAMES[value.dtype], view=view)
         tensor = replace(tensor, view=Layout.of(tensor).view(shape))
-        stored = value.detach()[tuple(slice(size) for size in tensor.stored_shape)]
+        stored = value.detach().cpu()[tuple(slice(size) for size in tensor.stored_shape)]
         values = tuple(stored.resolve_conj().resolve_neg().flatten().tolist()) or (0,)
-        owner = self._owners.get(value.untyped_storage().data_ptr())
-        if owner is None or not value.numel():
-            return replace(tensor, values=values)
-        kept = owner.format if owner.format in legal_formats(shape) else None
-        return replace(tensor, values=values, format=kept, host=owner.host)
+        for given in self._whole.tensors.values():
+            # An input that was passed on as it is keeps its place and its format.
+            same_place = view.offset == (given.view.offset if given.view else 0)
+            if (given.shape, given.dtype) == (shape, tensor.dtype) and same_place:
+                host = given.host and value.is_cpu
+                return replace(tensor, values=values, format=given.format, host=host)
+        return replace(tensor, values=values)

@@ -3,12 +3,14 @@
 import os
 import re
 import time
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from npufuzz.error_text import LATE, error_text, gist, shortened
 from npufuzz.execution import Output
+from npufuzz.kernel_hooks import BeforeEachKernel
 from npufuzz.oracle.judge import Judgement
 from npufuzz.oracle.reference import Reference
 from npufuzz.targets.freed_memory import may_be_dirt
@@ -16,6 +18,7 @@ from npufuzz.targets.protocol import CannotExpress, LateError, Observation, Targ
 from npufuzz.verdict import Failure, Result
 from npufuzz.worker.fallbacks import Fallbacks
 from npufuzz.worker.messages import Signature, WorkerSettings
+from npufuzz.worker.parts import Watcher, trace_on_cpu
 from npufuzz.worker.progress import Progress
 from npufuzz_strategies.building import DTYPE_NAMES
 from npufuzz_strategies.case import Case
@@ -25,6 +28,7 @@ from npufuzz_strategies.storage_formats import is_private
 REFERENCE_TIMEOUT_S = 120.0
 # A case that takes the CPU long may take a device long too, on a busy host above all.
 _REFERENCE_TIME_FACTOR = 30
+_TRACING_PATIENCE = 10
 _SECONDS_PER_ELEMENT, _PADDING = 2e-6, 8
 _INDEX_ERROR = re.compile(r"(?<!Dimension )out of (bounds|range)|Expected idx")
 _SIZE_ERROR = re.compile(r"Dimension out of range|must match the|[sS]ize mismatch|be multiplied")
@@ -73,6 +77,10 @@ class CaseRunner:
         # A remembered fallback may hold for other dtypes only, so a wrong result still fails.
         judgement = Judgement(reference, observed, self._profile)
         if (failure := judgement.failure) is not None:
+            if failure.kind.startswith("wrong") and not reference.is_repeatable():
+                return Result(
+                    case, "invalid", reason="the CPU's own result changes from run to run"
+                )
             if self._hangs_on_dirt(reference, failure, observed, extra_s):
                 detail = f"{failure.detail}; it hangs on what freed memory held"
                 failure = replace(failure, detail=detail, label="wrong", uninitialised=True)
@@ -80,6 +88,15 @@ class CaseRunner:
         if kernel is not None:
             return Result(case, "fallback", reason=f"{kernel} ran on the host")
         return Result(case, "passed", cpu_wrong=judgement.cpu_wrong)
+
+    def trace(self, case: Case, watcher: Watcher) -> None:
+        """Show the watcher the kernels that the target calls, or failing that, the CPU's."""
+        watch = BeforeEachKernel(watcher, self._target.info.device_type)
+        try:
+            self._observe(Reference(case), [], _TRACING_PATIENCE, 0, watch=watch)
+        except Exception as error:
+            self._after_error(case, error, rejected=False)
+            trace_on_cpu(case, watcher)
 
     def _hangs_on_dirt(
         self, reference: Reference, failure: Failure, observed: Observation, extra_s: float
@@ -106,6 +123,7 @@ class CaseRunner:
         extra_s: float,
         *,
         usual_dirt: bool = True,
+        watch: AbstractContextManager[object] | None = None,
     ) -> Observation:
         case, profile = reference.case, self._profile
         allowed = (self._settings.case_timeout or profile.case_timeout) * patience
@@ -123,6 +141,7 @@ class CaseRunner:
                 expected,
                 lambda phase: self._progress.enter(phase, allowed),
                 usual_dirt=usual_dirt,
+                watch=watch,
             )
         finally:
             if compiles:

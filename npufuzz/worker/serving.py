@@ -15,7 +15,7 @@ from npufuzz.worker import messages
 from npufuzz.worker.describing import describe_arguments, describe_ops
 from npufuzz.worker.fallbacks import kernels_of
 from npufuzz.worker.fitting import oversized_result, refit
-from npufuzz.worker.parts import deep_kernels_of, parts_of
+from npufuzz.worker.parts import deep_kernels_of, parts_of, trace_on_cpu
 from npufuzz.worker.progress import Progress
 from npufuzz.worker.runner import REFERENCE_TIMEOUT_S, CaseRunner
 from npufuzz_strategies.case import Case
@@ -31,6 +31,8 @@ class Server:
         # The reference must be safe and quick. oneDNN compiles each new shape, and can read and
         # write out of bounds in a convolution whose taps all fall in the padding.
         torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
+        # Its Winograd convolutions are less accurate than a reference should be.
+        torch.backends.nnpack.set_flags(False)
         target = open_target(settings.target)
         torch.autograd.set_multithreading_enabled(False)
         self._progress = progress
@@ -48,12 +50,14 @@ class Server:
                 return self.runner.run(Reference(case), request.patience, request.valid_only)
             case messages.CasesOf(unit):
                 return [case for case, _ in self._draw(unit, Coverage(unit.tried))]
-            case messages.PartsOf(case, ops):
-                return parts_of(case, ops)
+            case messages.PartsOf(case, ops, on_target):
+                return parts_of(case, ops, self.runner.trace if on_target else trace_on_cpu)
             case messages.ResultSizeOf(case):
                 return oversized_result(case)
             case messages.KernelsOf(case):
-                return deep_kernels_of(case) if request.deep else kernels_of(case)
+                return (
+                    deep_kernels_of(case, self.runner.trace) if request.deep else kernels_of(case)
+                )
             case messages.ArgumentsOf(op):
                 return describe_arguments(op)
             case messages.ScriptOf():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
 from random import Random
@@ -35,7 +36,9 @@ _SCALES: dict[Scale, tuple[Shape, int, int]] = {
 LARGE_SCALES = ("long", "square")
 _RANKS = (1, 2, 2, 3, 4, 0, 1, 2, 3, 4, 5, 1, 2, 3, 4, 3, 0, 2, 4, 1, 2, 5, 3, 6, 7, 8)
 _ORDINARY_BUDGET = 4096
-_SEEDS = st.integers(0, 2**32 - 1)
+# A draw costs Hypothesis far more than the bytes in it, so each is for many choices.
+_WORDS = struct.Struct(">24I")
+_CHOICES = st.binary(min_size=_WORDS.size, max_size=_WORDS.size)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -110,12 +113,6 @@ def indices(*shape: int, below: int, least: int = 0) -> Operand:
 
 
 @functools.cache
-def _positions(count: int) -> st.SearchStrategy[int]:
-    # Unlike `integers`, `sampled_from` keeps the weights that the tables above spell out.
-    return st.sampled_from(range(count))
-
-
-@functools.cache
 def scales_within(max_elements: int) -> tuple[Scale, ...]:
     """Each scale that fits, as often as it should be chosen."""
     return tuple(
@@ -137,6 +134,7 @@ class Draw:
         self, draw: st.DrawFn, max_elements: int = DEFAULT_MAX_ELEMENTS, scale: Scale | None = None
     ) -> None:
         self._draw = draw
+        self._words: list[int] = []
         scale = scale or self.choice(*scales_within(max_elements))
         self._sizes: Shape = _TILE_EDGES if scale == "tile" else _SMALL
         self._budget = min(max_elements, _ORDINARY_BUDGET)
@@ -155,15 +153,21 @@ class Draw:
     def __call__(self, strategy: st.SearchStrategy[T]) -> T:
         return self._draw(strategy)
 
+    def _below(self, count: int) -> int:
+        """Smaller for smaller bytes, so Hypothesis still shrinks toward the first option."""
+        if not self._words:
+            self._words = list(_WORDS.unpack(self._draw(_CHOICES)))[::-1]
+        return self._words.pop() * count >> 32
+
     def choice(self, *options: T) -> T:
         """One of the options. Put the simplest first, and repeat one to make it likelier."""
-        return options[self._draw(_positions(len(options)))] if len(options) > 1 else options[0]
+        return options[self._below(len(options))] if len(options) > 1 else options[0]
 
     def flag(self) -> bool:
         return self.choice(False, True)
 
     def integer(self, low: int, high: int) -> int:
-        return low + self._draw(_positions(high - low + 1))
+        return low + self._below(high - low + 1)
 
     def maybe(self, *options: T) -> T | None:
         """None half of the time, else one of the options."""
@@ -171,7 +175,7 @@ class Draw:
 
     def random(self) -> Random:
         """A source for literal values, such as a permutation. Keep them to a few thousand."""
-        return Random(self._draw(_SEEDS))
+        return Random(self._below(1 << 32))
 
     def size(self, *, least: int = 0, most: int | None = None) -> int:
         self._until_long -= 1

@@ -33,23 +33,22 @@ _REPEATED_SHARE = 0.06
 _LACKING_SHARE, _TRIES_TO_AVOID = 0.03, 20
 
 
+@st.composite
+def _skeletons(draw: st.DrawFn, op: str, max_elements: int, scale: Scale | None) -> Skeleton:
+    spec, drawn = catalogue()[op], []
+    # An op may add to the sizes that it drew, and may have no call within a tiny budget.
+    for _ in range(_DRAWS_TO_FIT):
+        drawn.append(skeleton_of(spec, spec.structure(Draw(draw, max_elements, scale))))
+        if drawn[-1].elements <= max_elements:
+            break
+    return min(drawn, key=lambda skeleton: skeleton.elements)
+
+
 @functools.cache
 def skeletons(
     op: str, max_elements: int, scale: Scale | None = None
 ) -> st.SearchStrategy[Skeleton]:
-    spec = catalogue()[op]
-
-    @st.composite
-    def structures(draw: st.DrawFn) -> Skeleton:
-        # An op may add to the sizes that it drew, and may have no call within a tiny budget.
-        drawn = []
-        for _ in range(_DRAWS_TO_FIT):
-            drawn.append(skeleton_of(spec, spec.structure(Draw(draw, max_elements, scale))))
-            if drawn[-1].elements <= max_elements:
-                break
-        return min(drawn, key=lambda skeleton: skeleton.elements)
-
-    return structures()
+    return _skeletons(op, max_elements, scale)
 
 
 def unit_cases(seed: int, op: str, index: int, space: Space) -> Iterator[Case]:

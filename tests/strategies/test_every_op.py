@@ -27,7 +27,8 @@ CASES = 100
 @pytest.fixture(scope="module", autouse=True)
 def without_onednn():
     before, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False
-    yield
+    with torch.backends.nnpack.flags(enabled=False):
+        yield
     torch.backends.mkldnn.enabled = before
 
 

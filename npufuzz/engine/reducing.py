@@ -21,7 +21,8 @@ from npufuzz_strategies.space import Space
 
 _SHRINK_RUNS = 3000
 _SHRINK_SHARE = 0.15
-_RERUNS = 10
+_RERUNS, _RERUNS_WHEN_LARGE = 10, 2
+_LARGE = 16384
 _SAVE_EVERY_S = 1.0
 # While shrinking a hang, every step forward costs a whole timeout.
 _HASTY = 0.15
@@ -29,6 +30,15 @@ _HASTY = 0.15
 
 Setting: TypeAlias = Callable[[Case], Iterable[Case]]
 """Puts earlier calls before a case. Of the ways that it gives, the first valid one counts."""
+
+
+def _is_large(case: Case) -> bool:
+    return case.elements > _LARGE
+
+
+def _reruns(case: Case, failure: Failure) -> int:
+    """How many must fail for a failure to count as steady."""
+    return 1 if failure.fatal else _RERUNS_WHEN_LARGE if _is_large(case) else _RERUNS
 
 
 def _alone(case: Case) -> Iterable[Case]:
@@ -71,7 +81,9 @@ class Reducer:
         valid_only = not (failure.fatal or failure.kind == "missing_error")
         result = Result(case, "invalid")
         for whole in setting(case):
-            result = self._session.worker.run(whole, patience=patience, valid_only=valid_only)
+            result = self._session.worker.run(
+                whole, patience=patience, valid_only=valid_only, hasty=_is_large(case)
+            )
             if result.outcome != "invalid":
                 break
         if result.rejected and failure.fatal:
@@ -85,7 +97,7 @@ class Reducer:
         return same_way(failure, self._run(case, failure).failure)
 
     def is_steady(self, case: Case, failure: Failure) -> bool:
-        return all(self.fails(case, failure) for _ in range(1 if failure.fatal else _RERUNS))
+        return all(self.fails(case, failure) for _ in range(_reruns(case, failure)))
 
     def flaky_rate(self, finding: Finding, *, afresh: bool) -> float | None:
         """The share of reruns that fail, unless all of them do."""
@@ -94,7 +106,7 @@ class Reducer:
         else:
             # This one may still meet what an earlier case left behind.
             self.fails(finding.case, finding.failure)
-        enough = 1 if finding.failure.fatal else _RERUNS
+        enough = _reruns(finding.case, finding.failure)
         failed = 0
         for runs in range(1, _RERUNS + 1):
             failed += self.fails(finding.case, finding.failure)
@@ -120,7 +132,7 @@ class Reducer:
             inner = result.failure
             if inner is None or inner.fatal != failure.fatal or inner.kind == "missing_error":
                 continue
-            if inner.severity <= failure.severity:
+            if inner.label != "inaccurate" or failure.severity == "minor":
                 return result
         return None
 
@@ -140,9 +152,13 @@ class Reducer:
         start = self._at_its_worst(finding, trials)
         elsewhere = [trigger for trigger in known if not trigger.holds(start.case)]
 
+        def provisional(result: Result) -> bool:
+            """It has only outlasted a short timeout, or failed a hasty judgement."""
+            return failure.kind == "hang" or (_is_large(result.case) and not failure.fatal)
+
         def improved(result: Result) -> None:
             nonlocal saved_at
-            if failure.kind != "hang" and time.monotonic() - saved_at > _SAVE_EVERY_S:
+            if not provisional(result) and time.monotonic() - saved_at > _SAVE_EVERY_S:
                 session.update(finding, result)
                 saved_at = time.monotonic()
 
@@ -157,10 +173,9 @@ class Reducer:
             shrinker.shrink()
             finding.shrunk = self._has_time() and not late()
         finally:
-            if failure.kind != "hang":
+            if not provisional(shrinker.best):
                 session.update(finding, shrinker.best)
-        if failure.kind == "hang":
-            # It has only outlasted a short timeout so far.
+        if provisional(shrinker.best):
             patient = session.worker.run(shrinker.best.case)
             if same_way(failure, patient.failure):
                 session.update(finding, patient)

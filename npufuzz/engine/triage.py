@@ -39,8 +39,9 @@ class _Suspect(NamedTuple):
 class Triage:
     def __init__(self, session: Session, space: Space, ops: frozenset[str]) -> None:
         self._session = session
-        self._reducer = Reducer(session, space, ops, lambda: self.has_time)
-        self._history = History(session, self._reducer, lambda: self.has_time)
+        self._meanwhile: Callable[[], None] = lambda: None
+        self._reducer = Reducer(session, space, ops, self._may_go_on)
+        self._history = History(session, self._reducer, self._may_go_on)
         self._clock, self._findings = session.run.clock, session.summary.findings
         self.known = KnownFindings(session, self._reducer.trials)
         self._merger = Merger(session, self.known)
@@ -62,6 +63,14 @@ class Triage:
     def has_time(self) -> bool:
         running = 0 if self._began is None else time.monotonic() - self._began
         return self._clock.share(self._spent_s + running) < _TRIAGE_SHARE
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.raw or self._queue or self._unconfirmed)
+
+    def _may_go_on(self) -> bool:
+        self._meanwhile()
+        return self.has_time
 
     def note(self, results: Iterable[Result], past: Sequence[Unit] = ()) -> None:
         """Take in failures. One that looks new is saved at once, so that a kill loses nothing."""
@@ -87,9 +96,9 @@ class Triage:
         else:
             self._open(suspect)
 
-    def work(self, should_pause: Callable[[], bool] = lambda: False) -> None:
-        """After a pause, the next call goes on. Without time, the lookalikes stay unchecked."""
-        self._began = time.monotonic()
+    def work(self, meanwhile: Callable[[], None] = lambda: None) -> None:
+        """`meanwhile` is called between trials. Without time, the lookalikes stay unchecked."""
+        self._began, self._meanwhile = time.monotonic(), meanwhile
         # From the end: the smallest of each sort first, in case time runs out.
         self._queue.sort(key=lambda item: -item.case.elements)
         firsts = set({traits(item.case): id(item) for item in self._queue}.values())
@@ -98,13 +107,9 @@ class Triage:
             for finding in sorted(self.raw, key=self._urgency):
                 if finding in self.raw:
                     self._examine(_Suspect(finding.case, finding.failure, finding.past), finding)
-                    if should_pause():
-                        return
             while self._queue:
                 self._examine(self._queue[-1])
                 self._queue.pop()
-                if should_pause():
-                    return
             self._confirm_together()
         except OverBudget:
             self.give_up()
@@ -143,7 +148,7 @@ class Triage:
 
     def _examine(self, suspect: _Suspect, raw: Finding | None = None, depth: int = 0) -> Finding:
         """The finding that a failure belongs to, whether it was known or is new."""
-        if not self.has_time:
+        if not self._may_go_on():
             raise OverBudget
         op = suspect.case.op
         match, via = self._match(suspect), None

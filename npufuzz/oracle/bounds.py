@@ -59,7 +59,7 @@ class Bounds:
             yield torch.zeros(self.ref.shape, dtype=torch.float64)
             return
         yield (bound := (base := self._base()))
-        for change in self._conditioning(0, runs=8):
+        for change in self._conditioning(0, runs=self._reference.reruns):
             yield (bound := base + 3 * change)
         if self.composite:
             for change in kernel_sensitivity(self._reference, self._output, self.narrowest):
@@ -69,7 +69,9 @@ class Bounds:
         """The bound within which a miss is only inaccurate."""
         if self.exact:
             return bound
-        (change,) = deque(self._conditioning(_LOOSE / 2, runs=4), maxlen=1)
+        (change,) = deque(
+            self._conditioning(_LOOSE / 2, runs=self._reference.reruns // 2), maxlen=1
+        )
         extra = self.limits.eps * self._tail + (4 * FLOAT32.eps if self.policy.approximates else 0)
         loose: torch.Tensor = bound + _LOOSE * self.ref.abs() + 4 * change + extra
         return loose

@@ -58,13 +58,14 @@ def input_sensitivity(
 
 
 def kernel_sensitivity(
-    reference: Reference, output: int, dtype: torch.dtype, runs: int = 8
+    reference: Reference, output: int, dtype: torch.dtype
 ) -> Iterator[torch.Tensor]:
     """The change when every kernel on the way rounds its result to the dtype.
 
     Nudging inputs cannot show this: the gradient of a saturated sigmoid hangs on the rounding of
     its saved output. The change is infinite where a value on the way overflows.
     """
+    runs = reference.reruns
     random = torch.Generator().manual_seed(runs)
     limits = DTYPES[DTYPE_NAMES[dtype]]
     ref = reference.wide[output].tensor

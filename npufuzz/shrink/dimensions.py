@@ -33,10 +33,14 @@ def sizes_of(case: Case) -> list[int]:
     return sorted({size for t in case.inputs.values() for size in t.shape}, reverse=True)
 
 
+def edges_below(size: int) -> list[int]:
+    return [edge for edge in _EDGES if edge < size]
+
+
 def smaller_sizes(size: int) -> list[int]:
     """Smallest first. Failures often need a size at a tile's edge, which halving would miss."""
     nearer = {size - (size >> shift) for shift in range(1, size.bit_length())}
-    return sorted({edge for edge in _EDGES if edge < size} | nearer)
+    return sorted({*edges_below(size), *nearer})
 
 
 def linkings(case: Case, size: int) -> list[Axes]:

@@ -14,6 +14,7 @@ from npufuzz_strategies.case import Case
 
 # A shrinker walks to the edge of any tolerance, where a finding stops being reproducible.
 _MARGIN = 4.0
+_DEAR_SIZE = 4096
 
 
 def same_way(original: Failure, other: Failure | None) -> bool:
@@ -36,6 +37,7 @@ class Shrinker:
     ) -> None:
         """`off_limits` keeps a new failure from sliding into a simpler one that is known."""
         self._off_limits = off_limits
+        self._stuck_for_good: set[tuple[dimensions.Axes, int]] = set()
         self.best, self._roles, self._trials, self._improved = start, roles, trials, improved
 
     def shrink(self) -> Result:
@@ -48,6 +50,8 @@ class Shrinker:
                 self._repeat(simplifications.without_formats)
                 self._repeat(simplifications.shorter_lists)
                 self._repeat(dimensions.ungroup)
+                if self.best.case.elements > _DEAR_SIZE:
+                    self._repeat(simplifications.fewer_keywords)
                 self._cut_dimensions()
                 self._repeat(simplifications.simpler_placements)
                 self._repeat(simplifications.simpler_arguments)
@@ -91,27 +95,41 @@ class Shrinker:
         return True
 
     def _cut_dimensions(self) -> None:
-        while any(
-            self._cut(axes)
-            for size in dimensions.sizes_of(self.best.case)
-            if size > 1
-            for axes in dimensions.linkings(self.best.case, size)
-        ):
-            pass
+        stuck: set[tuple[dimensions.Axes, int]] = set()
+        while True:
+            case = self.best.case
+            sizes = (size for size in dimensions.sizes_of(case) if size > 1)
+            for link in (
+                (axes, size) for size in sizes for axes in dimensions.linkings(case, size)
+            ):
+                if link not in stuck and link not in self._stuck_for_good:
+                    if self._cut(*link):
+                        break
+                    (self._stuck_for_good if link[1] > _DEAR_SIZE else stuck).add(link)
+            else:
+                return
 
-    def _cut(self, axes: dimensions.Axes) -> bool:
-        case, size = self.best.case, dimensions.size_of(self.best.case, axes)
+    def _cut(self, axes: dimensions.Axes, size: int) -> bool:
+        case = self.best.case
 
         def cut(new: int, start: int) -> Result | None:
             return self._trials.first_valid(dimensions.resize(case, self._roles, axes, new, start))
 
+        def cuts(sizes: Iterable[int]) -> bool:
+            results = (cut(new, start) for new in sizes for start in _starts(size, new))
+            return any(result is not None and self._keep(result) for result in results)
+
         if cut(1, 0) is None and cut(size - 1, 0) is None:
             return False
-        return any(
-            (result := cut(new, start)) is not None and self._keep(result)
-            for new in dimensions.smaller_sizes(size)
-            for start in _starts(size, new)
-        )
+        smaller = dimensions.smaller_sizes(size)
+        if size > _DEAR_SIZE:
+            if cuts(new for new in smaller if new <= (size + 1) // 2):
+                return True
+            # Each of the sizes just below is as dear to try as the case itself.
+            nearest = (cut(size - 1, start) for start in (0, 1))
+            if not any(result is not None and result.failure for result in nearest):
+                return cuts(dimensions.edges_below(size))
+        return cuts(smaller)
 
     def _trade_size_for_magnitude(self) -> None:
         """A total that overflows needs many values or large ones, and is one bug either way."""

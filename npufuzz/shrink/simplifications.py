@@ -141,6 +141,10 @@ def simpler_dtypes(case: Case, roles: Roles) -> Iterator[Case]:
             yield roles.retype(case, dtype)
 
 
+def fewer_keywords(case: Case, roles: Roles) -> Iterator[Case]:
+    return (with_keyword(case, key, None) for key in case.step.kwargs)
+
+
 def simpler_arguments(case: Case, roles: Roles) -> Iterator[Case]:
     for index, step in enumerate(case.steps):
         for key, value in step.kwargs.items():

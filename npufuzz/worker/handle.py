@@ -150,9 +150,11 @@ class Worker:
             raise self._lose(hung=False) from None
         return self._receive()
 
-    def run(self, case: Case, *, patience: float = 1.0, valid_only: bool = False) -> Result:
+    def run(
+        self, case: Case, *, patience: float = 1.0, valid_only: bool = False, hasty: bool = False
+    ) -> Result:
         try:
-            result: Result = self.ask(messages.Run(case, patience, valid_only))
+            result: Result = self.ask(messages.Run(case, patience, valid_only, hasty))
         except WorkerLost as lost:
             result = lost.result(case)
         if self._process is None:

@@ -57,6 +57,8 @@ class Run:
     """Scales the time allowed."""
     valid_only: bool = False
     """Keep a case that the CPU rejects from the target, even under `--invalid-inputs`."""
+    hasty: bool = False
+    """Judge with fewer reruns: for a large case whose failure will be checked in full later."""
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,9 @@ class Server:
             case messages.Refit(case):
                 return refit(case)
             case messages.Run(case):
-                return self.runner.run(Reference(case), request.patience, request.valid_only)
+                return self.runner.run(
+                    Reference(case, hasty=request.hasty), request.patience, request.valid_only
+                )
             case messages.CasesOf(unit):
                 return [case for case, _ in self._draw(unit, Coverage(unit.tried))]
             case messages.PartsOf(case, ops, on_target):

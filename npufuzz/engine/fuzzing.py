@@ -5,6 +5,7 @@ counts decide what it holds, so one seed gives the same cases with any number of
 decides only under a time limit.
 """
 
+import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -27,7 +28,6 @@ _CASES_PER_UNIT = 16
 _UNITS_PER_ROUND = 64
 # Planning further ahead means learning of a crash later, which is dear where restarts are slow.
 _ROUNDS_AHEAD, _ROUNDS_AHEAD_ON_A_CARD = 4, 2
-_UNITS_LOST_BY_A_SLOW_RESTART = 1000
 _COMPILING_SHARE = 1 / 3
 # The share of the time limit after which no unit starts, to leave the last failures time to shrink.
 _LAST_START, _HURRY_FOR_NEW, _HURRY_FOR_KNOWN = 0.96, 0.7, 0.85
@@ -43,7 +43,8 @@ class Fuzzer:
         self._session, self._triage, self._space, self._search = session, triage, space, search
         self._clock, self._tally = session.run.clock, session.summary.tally
         self._ops = [op for op in ops if set(op.dtypes) & set(space.dtypes)]
-        self._scheduler = Scheduler(self._ops, search.seed, space, self._restart_cost)
+        self._timed = self._clock.limit_s is not None and search.max_cases is None
+        self._scheduler = Scheduler(self._ops, search.seed, space, timed=self._timed)
         self._pool = Pool(session.workers)
         self._threads: ThreadPoolExecutor
         self._unseen: deque[UnitReport] = deque()
@@ -104,10 +105,7 @@ class Fuzzer:
             self._planned_units += 1
             taken += count
             unit = self._scheduler.next_unit(count)
-            yield replace(unit, avoid=self._triage.known.fatal_triggers(unit.op))
-
-    def _restart_cost(self) -> float:
-        return _UNITS_LOST_BY_A_SLOW_RESTART if not self._session.restarts_cheaply else 1
+            yield replace(unit, avoid=self._triage.known.dear_triggers(unit.op))
 
     def _triage_now(self) -> None:
         self._hurrying = False
@@ -117,7 +115,7 @@ class Fuzzer:
 
     def _keep_fuzzing(self) -> None:
         """Under a time limit, the other workers do not wait for a long triage."""
-        if self._clock.used and self._search.max_cases is None and len(self._session.workers) > 1:
+        if self._timed and len(self._session.workers) > 1:
             while self._rounds and all(reports.done() for _, reports in self._rounds[0]):
                 self._collect(during_triage=True)
             self._plan_ahead()
@@ -158,6 +156,8 @@ class Fuzzer:
             try:
                 todo: Unit | None = replace(unit, space=self._affordable_space(unit.index))
                 while todo is not None:
+                    worker.ready()
+                    started = time.monotonic()
                     report, todo = worker.run_unit(todo)
                     # Once the card is lost, what fails on another worker is not that op's fault.
                     if isinstance(self._ended, CardLost):
@@ -165,6 +165,7 @@ class Fuzzer:
                     reports.append(report)
                     self._compiling_s += report.compiling_s
                     worker.ready()
+                    report.elapsed_s = time.monotonic() - started
             except (Stopped, CardLost) as error:
                 self._ended = self._ended or error
         return reports

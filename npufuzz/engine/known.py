@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 
 from npufuzz.engine.finding import Finding
+from npufuzz.engine.reducing import LARGE
 from npufuzz.engine.session import Session
 from npufuzz.engine.siblings import are_siblings
 from npufuzz.shrink.joining import last_call
@@ -102,16 +103,20 @@ class KnownFindings:
             return None
         if traits(case) in self._need_history:
             return own[0]
-        reruns = (self._session.worker.run(case, valid_only=True) for _ in range(2))
+        reruns = (self._session.worker.run(case, valid_only=True, hasty=True) for _ in range(2))
         return own[0] if any(result.outcome == "passed" for result in reruns) else None
 
     def _reaches(self, kernels: frozenset[str], finding: Finding, op: str) -> bool:
         own = self.kernels(last_call(finding.case)) if op == finding.case.op else {op}
         return bool(own) and own <= kernels
 
-    def fatal_triggers(self, op: str) -> tuple[Trigger, ...]:
-        known = self._triggers.get(op, ())
-        return tuple(trigger for finding, trigger in known if finding.failure.fatal)
+    def dear_triggers(self, op: str) -> tuple[Trigger, ...]:
+        """Of the failures that cost a worker, or that only large cases show."""
+        return tuple(
+            trigger
+            for finding, trigger in self._triggers.get(op, ())
+            if finding.failure.fatal or finding.case.elements > LARGE
+        )
 
     def lookalike(self, case: Case, failure: Failure) -> Finding | None:
         """A finding whose needs the case meets. It runs nothing, so it proves nothing."""

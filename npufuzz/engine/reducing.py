@@ -22,7 +22,7 @@ from npufuzz_strategies.space import Space
 _SHRINK_RUNS = 3000
 _SHRINK_SHARE = 0.15
 _RERUNS, _RERUNS_WHEN_LARGE = 10, 2
-_LARGE = 16384
+LARGE = 16384
 _SAVE_EVERY_S = 1.0
 # While shrinking a hang, every step forward costs a whole timeout.
 _HASTY = 0.15
@@ -33,7 +33,7 @@ Setting: TypeAlias = Callable[[Case], Iterable[Case]]
 
 
 def _is_large(case: Case) -> bool:
-    return case.elements > _LARGE
+    return case.elements > LARGE
 
 
 def _reruns(case: Case, failure: Failure) -> int:

@@ -1,13 +1,13 @@
 """Which op gets the next unit, and what that unit should steer clear of.
 
-Ops take turns in proportion to their weights. Only counts go into a weight, unless restarts are
-dear and the run has a time limit.
+Ops take turns in proportion to their weights. Only counts go into a weight, unless time is the
+run's only limit.
 """
 
 import heapq
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from npufuzz.op_info import OpInfo
@@ -18,6 +18,9 @@ from npufuzz_strategies.space import Space
 _COMMON_WEIGHT = 4
 _LEAST_COMPARED_SHARE = 0.02
 _DECLINES_TO_LACK = 4
+_UNKNOWN_NOVELTY = 6.0
+# An op's units may take this many times the usual time before it gets fewer.
+_SLOWNESS_ALLOWED = 2
 # How much of what earlier units showed is kept at each new one.
 _MEMORY = 0.6
 
@@ -31,6 +34,7 @@ class _Op:
     compared: float = 0
     new_pairs: float = 0
     lost_workers: float = 0
+    seconds: float = 0
     ran: set[str] = field(default_factory=set)
     declined: Counter[str] = field(default_factory=Counter)
 
@@ -39,31 +43,29 @@ class _Op:
         often = {demand for demand, count in self.declined.items() if count >= _DECLINES_TO_LACK}
         return frozenset(often - self.ran)
 
-    def weight(self, restart_cost: float) -> float:
+    def weight(self, usual_case_s: float | None) -> float:
         cases = max(self.cases, 1)
         novelty = math.sqrt(1 + self.new_pairs / cases) if self.cases else _UNKNOWN_NOVELTY
         compared = max(self.compared / cases, _LEAST_COMPARED_SHARE) if self.cases else 1
-        weight = novelty * compared / (1 + restart_cost * self.lost_workers)
+        weight = novelty * compared / (1 + self.lost_workers)
+        if usual_case_s:
+            weight /= max(self.seconds / cases / usual_case_s / _SLOWNESS_ALLOWED, 1)
         return weight * (_COMMON_WEIGHT if self.info.common else 1)
 
 
-_UNKNOWN_NOVELTY = 6.0
-
-
 class Scheduler:
-    def __init__(
-        self, ops: Sequence[OpInfo], seed: int, space: Space, restart_cost: Callable[[], float]
-    ) -> None:
-        """`restart_cost` is what losing a worker costs, in units."""
+    def __init__(self, ops: Sequence[OpInfo], seed: int, space: Space, *, timed: bool) -> None:
         self._ops = {op.name: _Op(op) for op in ops}
-        self._seed, self._space, self._restart_cost = seed, space, restart_cost
+        self._seed, self._space, self._timed = seed, space, timed
+        self._cases, self._seconds = 0, 0.0
         # All start level, so every op is reached before any gets a second unit.
         self._turns = [(0.0, place, op.name) for place, op in enumerate(ops)]
 
     def next_unit(self, count: int) -> Unit:
         turn, place, name = self._turns[0]
         op = self._ops[name]
-        heapq.heapreplace(self._turns, (turn + 1 / op.weight(self._restart_cost()), place, name))
+        usual_case_s = self._seconds / max(self._cases, 1) if self._timed else None
+        heapq.heapreplace(self._turns, (turn + 1 / op.weight(usual_case_s), place, name))
         op.units += 1
         counts = op.coverage.counts
         return Unit(self._seed, name, op.units - 1, count, self._space, counts, op.lacking)
@@ -76,10 +78,16 @@ class Scheduler:
         op.compared *= _MEMORY
         op.new_pairs *= _MEMORY
         op.lost_workers *= _MEMORY
+        op.seconds *= _MEMORY
         for report in reports:
             op.cases += report.outcomes.total()
             op.compared += len(report.digests)
             op.lost_workers += report.lost_worker
+            # Compiling has a share of its own.
+            op.seconds += (seconds := max(report.elapsed_s - report.compiling_s, 0))
+            if not report.lost_worker:
+                self._cases += report.outcomes.total()
+                self._seconds += seconds
             op.new_pairs += 0 if report.tried is None else op.coverage.merge(report.tried)
             for (demands, ran), count in report.demands.items():
                 if ran:

@@ -24,10 +24,11 @@ def are_siblings(old: Finding, new: Finding, ops: Mapping[str, OpInfo]) -> bool:
     if not any(map(_is_plumbing, new.needs)) and not (essence and new.failure.kind == "error"):
         return False
     family = ops[new.case.op].family
+    any_family = len(essence) > 1 or new.failure.kind == "error"
     return any(
         each.op != new.case.op
         and each.op in ops
-        and (ops[each.op].family == family or new.failure.kind == "error")
+        and (ops[each.op].family == family or any_family)
         and _essence(each.needs) == essence
         for each in old.sightings
     )

@@ -130,7 +130,8 @@ class FloatCheck:
             yield ~got.isfinite() & ~self._rounded_ref.isfinite()
             if not self._wide_total:
                 yield ~self._cpu.isfinite() & ref.isfinite()
-            yield (~got.isfinite() | ~ref.isfinite()) & self._magnitudes_overflow
+            if (not_finite := ~got.isfinite() | ~ref.isfinite()).any():
+                yield not_finite & self._magnitudes_overflow
         if self._profile.saturates:
             yield ~self._rounded_ref.isfinite() | ~self._cpu.isfinite()
             yield torch.tensor(has_special_input(self._reference))
@@ -138,8 +139,8 @@ class FloatCheck:
                 yield self._magnitudes_overflow
         if bounds.unit == "float16":
             yield self._magnitudes.max() > FLOAT16.max
-        if bounds.limits is not FLOAT16:
-            least = bounds.limits.smallest_normal
+        least = bounds.limits.smallest_normal
+        if bounds.limits is not FLOAT16 and self._magnitudes.min() < least:
             flushed = self._reference.rerun(lambda _, buffer: buffer * ~(buffer.abs() < least))
             other = flushed[self._output].tensor
             yield same(got, self._rounded(other)) | self._within(got, bound, other)

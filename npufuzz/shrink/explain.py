@@ -87,6 +87,8 @@ class _Explainer:
             fails = {dtype: self._fails([case]) for dtype, case in cases.items()}
             # A dtype that cannot hold the values says nothing of dtypes.
             passing = [d for d in others if fails[d] is False and self._keeps_values(cases[d])]
+            # Nor does bool, in which most wrong numbers look right.
+            passing = [dtype for dtype in passing if dtype != "bool"]
             passing.sort(key=lambda dtype: DTYPES[dtype].kind != DTYPES[own[0]].kind)
             if passing:
                 failing = (*own, *(dtype for dtype in others if fails[dtype]))

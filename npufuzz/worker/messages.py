@@ -44,7 +44,7 @@ class Unit:
     lacking: frozenset[str] = frozenset()
     """The variants, dtypes and so on in which the target has only declined the op."""
     avoid: tuple[Trigger, ...] = ()
-    """Known crashes and hangs, which cases are steered just clear of."""
+    """Known failures that are dear, which cases are steered just clear of."""
 
     def up_to(self, position: int) -> "Unit":
         return replace(self, count=position)
@@ -159,6 +159,8 @@ class UnitReport:
     past: tuple[Unit, ...] = ()
     """If a case failed: recent units of its worker, and last of all this one."""
     compiling_s: float = 0.0
+    elapsed_s: float = 0.0
+    """With the restart, if it cost a worker."""
 
     def add(self, result: Result) -> None:
         # Rejecting a case does not show that the target runs its like.

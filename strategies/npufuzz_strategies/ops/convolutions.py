@@ -89,12 +89,23 @@ _TRANSPOSED = replace(
 )
 
 
+def _bias_added_apart(function: Function) -> Function:
+    """The CPU fills in a bias channel by channel, which is slow when it is rerun to judge."""
+
+    def convolve(*args: Any, bias: torch.Tensor | None = None, **kwargs: Any) -> torch.Tensor:
+        result: torch.Tensor = function(*args, bias=None, **kwargs)
+        return result if bias is None else result + bias.reshape(-1, *[1] * (args[1].ndim - 2))
+
+    return convolve
+
+
 def _convolution(
     function: Function, rank: int, *, transposed: bool = False, common: bool = False
 ) -> None:
     @op(
         function,
         policy=_TRANSPOSED if transposed else CONVOLUTION,
+        corrected=_bias_added_apart(function),
         params="input weight",
         common=common,
     )
@@ -135,6 +146,7 @@ def _aten_layer(draw: Draw) -> tuple[_Layer, dict[str, Any]]:
 
 @op(
     torch.convolution,
+    corrected=_bias_added_apart(torch.convolution),
     policy=replace(CONVOLUTION, length=_either_filter_size),
     dtypes=(*FLOATS, "int64"),
     params="input weight",

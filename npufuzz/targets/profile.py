@@ -19,6 +19,8 @@ _COMMON_ERRORS: tuple[tuple[str, ErrorClass], ...] = (
         "unsupported",
     ),
 )
+# An op of several kernels may need one that lacks a dtype for some shapes only.
+_NO_SUCH_DTYPE = r"not implemented for ('\w+'|DT_)"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +61,7 @@ class Profile:
         return "unsupported" if self.declares(error) else "error"
 
     def declares(self, error: str) -> bool:
-        return any(re.search(pattern, error) for pattern in self.limits)
+        return any(re.search(pattern, error) for pattern in (*self.limits, _NO_SUCH_DTYPE))
 
     def poisons(self, error: str) -> bool:
         return any(re.search(pattern, error) for pattern in self.poisoning_errors)

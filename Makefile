@@ -5,7 +5,7 @@ TORCH ?= torch==2.13.0
 BIN := $(VENV)/bin
 OLDEST := .venv-oldest
 
-.PHONY: demo test lint smoke bench test-oldest
+.PHONY: demo test lint smoke bench bench-recall test-oldest
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -30,6 +30,11 @@ smoke: $(VENV)/.installed
 
 bench: $(VENV)/.installed
 	$(BIN)/python tests/benchmarks/figures.py
+	$(BIN)/python tests/benchmarks/oracle.py
+
+bench-recall: $(VENV)/.installed
+	$(BIN)/python tests/benchmarks/recall.py
+	$(BIN)/python tests/benchmarks/opinfo.py
 
 # The oldest Python, torch and NumPy that we support. Needs micromamba.
 $(OLDEST)/.installed: pyproject.toml

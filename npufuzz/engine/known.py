@@ -1,5 +1,7 @@
 """Decide whether a failure is one that is already known."""
 
+import contextlib
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 
@@ -8,12 +10,12 @@ from npufuzz.engine.reducing import LARGE
 from npufuzz.engine.session import Session
 from npufuzz.engine.siblings import are_siblings
 from npufuzz.shrink.joining import last_call
-from npufuzz.shrink.needs import OUTSIDE, Trigger, undoings
+from npufuzz.shrink.needs import HISTORY, OUTSIDE, Trigger, undoings
 from npufuzz.shrink.search import same_way
 from npufuzz.shrink.trials import Trials
 from npufuzz.verdict import Failure, Result
 from npufuzz.worker.handle import WorkerLost
-from npufuzz.worker.messages import KernelsOf
+from npufuzz.worker.messages import KernelCallsOf, KernelsOf
 from npufuzz_strategies.case import Case
 
 _WITHOUT_NEEDS = ("declined", "missing_error")
@@ -45,6 +47,13 @@ def _could_show_as(known: Finding, op: str, failure: Failure) -> bool:
     strided = any(need.feature == "layout" for need in known.needs or ())
     strays = strided and op == known.case.op and kinds == {"wrong_value", "out_of_bounds"}
     return through_backward or strays or same_way(known.failure, failure)
+
+
+def _same_but_for_values(old: Finding, new: Finding) -> bool:
+    """Both shrank to one call, and one needs nothing that the other does not."""
+    calls = [(f.case.step, [t.shape for t in f.case.tensors.values()]) for f in (old, new)]
+    fewer, more = sorted((set(old.needs or ()), set(new.needs or ())), key=len)
+    return calls[0] == calls[1] and fewer <= more
 
 
 def _same_refusal(known: Finding, op: str, failure: Failure) -> bool:
@@ -90,25 +99,30 @@ class KnownFindings:
                 yield finding, trigger
 
     def note_history(self, sort: Hashable) -> None:
+        """For a sort of failure that a rerun does not clear, though a fresh worker does."""
         self._need_history.add(sort)
 
     def with_history(self, case: Case, failure: Failure) -> Finding | None:
         """A finding that needs an earlier call, if this failure needs one too and fits it."""
         traced = [finding for finding in self._findings if finding.needs_history]
-        own = [f for f in traced if any(sighting.op == case.op for sighting in f.sightings)]
-        if traced and not own and failure.kind.startswith("wrong"):
-            kernels = self.kernels(case, deep=True)
-            own = [f for f in traced if any(self._reaches(kernels, f, s.op) for s in f.sightings)]
-        if not own or failure.fatal:
+        if not traced or failure.fatal:
             return None
-        if traits(case) in self._need_history:
-            return own[0]
-        reruns = (self._session.worker.run(case, valid_only=True, hasty=True) for _ in range(2))
-        return own[0] if any(result.outcome == "passed" for result in reruns) else None
-
-    def _reaches(self, kernels: frozenset[str], finding: Finding, op: str) -> bool:
-        own = self.kernels(last_call(finding.case)) if op == finding.case.op else {op}
-        return bool(own) and own <= kernels
+        calls = Counter[str]()
+        if failure.kind.startswith("wrong"):
+            with contextlib.suppress(WorkerLost):
+                calls = self._session.worker.ask(KernelCallsOf(case))
+        for finding in traced:
+            stale = {s.op for s in finding.sightings if any(n.feature in HISTORY for n in s.needs)}
+            own = self.kernels(last_call(finding.case))
+            # Of an op that is made of several kernels, it is not known which one is stale.
+            count = max(calls[kernel] for kernel in stale | (own if len(own) == 1 else set()))
+            # A case that calls the kernel twice is its own history, which no rerun can undo.
+            if count > 1 or (case.op in stale and traits(case) in self._need_history):
+                return finding
+            reruns = (self._session.worker.run(case, valid_only=True, hasty=True) for _ in range(2))
+            if (count or case.op in stale) and any(each.outcome == "passed" for each in reruns):
+                return finding
+        return None
 
     def dear_triggers(self, op: str) -> tuple[Trigger, ...]:
         """Of the failures that cost a worker, or that only large cases show."""
@@ -170,7 +184,7 @@ class KnownFindings:
             # A stored case is never replaced, so it could not show that the bug is major.
             if old.stored and _worse(new.failure, old):
                 continue
-            if (old.case.op, old.needs) == (op, new.needs):
+            if (old.case.op, old.needs) == (op, new.needs) or _same_but_for_values(old, new):
                 return old
             if old.case.op != op and not self._shares_kernels(old.case, new.case):
                 continue
@@ -198,11 +212,8 @@ class KnownFindings:
                     return other
         return None
 
-    def kernels(self, case: Case, *, deep: bool = False) -> frozenset[str]:
-        try:
-            kernels: frozenset[str] = self._session.worker.ask(KernelsOf(case, deep))
-        except WorkerLost:
-            return frozenset()
+    def kernels(self, case: Case) -> frozenset[str]:
+        kernels: frozenset[str] = self._session.worker.ask(KernelsOf(case))
         return kernels
 
     def _shares_kernels(self, first: Case, second: Case) -> bool:

@@ -83,9 +83,8 @@ def probe(session: Session, ops: Sequence[OpInfo], selection: Selection, search:
                 session.run.note(f"{text}, so cases that need one are left out ({cause})")
         return tuple(name for name in probes if name not in lacking)
 
-    wanted = [
-        dtype for dtype in selection.dtypes or DTYPES if any(dtype in op.dtypes for op in ops)
-    ]
+    # With none chosen, all: an op may give a dtype that it does not take.
+    wanted = [d for d in selection.dtypes if any(d in op.dtypes for op in ops)] or list(DTYPES)
     dtypes = available(
         "dtype", {dtype: Tensor((2, 3), dtype) for dtype in wanted}, selection.dtypes
     )
@@ -108,6 +107,7 @@ def probe(session: Session, ops: Sequence[OpInfo], selection: Selection, search:
         )
     space = Space(
         dtypes=dtypes,
+        missing_dtypes=tuple(dtype for dtype in wanted if dtype not in dtypes),
         layouts=layouts,
         formats=formats,
         max_elements=search.max_elements,

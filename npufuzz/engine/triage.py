@@ -213,6 +213,7 @@ class Triage:
         session, reducer = self._session, self._reducer
         session.run.emit(Activity(f"shrinking a failure of {finding.case.op}"))
         known = [trigger for _, trigger in self.known.triggers(finding.case.op, finding.failure)]
+        sort = traits(finding.case)
         afresh = session.restarts_cheaply or session.worker.fresh
         finding.flaky_rate = reducer.flaky_rate(finding, afresh=afresh)
         if finding.flaky_rate is None:
@@ -224,6 +225,8 @@ class Triage:
                 self._unconfirmed.append(finding)
         elif finding.flaky_rate == 0 and self._traced(finding):
             twin = self.known.sibling_of(finding)
+            if twin is not None and finding.case.op in (each.op for each in twin.sightings):
+                self.known.note_history(sort)
         else:
             twin = self.known.flaky_twin(finding.case, finding.failure, but=finding)
             finding.shrunk = not finding.flaky_rate
@@ -241,10 +244,7 @@ class Triage:
 
     def _traced(self, finding: Finding) -> bool:
         self._session.run.emit(Activity(f"tracing the history of {finding.case.op}"))
-        sort = traits(finding.case)
-        if traced := self._history.trace(finding):
-            self.known.note_history(sort)
-        return traced
+        return self._history.trace(finding)
 
     def _cause_within(self, finding: Finding, depth: int) -> Finding | None:
         """The finding for a kernel that the shrunk case calls, if that call fails alone."""

@@ -25,6 +25,7 @@ from npufuzz_strategies.dtype_table import DTYPES
 
 # A scale, its reciprocal, the product and an offset may each be rounded on the way.
 _QUANTISING_ROUNDINGS = 4
+_MOST_FAILURES = 3
 
 
 class Judgement:
@@ -149,8 +150,13 @@ class Judgement:
             masks = list(map(torch.as_tensor, answer if isinstance(answer, list) else [answer]))
             anywhere = torch.tensor(any(mask is not None and mask.any() for mask in masks))
             masks = [*(() if gradients else masks), *[anywhere] * len(places)]
-        found = (self._compare(place, mask) for place, mask in zip(places, masks, strict=False))
-        return [failure for failure in found if failure is not None]
+        failures: list[Failure] = []
+        for place, mask in zip(places, masks, strict=False):
+            failures += filter(None, [self._compare(place, mask)])
+            # Each failure costs a score of reruns, and a `_foreach_` op may have fifty results.
+            if failures and (failures[-1].label == "wrong" or len(failures) == _MOST_FAILURES):
+                break
+        return failures
 
     def _property_failures(self, step: int, places: list[int]) -> list[Failure]:
         reference, properties = self._reference, self._reference.policy(step).properties

@@ -33,7 +33,8 @@ def explain(
     """
     explainer = _Explainer(failing, roles, trials, dtypes, formats)
     needs = tuple(dict.fromkeys(explainer.needs()))
-    return needs, explainer.sizes.nearest
+    # With nothing else to go by, even a small size tells this failure from another.
+    return needs or explainer.sizes.small_needs, explainer.sizes.nearest
 
 
 class _Explainer:

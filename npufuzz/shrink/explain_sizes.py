@@ -23,6 +23,7 @@ class SizeExplainer:
     ) -> None:
         self._case, self._roles, self._fails, self._subject = case, roles, fails, subject
         self.nearest = ""
+        self.small_needs: tuple[Need, ...] = ()
 
     def needs(self) -> Iterator[Need]:
         for size in dimensions.sizes_of(self._case):
@@ -44,9 +45,10 @@ class SizeExplainer:
                 continue
             name, dim = axes[0]
             self.nearest = self.nearest or f"passes at {name}.shape[{dim}] = {size - 1}"
-            if size < _TELLING_SIZE:
-                return
             need = Need("size", self._subject(name), (size,))
+            if size < _TELLING_SIZE:
+                self.small_needs += (need,)
+                return
             if self._fails(dimensions.resize(case, roles, axes, size + 1)) is False:
                 need = replace(need, feature="tile")
             elif case.tensors[name].shape == (size,) and self._fails_as(name, (2, -(-size // 2))):

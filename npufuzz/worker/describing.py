@@ -30,7 +30,7 @@ def _describe(spec: OpSpec) -> OpInfo:
         family=spec.family,
         source=source_of(spec.function),
         comparison=_comparison(spec),
-        dtypes=spec.dtypes,
+        dtypes=tuple(dict.fromkeys(spec.dtypes)),
         variants=spec.variants,
         params=spec.params,
         symmetric=spec.promotes,

@@ -87,8 +87,13 @@ class ResultSizeOf:
 @dataclass(frozen=True)
 class KernelsOf:
     case: Case
-    deep: bool = False
-    """Those that the target calls, and that these are made of. Otherwise the CPU's."""
+
+
+@dataclass(frozen=True)
+class KernelCallsOf:
+    """How often the target calls each kernel, within other kernels too."""
+
+    case: Case
 
 
 @dataclass(frozen=True)
@@ -103,7 +108,18 @@ class ScriptOf:
     record: Record
 
 
-Request = Unit | Run | CasesOf | PartsOf | Refit | ResultSizeOf | KernelsOf | ArgumentsOf | ScriptOf
+Request = (
+    Unit
+    | Run
+    | CasesOf
+    | PartsOf
+    | Refit
+    | ResultSizeOf
+    | KernelsOf
+    | KernelCallsOf
+    | ArgumentsOf
+    | ScriptOf
+)
 
 
 class Signature(NamedTuple):

@@ -4,6 +4,7 @@ A wrong `mul` spoils a hundred gradients. If a part fails alone, the bug is that
 """
 
 import contextlib
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -50,10 +51,10 @@ def parts_of(case: Case, ops: Collection[str], trace: Tracer) -> list[Case]:
     return parts[::-1]
 
 
-def deep_kernels_of(case: Case, trace: Tracer) -> frozenset[str]:
-    names: set[str] = set()
-    trace(case, lambda name, _: names.add(name))
-    return frozenset(map(kernel_name, names))
+def kernel_calls_of(case: Case, trace: Tracer) -> Counter[str]:
+    names: list[str] = []
+    trace(case, lambda name, _: names.append(name))
+    return Counter(map(kernel_name, names))
 
 
 class _Part:

@@ -31,7 +31,9 @@ _REFERENCE_TIME_FACTOR = 30
 _TRACING_PATIENCE = 10
 _SECONDS_PER_ELEMENT, _PADDING = 2e-6, 8
 _INDEX_ERROR = re.compile(r"(?<!Dimension )out of (bounds|range)|Expected idx")
-_SIZE_ERROR = re.compile(r"Dimension out of range|must match the|[sS]ize mismatch|be multiplied")
+_SIZE_ERROR = re.compile(
+    r"Dimension out of range|must match the|[sS]ize mismatch|be multiplied|inconsistent tensor size"
+)
 
 
 class CaseRunner:
@@ -44,6 +46,7 @@ class CaseRunner:
         self._fallbacks = Fallbacks(target.fallback(self._take_printed()))
         self._warmed: set[object] = set()
         self.compiling_s = 0.0
+        self.missing_dtypes: tuple[str, ...] = ()
         self.spent = False
         """The process can no longer be trusted, and must be replaced."""
 
@@ -61,6 +64,10 @@ class CaseRunner:
                 return Result(case, "invalid", reason=gist(shortened(rejection)))
         if any(output.tensor.dtype not in DTYPE_NAMES for output in expected):
             return Result(case, "invalid", reason="its result has a dtype that no case can name")
+        if self.missing_dtypes:
+            dtypes = {*Signature.of(case).dtypes, *(DTYPE_NAMES[o.tensor.dtype] for o in expected)}
+            if missing := sorted(dtypes.intersection(self.missing_dtypes)):
+                return Result(case, "unsupported", reason=f"the target has no {missing[0]}")
         extra_s = (time.monotonic() - started) * _REFERENCE_TIME_FACTOR
         try:
             observed = self._observe(reference, expected, patience, extra_s)

@@ -15,7 +15,7 @@ from npufuzz.worker import messages
 from npufuzz.worker.describing import describe_arguments, describe_ops
 from npufuzz.worker.fallbacks import kernels_of
 from npufuzz.worker.fitting import oversized_result, refit
-from npufuzz.worker.parts import deep_kernels_of, parts_of, trace_on_cpu
+from npufuzz.worker.parts import kernel_calls_of, parts_of, trace_on_cpu
 from npufuzz.worker.progress import Progress
 from npufuzz.worker.runner import REFERENCE_TIMEOUT_S, CaseRunner
 from npufuzz_strategies.case import Case
@@ -57,9 +57,9 @@ class Server:
             case messages.ResultSizeOf(case):
                 return oversized_result(case)
             case messages.KernelsOf(case):
-                return (
-                    deep_kernels_of(case, self.runner.trace) if request.deep else kernels_of(case)
-                )
+                return kernels_of(case)
+            case messages.KernelCallsOf(case):
+                return kernel_calls_of(case, self.runner.trace)
             case messages.ArgumentsOf(op):
                 return describe_arguments(op)
             case messages.ScriptOf():
@@ -76,6 +76,7 @@ class Server:
     def _run_unit(self, unit: messages.Unit) -> messages.UnitReport:
         report, coverage = messages.UnitReport(), Coverage(unit.tried)
         self.runner.compiling_s = 0
+        self.runner.missing_dtypes = unit.space.missing_dtypes
         # One kind of work at a time is quicker than one case at a time.
         drawn = list(self._draw(unit, coverage))
         self._progress.note_cases([case for case, _ in drawn])

@@ -6,7 +6,7 @@ from random import Random
 from typing import Any, NamedTuple
 
 from npufuzz_strategies.case import Variant
-from npufuzz_strategies.dtype_table import INEXACT
+from npufuzz_strategies.dtype_table import DTYPES, INEXACT
 from npufuzz_strategies.layouts import CHANNELS_LAST, showable
 from npufuzz_strategies.skeleton import Skeleton
 from npufuzz_strategies.space import Space
@@ -54,6 +54,13 @@ class Dress(NamedTuple):
         )
 
     @property
+    def paths(self) -> tuple[Any, ...]:
+        """What picks a kernel's path whatever the call is. Even a short run should try each."""
+        placement = self.layout or (self.format and "format")
+        kind = DTYPES[self.dtype].kind
+        return (self.variant, placement, self.focus, self.host), (self.regime, kind)
+
+    @property
     def demands(self) -> tuple[str, ...]:
         """What a target may lack for an op, whatever the rest of the case is."""
         private = ("private format",) if is_private(self.format) else ()
@@ -78,8 +85,8 @@ class Wardrobe:
         self._data = [name for name, each in operands.items() if each.dtype is None]
         self._scalars = [name for name in self._data if not operands[name].shape]
 
-    def pick(self, random: Random) -> Dress:
-        dtype = random.choice(self._dtypes)
+    def pick(self, random: Random, dtype: str | None = None) -> Dress:
+        dtype = dtype or random.choice(self._dtypes)
         variant = random.choice(self._variants)
         if variant == "backward" and dtype not in INEXACT:
             variant = random.choice(self._variants[:-1] or self._variants)

@@ -11,6 +11,8 @@ from npufuzz_strategies.structure import DEFAULT_MAX_ELEMENTS
 @dataclass(frozen=True, kw_only=True)
 class Space:
     dtypes: tuple[str, ...] = tuple(DTYPES)
+    missing_dtypes: tuple[str, ...] = ()
+    """Those that the target cannot hold, which an op may still pin or give."""
     layouts: tuple[str, ...] = LAYOUTS
     formats: tuple[str, ...] = ()
     variants: tuple[Variant, ...] = ("functional", "inplace", "out", "backward")

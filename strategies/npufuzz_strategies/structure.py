@@ -30,7 +30,7 @@ _SCALES: dict[Scale, tuple[Shape, int, int]] = {
     "small": ((), 0, 22),
     "tile": ((), 0, 18),
     "medium": ((129, 255, 256, 257, 480, 1023, 1024, 1025, 2049, 3003, 4097, 8193), 1, 5),
-    "long": ((*[LONG + 1] * 5, LONG + 2, 66000, 70001, LONG, LONG - 1, 32769), 1, 4),
+    "long": ((*[LONG + 1] * 8, LONG + 2, 66000, 70001, LONG, LONG - 1, 32769), 1, 3),
     "square": ((255, 256, 257, 257, 300, 513, 1025), 2, 1),
 }
 LARGE_SCALES = ("long", "square")

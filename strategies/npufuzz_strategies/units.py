@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from npufuzz_strategies.case import Case
 from npufuzz_strategies.coverage import Coverage, Pairs, codes, pairs
 from npufuzz_strategies.dress import Dress, Wardrobe
+from npufuzz_strategies.dtype_table import DTYPES
 from npufuzz_strategies.registry import catalogue
 from npufuzz_strategies.sampling import sample
 from npufuzz_strategies.skeleton import Skeleton, skeleton_of
@@ -23,8 +24,9 @@ from npufuzz_strategies.structure import LARGE_SCALES, Draw, Scale, scales_withi
 from npufuzz_strategies.variations import revalue, vary
 
 _VARIATIONS = 5
-_STRUCTURES_TO_CHOOSE_FROM, _LARGE_STRUCTURES_TO_CHOOSE_FROM = 2, 8
-_DRESSES_TO_CHOOSE_FROM = 2
+_STRUCTURES_TO_CHOOSE_FROM, _LARGE_STRUCTURES_TO_CHOOSE_FROM = 3, 12
+_DRESSES_TO_CHOOSE_FROM = 4
+_NO_FEATURE = np.zeros(1, np.intp)
 _DRAWS_TO_FIT = 20
 _LARGE = 16384
 # Stale state shows when a signature comes again with other values.
@@ -70,6 +72,10 @@ class Stream:
     ) -> None:
         self._op, self._space, self._coverage, self._lacking = op, space, coverage, set(lacking)
         self._random = Random(f"{seed}/{op}/{index}")
+        # Tiling grows elaborate where it pays: in the ops that models spend their time in.
+        spec, scales = catalogue()[op], scales_within(space.max_elements)
+        more = 2 * spec.common + (spec.policy.length is not None)
+        self._scales = [*scales, *[scale for scale in scales if scale == "long"] * more]
 
     def __iter__(self) -> Iterator[tuple[Case, Dress]]:
         random, space = self._random, self._space
@@ -86,12 +92,12 @@ class Stream:
 
     def _newest_skeleton(self) -> tuple[Skeleton, Pairs]:
         # The scale comes first, or novelty would choose how much time large cases get.
-        scale = self._random.choice(scales_within(self._space.max_elements))
+        scale = self._random.choice(self._scales)
         large = scale in LARGE_SCALES
         strategy = skeletons(self._op, self._space.max_elements, scale)
         candidates = []
         for _ in range(_LARGE_STRUCTURES_TO_CHOOSE_FROM if large else _STRUCTURES_TO_CHOOSE_FROM):
-            skeleton = sample(strategy, self._random)
+            skeleton = self._in_chosen_dtypes(strategy)
             features = codes((large, feature) for feature in skeleton.features)
             slots = pairs(features, features)
             novelty = self._coverage.novelty(slots) + (large and skeleton.elements > _LARGE)
@@ -100,27 +106,44 @@ class Stream:
         self._coverage.note(slots)
         return skeleton, features
 
+    def _in_chosen_dtypes(self, strategy: st.SearchStrategy[Skeleton]) -> Skeleton:
+        """Some of an op's calls may pin an operand's dtype. Indices and masks always do."""
+        for _ in range(_TRIES_TO_AVOID):
+            skeleton = sample(strategy, self._random)
+            pinned = (operand.dtype for operand in skeleton.operands.values() if operand.dtype)
+            if all(dtype in self._space.dtypes or not DTYPES[dtype].inexact for dtype in pinned):
+                break
+        return skeleton
+
     def _dresses(self, skeleton: Skeleton, features: Pairs) -> Iterator[Dress]:
-        wardrobe, random = Wardrobe(skeleton, self._space), self._random
+        wardrobe, random, coverage = Wardrobe(skeleton, self._space), self._random, self._coverage
         count = _VARIATIONS
         if skeleton.elements > _LARGE:
-            count = 1
+            count = random.choice((0, 1))
             yield wardrobe.plain(random, ("float32",), ("ordinary",))
             if skeleton.spec.policy.length is not None:
                 # Values of one sign make a total that half precision cannot hold.
                 halves = ("float16", "bfloat16")
                 yield wardrobe.plain(random, halves, ("positive", "negative", "large"))
         for _ in range(count):
-            dresses = [self._wearable(wardrobe) for _ in range(_DRESSES_TO_CHOOSE_FROM)]
+            # Chosen by novelty, rare dtypes would get as much time as float32.
+            first = self._wearable(wardrobe)
+            others = (
+                self._wearable(wardrobe, first.dtype) for _ in range(1, _DRESSES_TO_CHOOSE_FROM)
+            )
+            dresses = [first, *others]
             own = codes(f for dress in dresses for f in dress.features).reshape(len(dresses), -1)
-            slots = pairs(own, np.append(features, 0))
-            newest = int(self._coverage.novelty(slots).argmax())
-            self._coverage.note(slots[newest])
+            paths = codes(path for dress in dresses for path in dress.paths).reshape(
+                len(dresses), -1
+            )
+            slots, path_slots = pairs(own, np.append(features, 0)), pairs(paths, _NO_FEATURE)
+            newest = int((coverage.novelty(slots) + coverage.novelty(path_slots)).argmax())
+            coverage.note(np.append(slots[newest], path_slots[newest]))
             yield dresses[newest]
 
-    def _wearable(self, wardrobe: Wardrobe) -> Dress:
+    def _wearable(self, wardrobe: Wardrobe, dtype: str | None = None) -> Dress:
         for _ in range(_TRIES_TO_AVOID):
-            dress = wardrobe.pick(self._random)
+            dress = wardrobe.pick(self._random, dtype)
             if self._lacking.isdisjoint(dress.demands) or self._random.random() < _LACKING_SHARE:
                 break
         return dress

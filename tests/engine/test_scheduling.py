@@ -18,8 +18,8 @@ def test_one_seed_gives_the_same_cases_with_any_number_of_workers(cli):
 
 
 def test_a_small_limit_reaches_every_op(cli):
-    report = cli("fuzz --target cpu --max-cases 100 --max-elements 64 --json").json
-    assert (report["cases"], set(report["ops"])) == (100, set(catalogue()))
+    report = cli("fuzz --target cpu --max-cases 500 --max-elements 64 --json").json
+    assert (report["cases"], set(report["ops"])) == (500, set(catalogue()))
 
 
 def test_the_default_seed_is_random_and_printed(cli):

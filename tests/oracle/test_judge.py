@@ -161,3 +161,19 @@ def test_storage_changes(variant, element, kind):
     after[element] = 7
     failure = judge(case, lambda t: t, buffers={"input": after}).failure
     assert (failure and failure.kind) == kind
+
+
+def test_a_quantised_output_may_differ_by_one_only_at_a_boundary():
+    row = Tensor((1, 3), "float16", (127.0, 10.5, 20.125))
+    case = one_step("npu_dynamic_quant", {"input": row})
+    assert label(case, [[127, 11, 20]]) is None
+    assert label(case, [[127, 12, 20]]) == label(case, [[127, 10, 21]]) == "wrong"
+
+
+def test_flushed_subnormals_may_change_an_integer_result():
+    assert label(of("count_nonzero", 1e-40, 1.0), 1) is None
+    assert label(of("count_nonzero", 1e-30, 1.0), 1) == "wrong"
+
+
+def test_an_infinity_is_not_taken_for_the_largest_number():
+    assert label(of("nan_to_num", math.inf), [math.inf]) == "special"

@@ -1,9 +1,13 @@
 import itertools
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
+import torch
 
+from npufuzz_strategies.layouts import Layout
+from npufuzz_strategies.registry import catalogue
 from npufuzz_strategies.space import Space
 from npufuzz_strategies.storage_formats import FORMATS
 from npufuzz_strategies.units import unit_cases
@@ -57,3 +61,54 @@ print(sum(sample(numbers, source) == triggers.TRIGGER for _ in range(1000)))
     ran = subprocess.run([sys.executable, "-Bc", program], cwd=tmp_path, capture_output=True)
     assert ran.stdout == b"0\n", ran.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["triggers.py"]
+
+
+def test_every_core_aten_op_is_covered():
+    packets = (getattr(torch.ops.aten, name) for name in aten_names())
+    core = {
+        packet.__name__
+        for packet in packets
+        if any(torch.Tag.core in getattr(packet, each).tags for each in packet.overloads())
+    }
+    covered = {name for spec in catalogue().values() for name in (spec.name, *spec.aten)}
+    assert len(core) > 150
+    assert core - covered == set()
+    assert len(catalogue()) >= 250
+
+
+def aten_names():
+    names = torch._C._dispatch_get_all_op_names()
+    return {name[6:].partition(".")[0] for name in names if name.startswith("aten::")}
+
+
+def test_large_cases_have_one_long_dimension_or_two_large_ones():
+    shapes = [t.shape for c in drawn("mm", 1500, Space()) for t in c.inputs.values()]
+    assert {shape.index(max(shape)) for shape in shapes if max(shape) > 65536} == {0, 1}
+    assert any(min(shape) > 250 for shape in shapes)
+
+
+def test_operands_come_in_every_guise():
+    cases = drawn("mul", 1500)
+    tensors = [tensor for case in cases for tensor in case.inputs.values()]
+    assert any(t.host and t.view and t.view.offset for t in tensors)
+    assert any(len(t.shape) == 4 and Layout.of(t).order == (0, 2, 3, 1) for t in tensors)
+    assert any(t.dtype == "complex64" for t in tensors)
+    assert any(len({t.dtype for t in case.inputs.values()}) == 2 for case in cases)
+    assert any(case.step.args[0] == case.step.args[1] for case in cases)
+    assert any(case.tensors[name].shape == (0,) for case in cases for name in case.step.out)
+    wanting = {tuple(t.requires_grad for t in case.inputs.values()) for case in cases}
+    assert wanting >= {(True, True), (True, False), (False, True)}
+    assert any(case.tensors[name].view for case in cases for name in case.step.companions())
+
+
+def test_a_signature_comes_again_with_other_values():
+    def signature(case):
+        return case.step, [replace(tensor, values=()) for tensor in case.tensors.values()]
+
+    pairs = itertools.pairwise(drawn("addmm", 300))
+    assert sum(a != b and signature(a) == signature(b) for a, b in pairs) >= 5
+
+
+def test_chosen_dtypes_hold_for_operands_that_an_op_pins():
+    cases = drawn("copy", 400, Space(dtypes=("float32",), max_elements=64))
+    assert {tensor.dtype for case in cases for tensor in case.tensors.values()} == {"float32"}

@@ -1,0 +1,95 @@
+"""Failures that lie beyond one call's values: in aliasing, memory, history and timing."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support import NPUFUZZ, needs_sim, plugin
+
+pytestmark = needs_sim
+DEEP = ("--import", plugin("deep_bugs"))
+
+
+@pytest.fixture
+def fuzz(cli):
+    def run(ops, *more, cases=200, elements=64):
+        limits = f"--seed 1 --max-cases {cases} --max-elements {elements} --workers 1"
+        return cli(f"fuzz --target sim --op {ops} {limits} --json -", *more).findings
+
+    return run
+
+
+def assert_script_shows_it(cli, finding, *planted):
+    Path("repro.py").write_text(cli("show --script", finding["path"]).out)
+    faulty, correct = (
+        subprocess.Popen([*NPUFUZZ, "sim", "repro.py", *each], stdout=-1, stderr=-1, text=True)
+        for each in (planted, ())
+    )
+    assert "passed" not in faulty.communicate()[0] and faulty.returncode == 1
+    assert "passed" in correct.communicate()[0]
+
+
+def test_a_view_must_alias_and_a_copy_must_not(fuzz, cli):
+    copy, view = fuzz("roll,unfold", *DEEP, cases=400)
+    assert (copy["kind"], view["kind"]) == ("wrong_alias", "wrong_alias")
+    assert "shares storage with input, and is a copy on the CPU" in copy["detail"]
+    assert view["detail"].startswith("output is a copy")
+    assert_script_shows_it(cli, copy, *DEEP)
+
+
+def test_a_result_that_is_only_added_to_shows_in_dirty_memory(fuzz, cli):
+    (finding,) = fuzz("floor", *DEEP, cases=64)
+    assert (finding["severity"], finding["elements"], finding["flaky_rate"]) == ("major", 1, None)
+    assert "what freed memory held" in finding["detail"]
+    assert_script_shows_it(cli, finding, *DEEP)
+
+
+def test_stale_operands_are_one_finding_of_two_calls(fuzz, cli):
+    fault = ("--fault", "repeat_call_reads_old_operands")
+    (finding,) = fuzz("where,addcmul,maximum,clamp_min", *fault, cases=500)
+    assert finding["needs"][0] == "an earlier call of the same signature"
+    assert (len(finding["case"]["steps"]), finding["elements"]) == (2, 1)
+    assert {"where", "addcmul"} <= {finding["op"], *finding["also_in"]}
+    assert [cli("replay --target sim", *each).status for each in (fault, ())] == [1, 0]
+
+
+def test_history_is_bisected_to_the_call_that_spoils_a_later_one(fuzz, cli):
+    (finding,) = fuzz("erfinv,exp,sign", *DEEP, cases=96)
+    assert [step["op"] for step in finding["case"]["steps"]] == ["erfinv", "sign"]
+    assert finding["needs"][0] == "an earlier erfinv"
+    assert finding["call"].startswith("erfinv(float16[])")
+    assert cli("replay --target sim", *DEEP).status == 1
+
+
+def test_an_error_on_the_next_op_is_blamed_on_its_cause(fuzz):
+    options = ("--fault", "downsample_faults_next_op", "--dtype", "float32")
+    (finding,) = fuzz("upsample_linear1d,exp", *options, cases=1200, elements=2048)
+    assert (finding["op"], finding["kind"]) == ("upsample_linear1d", "crash")
+    assert finding["detail"].startswith("the next op raised")
+
+
+def test_sizes_that_do_not_fit_must_be_rejected(fuzz):
+    (finding,) = fuzz("dot", *DEEP, "--invalid-inputs", cases=800)
+    assert finding["kind"] == "missing_error"
+    assert "sizes that do not fit" in finding["detail"]
+
+
+def test_siblings_are_one_finding_that_stays_red_until_all_are_fixed(fuzz, cli):
+    (finding,) = fuzz("add,mul", "--fault", "host_scalar_offset_ignored", cases=1200)
+    (other,) = {"add", "mul"} - {finding["op"]}
+    assert finding["also_in"] == [other]
+    Path("half_fixed.py").write_text(
+        "from npufuzz.sim import planting\nfrom dataclasses import replace\n"
+        f"planting.planted[0] = replace(planting.planted[0], ops=({other!r},))\n"
+    )
+    ran = cli("replay --fault host_scalar_offset_ignored --import half_fixed.py --json -")
+    assert [each["id"] for each in ran.findings] == [finding["id"]]
+    assert f"its own case passes, but not that of {other}" in ran.findings[0]["detail"]
+
+
+def test_a_failure_is_filed_under_the_kernel_within_it_that_fails_alone(fuzz):
+    options = ("--fault", "copy_rows_misaligned", "--dtype", "float32")
+    (finding,) = fuzz("constant_pad_nd,repeat,slice_scatter,copy", *options)
+    assert finding["op"] == "copy"
+    assert {"constant_pad_nd", "slice_scatter"} <= set(finding["also_in"])

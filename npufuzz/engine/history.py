@@ -6,17 +6,22 @@ from collections.abc import Callable, Iterable, Sequence
 from npufuzz.engine.finding import Finding
 from npufuzz.engine.reducing import Reducer, Setting
 from npufuzz.engine.session import Session
-from npufuzz.shrink.joining import joined, with_other_values
+from npufuzz.shrink.joining import differing_as, joined, with_other_values
 from npufuzz.shrink.needs import Need
 from npufuzz.shrink.search import Shrinker, same_way
 from npufuzz.shrink.trials import OverBudget, Trials
 from npufuzz.verdict import Failure, Result
 from npufuzz.worker.handle import WorkerLost
-from npufuzz.worker.messages import CasesOf, Unit
+from npufuzz.worker.messages import CasesOf
 from npufuzz_strategies.case import Case
 
 _MOST_CULPRITS = 3
+_RECENT_CASES = 96
 _RUNS = 600
+
+
+def _shapes(case: Case) -> object:
+    return case.op, [tensor.shape for tensor in case.inputs.values()][:1]
 
 
 class History:
@@ -33,17 +38,25 @@ class History:
             repeats = self._confirmed(self._twice(start.case), start.failure)
             if repeats and self._reduce(finding, start, self._twice, Need("repeat")):
                 return True
-        earlier = next(
-            (known for known in self._known_culprits if self._fails_after(known, case, failure)),
-            None,
-        )
-        if earlier is None:
-            earlier = self._culprits(self._cases_of(finding.past), case, failure)
-            if not earlier or not self._confirmed([joined(earlier, case)], failure):
-                return False
-            self._known_culprits.append(earlier := self._smaller(earlier, case, failure))
+        known = (each for each in self._known_culprits if self._fails_after(each, case, failure))
+        earlier = next(known, None) or self._culprits(self._history(finding), case, failure)
+        if not earlier or not self._confirmed([joined(earlier, case)], failure):
+            return False
         need = Need("after", values=tuple(dict.fromkeys(each.op for each in earlier)))
-        return self._reduce(finding, whole, lambda last: [joined(earlier, last)], need)
+        if [each.op for each in earlier] == [case.op]:
+            # If the two calls must match in their sizes, they can only shrink together.
+            edit = differing_as(earlier[0], case, self._session.roles(case.op))
+
+            def together(last: Case) -> list[Case]:
+                # What an earlier trial left would serve in the first call's place.
+                self._restart_if_cheap()
+                return [joined([edit(last)], last)]
+
+            if self._confirmed(together(case), failure):
+                return self._reduce(finding, whole, together, need)
+        smaller = self._smaller(earlier, case, failure)
+        self._known_culprits.append(smaller)
+        return self._reduce(finding, whole, lambda last: [joined(smaller, last)], need)
 
     def _twice(self, case: Case) -> Iterable[Case]:
         """The commonest stale state: what was kept for a signature holds an earlier call's data."""
@@ -55,20 +68,27 @@ class History:
             raise OverBudget
         self._session.worker.refresh()
 
-    def _confirmed(self, cases: Iterable[Case], failure: Failure | None = None) -> Result | None:
-        """The first valid case's result in a fresh worker, if it fails in that way."""
+    def _restart_if_cheap(self) -> None:
         if self._session.restarts_cheaply:
             self._restart()
+
+    def _confirmed(self, cases: Iterable[Case], failure: Failure | None = None) -> Result | None:
+        """The first valid case's result in a fresh worker, if it fails in that way."""
+        self._restart_if_cheap()
         results = (self._session.worker.run(case) for case in cases)
         result = next((each for each in results if each.outcome != "invalid"), None)
         if result is None or result.failure is None:
             return None
         return result if same_way(failure or result.failure, result.failure) else None
 
-    def _cases_of(self, units: Sequence[Unit]) -> list[Case]:
+    def _history(self, finding: Finding) -> list[Case]:
+        """The worker's last cases, and before them its calls of the op with the same shapes."""
+        cases: list[Case] = []
         with contextlib.suppress(WorkerLost):
-            return [case for unit in units for case in self._session.worker.ask(CasesOf(unit))]
-        return []
+            for unit in finding.past:
+                cases += self._session.worker.ask(CasesOf(unit))
+        alike = [each for each in cases[:-_RECENT_CASES] if _shapes(each) == _shapes(finding.case)]
+        return [*alike, *cases[-_RECENT_CASES:]]
 
     def _fails_after(self, earlier: Sequence[Case], case: Case, failure: Failure) -> bool:
         self._restart()

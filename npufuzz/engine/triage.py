@@ -24,8 +24,6 @@ from npufuzz_strategies.space import Space
 
 _MAX_DEPTH = 4
 _TRIAGE_SHARE = 0.5
-# A part's values are spelled out, so a larger one is only worth having if it is known already.
-_LARGEST_NEW_PART = 512
 # Where restarts are dear, findings wait for this share of the time to share one.
 _CONFIRM_EVERY = 0.15
 
@@ -155,12 +153,8 @@ class Triage:
         if match is None and (broken := self._broken_transfer(suspect)) is not None:
             suspect, match = broken, self._match(broken)
         elif match is None and (part := self._failing_part(suspect)) is not None:
-            match = self._match(part)
-            if match is not None or part.case.elements <= _LARGEST_NEW_PART:
-                suspect, via = (
-                    part,
-                    Sighting(op=op, needs=(Need("kernel", values=(part.case.op,)),)),
-                )
+            suspect, match = part, self._match(part)
+            via = Sighting(op=op, needs=(Need("kernel", values=(part.case.op,)),))
         case, failure, past = suspect
         # Spare the restart that confirming costs, when this op is known to be flaky.
         twin = None if match else self.known.flaky_twin(case, failure, but=raw)

@@ -1,8 +1,8 @@
 """How far each element of a floating-point result may lie from the float64 one."""
 
-from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import torch
@@ -16,6 +16,8 @@ from npufuzz_strategies.dtype_table import DTYPES
 FLOAT16, FLOAT32, _FLOAT64 = DTYPES["float16"], DTYPES["float32"], DTYPES["float64"]
 _TF32_EPS = 2.0**-10
 _LOOSE = 2.0**-11
+_HASTY_RERUNS, _RERUNS, _MOST_RERUNS = 2, 8, 16
+_NEAR_WHEN_HASTY, _NEAR = 200, 8
 
 
 class Bounds:
@@ -53,25 +55,34 @@ class Bounds:
             length += outputs if policy.length else outputs // max(self.ref.numel(), 1)
         return length
 
-    def growing(self) -> Iterator[torch.Tensor]:
-        """Ever wider bounds, each dearer to compute. The last is the rule."""
+    def growing(self, excess: Callable[[], float]) -> Iterator[torch.Tensor]:
+        """Ever wider bounds, each dearer to compute. The last is the rule.
+
+        `excess` gives the worst error so far, as a multiple of the last bound. Random nudges can
+        cancel each other, so a near miss gets more reruns.
+        """
         if self.exact:
             yield torch.zeros(self.ref.shape, dtype=torch.float64)
             return
-        yield (bound := (base := self._base()))
-        for change in self._conditioning(0, runs=self._reference.reruns):
-            yield (bound := base + 3 * change)
+        yield (base := self._base())
+        sources = [self._conditioning(0)]
         if self.composite:
-            for change in kernel_sensitivity(self._reference, self._output, self.narrowest):
-                yield bound + 3 * change
+            sources.append(kernel_sensitivity(self._reference, self._output, self.narrowest))
+        changes: list[Any] = [0.0] * len(sources)
+        for done in range(_MOST_RERUNS):
+            near = _NEAR_WHEN_HASTY if done < _RERUNS else _NEAR
+            if done >= (_HASTY_RERUNS if self._reference.hasty else _RERUNS) and excess() > near:
+                return
+            for place, source in enumerate(sources):
+                changes[place] = next(source)
+                yield base + 3 * sum(changes)
 
     def loosened(self, bound: torch.Tensor) -> torch.Tensor:
         """The bound within which a miss is only inaccurate."""
         if self.exact:
             return bound
-        (change,) = deque(
-            self._conditioning(_LOOSE / 2, runs=self._reference.reruns // 2), maxlen=1
-        )
+        runs = (_HASTY_RERUNS if self._reference.hasty else _RERUNS) // 2
+        *_, change = islice(self._conditioning(_LOOSE / 2), runs)
         extra = self.limits.eps * self._tail + (4 * FLOAT32.eps if self.policy.approximates else 0)
         loose: torch.Tensor = bound + _LOOSE * self.ref.abs() + 4 * change + extra
         return loose
@@ -122,7 +133,7 @@ class Bounds:
         name = self._gradient_of
         return reference.ask(self._step, policy.gradient_term, eps, name) * self._upstream
 
-    def _conditioning(self, extra: float, runs: int) -> Iterator[torch.Tensor]:
+    def _conditioning(self, extra: float) -> Iterator[torch.Tensor]:
         limits, reference = self.limits, self._reference
         dtypes = (DTYPES[reference.case.tensors[name].dtype] for name in reference.inputs)
         # An input of another dtype may be cast to the result's before anything is computed.
@@ -139,5 +150,4 @@ class Bounds:
             names=names,
             size=self._drift + extra + (limits.eps if rounds else 0),
             least=FLOAT16.smallest_normal if self.unit == "float16" else least,
-            runs=runs,
         )

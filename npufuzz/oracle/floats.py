@@ -85,7 +85,13 @@ class FloatCheck:
             # An op that puts in the dtype's largest number puts in another one in float64.
             like_ref &= got.isfinite() | ~cpu.isfinite() | ~self._bounds.ref.isfinite()
         doubtful = doubtful & ~like_ref
-        for bound in self._bounds.growing():
+
+        def excess() -> float:
+            errors = ((got - self._bounds.ref).abs() / bound)[doubtful]
+            return float(errors.nan_to_num(torch.inf).max()) if errors.numel() else torch.inf
+
+        bound: torch.Tensor
+        for bound in self._bounds.growing(excess):
             doubtful &= ~self._within(got, bound)
             disputed = disputed & self._cpu_misses(bound)
             if not (doubtful.any() or disputed.any()):

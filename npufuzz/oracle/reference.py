@@ -24,7 +24,6 @@ from npufuzz_strategies.registry import catalogue
 
 Change = Callable[[str, torch.Tensor], torch.Tensor]
 
-_RERUNS, _HASTY_RERUNS = 8, 2
 _WIDE = {"float": torch.float64, "complex": torch.complex128}
 _WIDE_SYMBOLS = TORCH_OBJECTS | {
     name: _WIDE[info.kind] for name, info in DTYPES.items() if info.inexact
@@ -53,8 +52,8 @@ class Reference:
         self, case: Case, buffers: dict[str, torch.Tensor] | None = None, *, hasty: bool = False
     ) -> None:
         self.case = case
-        self.reruns = _HASTY_RERUNS if hasty else _RERUNS
-        """How often rounding is imitated. Too few can miss a jump, and so raise a false alarm."""
+        self.hasty = hasty
+        """Judge a gross error after fewer reruns, which may miss a jump in the function."""
         self.buffers = buffers or host_buffers(case)
         """Never written to: targets and reruns copy them."""
         self.written = {name for step in case.steps for name in written_by(step)}

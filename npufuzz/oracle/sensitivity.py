@@ -1,6 +1,6 @@
 """How far a result moves under the rounding that any correct device may do.
 
-Each function yields the largest change of every element so far, after each rerun, so that a
+Each function yields the largest change of every element so far, rerun after rerun, so that a
 caller can stop as soon as the result is accounted for.
 """
 
@@ -37,10 +37,9 @@ def input_sensitivity(
     names: Collection[str | None],
     size: float,
     least: float,
-    runs: int,
 ) -> Iterator[torch.Tensor]:
     """The finite change when the named inputs are nudged."""
-    random = torch.Generator().manual_seed(runs)
+    random = torch.Generator().manual_seed(0)
     ref = reference.wide[output].tensor
     largest = torch.zeros(ref.shape, dtype=torch.float64)
     reaches: dict[str, torch.Tensor] = {}
@@ -52,7 +51,7 @@ def input_sensitivity(
             reaches[name] = _reach(buffer, size, least)
         return _moved(buffer, reaches[name], random)
 
-    for _ in range(runs):
+    while True:
         change = (reference.rerun(nudge)[output].tensor - ref).abs()
         yield (largest := torch.maximum(largest, change.nan_to_num(0, 0, 0)))
 
@@ -65,8 +64,7 @@ def kernel_sensitivity(
     Nudging inputs cannot show this: the gradient of a saturated sigmoid hangs on the rounding of
     its saved output. The change is infinite where a value on the way overflows.
     """
-    runs = reference.reruns
-    random = torch.Generator().manual_seed(runs)
+    random = torch.Generator().manual_seed(0)
     limits = DTYPES[DTYPE_NAMES[dtype]]
     ref = reference.wide[output].tensor
     largest = torch.zeros(ref.shape, dtype=torch.float64)
@@ -88,7 +86,7 @@ def kernel_sensitivity(
                 moved = torch.where(moved.abs() > limits.max, moved * torch.inf, moved)
                 tensor.copy_(torch.where(exact, tensor, moved))
 
-    for _ in range(runs):
+    while True:
         with AfterEachKernel(round_results):
             rerun = reference.rerun()[output].tensor
         change = (rerun - ref).abs().nan_to_num(torch.inf, torch.inf)

@@ -1,14 +1,14 @@
 """Cases of several calls, for failures that an earlier call causes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from npufuzz.shrink.roles import Roles
+from npufuzz.shrink.roles import Roles, as_functional, with_keyword
 from npufuzz.shrink.tensors import is_small, ordinary, with_array
-from npufuzz_strategies.case import Case, Recipe, Ref, Step, Tensor, map_leaves
+from npufuzz_strategies.case import Case, Recipe, Ref, Step, Tensor, leaves, map_leaves
 from npufuzz_strategies.dtype_table import DTYPES
 from npufuzz_strategies.values import values_of
 
@@ -38,6 +38,23 @@ def with_other_values(case: Case, roles: Roles) -> Iterator[Case]:
     yield case.with_tensors({**others, **fresh})
     yield case.with_tensors(fresh)
     yield case.with_tensors({name: _other(tensor) for name, tensor in data.items()})
+
+
+def differing_as(earlier: Case, later: Case, roles: Roles) -> Callable[[Case], Case]:
+    """For two calls of one op: gives any edit of the later one the earlier one's differences."""
+    first, second = earlier.step.kwargs, later.step.kwargs
+    options = {
+        key: first.get(key) for key in {**first, **second} if first.get(key) != second.get(key)
+    }
+    dtypes = [dtype for dtype in roles.dtypes(earlier)[:1] if dtype not in roles.dtypes(later)]
+
+    def edit(case: Case) -> Case:
+        for key, value in options.items():
+            if not any(isinstance(leaf, Ref) for leaf in leaves(value)):
+                case = with_keyword(case, key, value)
+        return roles.retype(as_functional(case), dtypes[0]) if dtypes else as_functional(case)
+
+    return edit
 
 
 def _other(tensor: Tensor) -> Tensor:

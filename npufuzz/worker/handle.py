@@ -27,7 +27,7 @@ _POLL_S = 0.02
 _START_TIMEOUT_S = 600.0
 _KILL_WAIT_S = 10.0
 # A failure's history is the last units, and the last ones of its own op among those remembered.
-_UNITS_REMEMBERED, _UNITS_OF_HISTORY = 512, 4
+_UNITS_REMEMBERED, _RECENT_UNITS, _UNITS_OF_THE_OP = 2048, 4, 32
 # Starting a process reaps finished ones, which would race with reading their exit codes.
 _REAPING = threading.Lock()
 
@@ -174,8 +174,8 @@ class Worker:
             again = unit.up_to(lost.position) if lost.position else None
         report.lost_worker = self._process is None
         if report.notable:
-            own = [each for each in self._units if each.op == unit.op][-_UNITS_OF_HISTORY:]
-            recent = {*map(id, own), *map(id, list(self._units)[-_UNITS_OF_HISTORY:])}
+            own = [each for each in self._units if each.op == unit.op][-_UNITS_OF_THE_OP:]
+            recent = {*map(id, own), *map(id, list(self._units)[-_RECENT_UNITS:])}
             report.past = (*(each for each in self._units if id(each) in recent), unit)
         self._units.append(unit)
         if report.lost_worker and report.notable:

@@ -4,6 +4,7 @@ A wrong `mul` spoils a hundred gradients. If a part fails alone, the bug is that
 """
 
 import contextlib
+import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
@@ -13,14 +14,16 @@ import torch
 
 from npufuzz.execution import execute
 from npufuzz.kernel_hooks import BeforeEachKernel, kernel_name
+from npufuzz.oracle.floats import same
 from npufuzz.worker.describing import describe_arguments
 from npufuzz_strategies.building import CPU, TORCH_OBJECTS, host_buffers, views_of
-from npufuzz_strategies.case import Argument, Case, Ref, Step, Symbol, Tensor, Variant, View
-from npufuzz_strategies.layouts import Layout
+from npufuzz_strategies.case import Argument, Case, Recipe, Ref, Step, Symbol, Tensor, Variant, View
+from npufuzz_strategies.layouts import Layout, dense_strides
 from npufuzz_strategies.registry import catalogue
 from npufuzz_strategies.validation import validate
+from npufuzz_strategies.values import values_of
 
-_MOST_PARTS, _MOST_ELEMENTS = 48, 1 << 19
+_MOST_PARTS, _MOST_LITERALS = 48, 4096
 _SYMBOL_NAMES = {value: name for name, value in TORCH_OBJECTS.items()}
 
 
@@ -96,18 +99,30 @@ class _Part:
         return (self._argument(f"{name}{place}", value) for place, value in enumerate(values))
 
     def _tensor(self, value: torch.Tensor) -> Tensor:
-        if value.numel() > _MOST_ELEMENTS:
-            raise ValueError("too large to spell out")
         shape = tuple(value.shape)
         view = View(value.stride(), int(value.storage_offset()))
         tensor = Tensor(shape, _SYMBOL_NAMES[value.dtype], view=view)
         tensor = replace(tensor, view=Layout.of(tensor).view(shape))
         stored = value.detach().cpu()[tuple(slice(size) for size in tensor.stored_shape)]
-        values = tuple(stored.resolve_conj().resolve_neg().flatten().tolist()) or (0,)
-        for given in self._whole.tensors.values():
-            # An input that was passed on as it is keeps its place and its format.
-            same_place = view.offset == (given.view.offset if given.view else 0)
-            if (given.shape, given.dtype) == (shape, tensor.dtype) and same_place:
+        stored = stored.resolve_conj().resolve_neg()
+        for given in self._whole.inputs.values():
+            # An input that was only passed on, or reshaped, keeps its recipe, format and place.
+            if given.dtype == tensor.dtype and _has_values(given, stored):
                 host = given.host and value.is_cpu
-                return replace(tensor, values=values, format=given.format, host=host)
-        return replace(tensor, values=values)
+                strides = given.view.strides if given.view else dense_strides(given.shape)
+                if (given.shape, strides) == (shape, view.strides):
+                    return replace(given, requires_grad=False, host=host)
+                return replace(tensor, values=given.values, host=host)
+        if stored.numel() > _MOST_LITERALS:
+            raise ValueError("too large to spell out")
+        return replace(tensor, values=tuple(stored.flatten().tolist()) or (0,))
+
+
+def _has_values(given: Tensor, stored: torch.Tensor) -> bool:
+    windowed = isinstance(given.values, Recipe) and given.values.window is not None
+    if math.prod(given.stored_shape) != stored.numel() or given.shares is not None:
+        return False
+    if windowed and given.stored_shape != stored.shape:
+        return False
+    own = torch.from_numpy(values_of(given).reshape(-1))
+    return bool(same(own, stored.flatten().to(own.dtype)).all())

@@ -50,6 +50,12 @@ class OpSpec:
     common: bool
 
     @property
+    def checks_arguments(self) -> bool:
+        """Kernels that only torch should call trust theirs, and a reference is no real kernel."""
+        internal = self.name.startswith(("_", "native_")) or self.name.endswith("_backward")
+        return not (internal or self.reference)
+
+    @property
     def variants(self) -> tuple[Variant, ...]:
         offered: dict[Variant, bool] = {
             "functional": True,

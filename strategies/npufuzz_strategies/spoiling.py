@@ -14,9 +14,7 @@ _SHARE_WITH_BAD_INDEX, _SHARE_WITH_BAD_SIZE = 0.15, 0.02
 
 def spoil(skeleton: Skeleton, case: Case, random: Random) -> Case:
     """The case itself, most of the time."""
-    # Kernels that are only meant to be called by torch trust their arguments, on the CPU too.
-    name = skeleton.spec.name
-    if skeleton.spec.reference or name.startswith(("_", "native_")) or name.endswith("_backward"):
+    if not skeleton.spec.checks_arguments:
         return case
     roll = random.random()
     spoiled = list(_with_bad_index(skeleton, case, random)) if roll < _SHARE_WITH_BAD_INDEX else []

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from npufuzz_strategies.case import Number, Shape, Symbol
 
 T = TypeVar("T")
-Scale: TypeAlias = Literal["small", "tile", "medium", "long", "square"]
+Scale: TypeAlias = Literal["small", "tile", "empty", "medium", "long", "square"]
 
 DEFAULT_MAX_ELEMENTS = 1 << 20
 MAX_RANK = 8
@@ -27,8 +27,9 @@ _SMALL = (1, 2, 3, 1, 2, 3, 4, 5, 2, 1, 3, 2, 4, 6, 0)
 _TILE_EDGES = (*_SMALL, 7, 8, 9, 15, 16, 17, 31, 32, 33, 16, 17, 33, 63, 64, 65)
 # Each scale's special sizes, how many of them a call gets, and how often the scale is chosen.
 _SCALES: dict[Scale, tuple[Shape, int, int]] = {
-    "small": ((), 0, 22),
-    "tile": ((), 0, 18),
+    "small": ((), 0, 20),
+    "tile": ((), 0, 17),
+    "empty": ((0,), 1, 4),
     "medium": ((129, 255, 256, 257, 480, 1023, 1024, 1025, 2049, 3003, 4097, 8193), 1, 5),
     "long": ((*[LONG + 1] * 8, LONG + 2, 66000, 70001, LONG, LONG - 1, 32769), 1, 3),
     "square": ((255, 256, 257, 257, 300, 513, 1025), 2, 1),
@@ -138,17 +139,17 @@ class Draw:
         scale = scale or self.choice(*scales_within(max_elements))
         self._sizes: Shape = _TILE_EDGES if scale == "tile" else _SMALL
         self._budget = min(max_elements, _ORDINARY_BUDGET)
-        self._long: list[int] = []
-        self._until_long = 0
+        self._special: list[int] = []
+        self._until_special = 0
         sizes, count, _ = _SCALES[scale]
         if count:
             fitting = [size for size in sizes if size**count <= max_elements]
-            self._long = [self.choice(*fitting) for _ in range(count)]
-            self._until_long = self.choice(0, 0, 1, 1, 2, 2, 3, 4, 5) // count
+            self._special = [self.choice(*fitting) for _ in range(count)]
+            self._until_special = self.choice(0, 0, 1, 1, 2, 2, 3, 4, 5) // count
             others = self.choice(*(1, 2, 2, 3, 4, 8) if scale in LARGE_SCALES else (2, 4, 8, 16))
-            self._budget = min(max_elements // math.prod(self._long), others)
-            # A long dimension beside an empty one tests little.
-            self._sizes = (*_SMALL[:-1], *_SMALL[:-1], 0) if others > 4 else _SMALL[:-1]
+            self._budget = min(max_elements // max(math.prod(self._special), 1), others)
+            # Beside an empty dimension, a special one tests little.
+            self._sizes = _SMALL[:-1]
 
     def __call__(self, strategy: st.SearchStrategy[T]) -> T:
         return self._draw(strategy)
@@ -178,9 +179,13 @@ class Draw:
         return Random(self._below(1 << 32))
 
     def size(self, *, least: int = 0, most: int | None = None) -> int:
-        self._until_long -= 1
-        if self._long and self._until_long < 0 and least <= self._long[-1] <= (most or 2 * LONG):
-            return self._long.pop()
+        self._until_special -= 1
+        if (
+            self._special
+            and self._until_special < 0
+            and least <= self._special[-1] <= (most or 2 * LONG)
+        ):
+            return self._special.pop()
         fitting = [size for size in self._sizes if least <= size and (most is None or size <= most)]
         return self.factor(*fitting or [least])
 

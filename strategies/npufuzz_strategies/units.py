@@ -15,6 +15,7 @@ from npufuzz_strategies.case import Case
 from npufuzz_strategies.coverage import Coverage, Pairs, codes, pairs
 from npufuzz_strategies.dress import Dress, Wardrobe
 from npufuzz_strategies.dtype_table import DTYPES
+from npufuzz_strategies.options import with_another_option
 from npufuzz_strategies.registry import catalogue
 from npufuzz_strategies.sampling import sample
 from npufuzz_strategies.skeleton import Skeleton, skeleton_of
@@ -31,6 +32,7 @@ _DRAWS_TO_FIT = 20
 _LARGE = 16384
 # Stale state shows when a signature comes again with other values.
 _REPEATED_SHARE = 0.06
+_REOPTIONED_SHARE = 0.5
 # What the target lacks is still tried now and then, since it may lack less than it seemed to.
 _LACKING_SHARE, _TRIES_TO_AVOID = 0.03, 20
 
@@ -79,8 +81,17 @@ class Stream:
 
     def __iter__(self) -> Iterator[tuple[Case, Dress]]:
         random, space = self._random, self._space
+        earlier = None
         while True:
             skeleton, features = self._newest_skeleton()
+            spec = skeleton.spec
+            # A random op's properties hold only for the options that were drawn together.
+            free = (
+                spec.checks_arguments and not spec.policy.properties and skeleton.elements <= _LARGE
+            )
+            reoptioned = (
+                earlier.step if earlier and free and random.random() < _REOPTIONED_SHARE else None
+            )
             for dress in self._dresses(skeleton, features):
                 case = vary(skeleton, dress, random, space)
                 yield spoil(skeleton, case, random) if space.invalid_inputs else case, dress
@@ -89,6 +100,10 @@ class Stream:
                     yield revalue(skeleton, dress, case, random, space), dress
                 if space.values_only:
                     break
+                if reoptioned and (changed := with_another_option(case, reoptioned, random)):
+                    reoptioned = None
+                    yield changed, dress
+            earlier = skeleton
 
     def _newest_skeleton(self) -> tuple[Skeleton, Pairs]:
         # The scale comes first, or novelty would choose how much time large cases get.

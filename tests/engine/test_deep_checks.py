@@ -62,6 +62,13 @@ def test_history_is_bisected_to_the_call_that_spoils_a_later_one(fuzz, cli):
     assert cli("replay --target sim", *DEEP).status == 1
 
 
+def test_a_cache_that_forgets_an_option_is_two_calls_that_shrink_together(fuzz, cli):
+    finding, *_ = fuzz("gelu", *DEEP, "--dtype", "float32", cases=48)
+    assert (finding["needs"][0], finding["elements"]) == ("an earlier gelu", 1)
+    assert finding["call"].count("approximate='tanh'") == 1
+    assert cli("replay --target sim", finding["path"], *DEEP).status == 1
+
+
 def test_an_error_on_the_next_op_is_blamed_on_its_cause(fuzz):
     options = ("--fault", "downsample_faults_next_op", "--dtype", "float32")
     (finding,) = fuzz("upsample_linear1d,exp", *options, cases=1200, elements=2048)

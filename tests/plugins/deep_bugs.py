@@ -4,6 +4,7 @@ import torch
 from overriding import override
 
 _state = {"poisoned": False}
+_compiled = {}
 
 
 @override("roll")
@@ -33,6 +34,12 @@ def _erfinv(kernel, x):
 @override("sign")
 def _sign(kernel, x):
     return kernel(x).fill_(1) if _state["poisoned"] else kernel(x)
+
+
+@override("gelu")
+def _gelu(kernel, x, approximate="none"):
+    """Keeps a program for each shape and dtype, whatever the option was."""
+    return kernel(x, approximate=_compiled.setdefault((x.shape, x.dtype), approximate))
 
 
 @override("dot")

@@ -11,6 +11,7 @@ from npufuzz.engine.session import Session
 from npufuzz.engine.siblings import are_siblings
 from npufuzz.shrink.joining import last_call
 from npufuzz.shrink.needs import HISTORY, OUTSIDE, Trigger, undoings
+from npufuzz.shrink.roles import as_functional
 from npufuzz.shrink.search import same_way
 from npufuzz.shrink.trials import Trials
 from npufuzz.verdict import Failure, Result
@@ -107,6 +108,8 @@ class KnownFindings:
         traced = [finding for finding in self._findings if finding.needs_history]
         if not traced or failure.fatal:
             return None
+        if failure.kind != "wrong_gradient" and case.step.variant == "backward":
+            case = as_functional(case)
         calls = Counter[str]()
         if failure.kind.startswith("wrong"):
             with contextlib.suppress(WorkerLost):

@@ -142,10 +142,15 @@ def simpler_dtypes(case: Case, roles: Roles) -> Iterator[Case]:
 
 
 def fewer_keywords(case: Case, roles: Roles) -> Iterator[Case]:
-    return (with_keyword(case, key, None) for key in case.step.kwargs)
+    for key, value in case.step.kwargs.items():
+        yield with_keyword(case, key, None)
+        if isinstance(value, Ref):
+            # ATen's own ops take None for a tensor that is optional, but have no default.
+            yield case.with_step(replace(case.step, kwargs={**case.step.kwargs, key: None}))
 
 
 def simpler_arguments(case: Case, roles: Roles) -> Iterator[Case]:
+    yield from fewer_keywords(case, roles)
     for index, step in enumerate(case.steps):
         for key, value in step.kwargs.items():
             yield with_keyword(case, key, None, index)
@@ -189,6 +194,8 @@ def _simpler_values(key: str, value: Argument) -> Iterator[Argument]:
         yield from (type(value)(simpler) for simpler in (1, 0, 2, 3))
         if isinstance(value, int):
             yield from smaller_sizes(value)[3:]
+        elif 0 < value < 0.5:
+            yield from (2.0**power for power in range(-1, math.floor(math.log2(value)), -1)[:16])
 
 
 def simpler_values(case: Case, roles: Roles) -> Iterator[Case]:

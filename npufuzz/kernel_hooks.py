@@ -1,11 +1,12 @@
 """Watch the kernels that a computation calls. The only use of torch's private API outside `sim`."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 _DECOMPOSING_KEYS = ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
 
@@ -35,12 +36,18 @@ class BeforeEachKernel(_Mode):
     """A context in which `callback` gets each kernel's name, and its arguments by name.
 
     It also sees the kernels that torch makes a kernel of, where the device has none of its own.
-    Arguments that have their defaults are left out.
+    Arguments that have their defaults are left out. The kernels in `on_host` run on the CPU.
     """
 
-    def __init__(self, callback: Callable[[str, dict[str, Any]], None], device_type: str) -> None:
+    def __init__(
+        self,
+        callback: Callable[[str, dict[str, Any]], None],
+        device_type: str,
+        on_host: Collection[str] = (),
+    ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._callback = callback
+        self._on_host = on_host
         self._device_key = torch._C._dispatch_key_for_device(device_type)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -49,10 +56,26 @@ class BeforeEachKernel(_Mode):
             return func(*args, **kwargs)
         names = (argument.name for argument in func._schema.arguments)
         self._callback(func.name(), {**dict(zip(names, args, strict=False)), **kwargs})
+        if kernel_name(func.name()) in self._on_host:
+            return _on_host(func, args, kwargs)
         if (key := _decomposing_key(func.name(), self._device_key)) is None:
             return func(*args, **kwargs)
         with self:
             return func._op_dk(key, *args, **kwargs)
+
+
+def _on_host(func: Any, args: Any, kwargs: Any) -> Any:
+    given = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+    device = next((tensor.device for tensor in given if not tensor.is_cpu), torch.device("cpu"))
+    copies = {id(tensor): tensor.cpu() for tensor in given}
+    originals = {id(copies[id(tensor)]): tensor for tensor in given}
+    args, kwargs = tree_map_only(torch.Tensor, lambda tensor: copies[id(tensor)], (args, kwargs))
+
+    def sent_back(result: torch.Tensor) -> torch.Tensor:
+        written = originals.get(id(result))
+        return result.to(device) if written is None else written.resize_(result.shape).copy_(result)
+
+    return tree_map_only(torch.Tensor, sent_back, func(*args, **kwargs))
 
 
 @functools.cache

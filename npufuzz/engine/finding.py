@@ -36,7 +36,7 @@ class Finding:
     """0 for a stored finding that is only there to be recognised."""
     seen_with: set[str] = field(default_factory=set)
     past: tuple[Unit, ...] = ()
-    """What its worker had run when it first failed, until it has been confirmed."""
+    """What its worker had run when it first failed."""
 
     def saw(self, case: Case) -> None:
         tensors = case.inputs.values()

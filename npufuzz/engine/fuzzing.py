@@ -78,7 +78,7 @@ class Fuzzer:
                 raise
             finally:
                 self._ended = self._ended or Stopped()
-                self._triage.give_up()
+                self._triage.close()
 
     def _plan_ahead(self) -> bool:
         ahead = _ROUNDS_AHEAD if self._session.settings.target.on_host else _ROUNDS_AHEAD_ON_A_CARD

@@ -1,6 +1,5 @@
 """Decide whether a failure is one that is already known."""
 
-import contextlib
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
@@ -15,13 +14,13 @@ from npufuzz.shrink.roles import as_functional
 from npufuzz.shrink.search import same_way
 from npufuzz.shrink.trials import Trials
 from npufuzz.verdict import Failure, Result
-from npufuzz.worker.handle import WorkerLost
-from npufuzz.worker.messages import KernelCallsOf, KernelsOf
+from npufuzz.worker.messages import KernelsOf
 from npufuzz_strategies.case import Case
 
 _WITHOUT_NEEDS = ("declined", "missing_error")
 # An op that passes less often than this is simply broken, and has nothing more to show.
 _BROKEN = 0.3
+_SORTS_DOUBTED = 8
 
 
 def traits(case: Case) -> Hashable:
@@ -50,6 +49,13 @@ def _could_show_as(known: Finding, op: str, failure: Failure) -> bool:
     return through_backward or strays or same_way(known.failure, failure)
 
 
+def _may_be_due_to(known: Finding, failure: Failure) -> bool:
+    """For a cause in an inner or earlier call, whose wrong result may spoil any later one."""
+    kinds = {known.failure.kind, failure.kind}
+    alike = same_way(known.failure, failure) or kinds <= {"wrong_value", "wrong_gradient"}
+    return alike and not _worse(failure, known)
+
+
 def _same_but_for_values(old: Finding, new: Finding) -> bool:
     """Both shrank to one call, and one needs nothing that the other does not."""
     calls = [(f.case.step, [t.shape for t in f.case.tensors.values()]) for f in (old, new)]
@@ -76,13 +82,15 @@ class KnownFindings:
         self._session, self._trials_for = session, trials_for
         self._findings = session.summary.findings
         self._doubted: set[Hashable] = set()
+        self._doubts: Counter[Finding] = Counter()
         self._need_history: set[Hashable] = set()
         self._triggers: dict[str, list[tuple[Finding, Trigger]]] = {}
 
     def refresh(self) -> None:
         """Call it when a finding gains a sighting, while the worker is free."""
         self._triggers = {}
-        for finding in self._findings:
+        # One that is being shrunk anew must not be taken for a known one: for itself.
+        for finding in (each for each in self._findings if each.needs is not None):
             for sighting in finding.sightings:
                 if sighting.op in self._session.ops:
                     trigger = Trigger(sighting.needs, self._session.roles(sighting.op))
@@ -94,7 +102,7 @@ class KnownFindings:
         """`testable` leaves out those whose cause lies in an earlier call or an inner one."""
         for finding, trigger in self._triggers.get(op, ()):
             if any(need.feature in OUTSIDE for need in trigger.needs):
-                if not testable:
+                if not testable and _may_be_due_to(finding, failure):
                     yield finding, trigger
             elif _could_show_as(finding, op, failure) and not _worse(failure, finding):
                 yield finding, trigger
@@ -104,28 +112,27 @@ class KnownFindings:
         self._need_history.add(sort)
 
     def with_history(self, case: Case, failure: Failure) -> Finding | None:
-        """A finding that needs an earlier call, if this failure needs one too and fits it."""
-        traced = [finding for finding in self._findings if finding.needs_history]
-        if not traced or failure.fatal:
-            return None
+        """A finding that needs an earlier call, if this failure is shown to be due to it."""
+        worker = self._session.worker
         if failure.kind != "wrong_gradient" and case.step.variant == "backward":
             case = as_functional(case)
-        calls = Counter[str]()
-        if failure.kind.startswith("wrong"):
-            with contextlib.suppress(WorkerLost):
-                calls = self._session.worker.ask(KernelCallsOf(case))
-        for finding in traced:
+        for finding in self._findings:
+            if not (finding.needs_history and _may_be_due_to(finding, failure)):
+                continue
             stale = {s.op for s in finding.sightings if any(n.feature in HISTORY for n in s.needs)}
-            own = self.kernels(last_call(finding.case))
-            # Of an op that is made of several kernels, it is not known which one is stale.
-            count = max(calls[kernel] for kernel in stale | (own if len(own) == 1 else set()))
-            # A case that calls the kernel twice is its own history, which no rerun can undo.
-            if count > 1 or (case.op in stale and traits(case) in self._need_history):
-                return finding
-            reruns = (self._session.worker.run(case, valid_only=True, hasty=True) for _ in range(2))
-            if (count or case.op in stale) and any(each.outcome == "passed" for each in reruns):
+            if case.op in stale and case.step.variant != "backward":
+                reruns = (worker.run(case, valid_only=True, hasty=True) for _ in range(2))
+                shown = traits(case) in self._need_history or any(not r.failure for r in reruns)
+            else:
+                # A case that calls the kernel twice is its own history, which no rerun undoes.
+                shown = worker.passes_without(case, stale | self._only_kernel(finding))
+            if shown:
                 return finding
         return None
+
+    def _only_kernel(self, finding: Finding) -> frozenset[str]:
+        kernels = self.kernels(last_call(finding.case))
+        return kernels if len(kernels) == 1 else frozenset()
 
     def dear_triggers(self, op: str) -> tuple[Trigger, ...]:
         """Of the failures that cost a worker, or that only large cases show."""
@@ -159,7 +166,10 @@ class KnownFindings:
         if broken or (doubt := (unproven, traits(case))) in self._doubted:
             return Match(unproven, [])
         self._doubted.add(doubt)
-        return None
+        self._doubts[unproven] += 1
+        # After the first few sorts, ever fewer: a bug that needs nothing shows in all of them.
+        count = self._doubts[unproven]
+        return None if count <= _SORTS_DOUBTED or count.bit_count() == 1 else Match(unproven, [])
 
     def _undo_each(self, trigger: Trigger, case: Case, failure: Failure) -> list[Result] | None:
         """The results with each need undone that can be. None if the needs are not the case's."""
@@ -203,7 +213,9 @@ class KnownFindings:
 
     def sibling_of(self, new: Finding) -> Finding | None:
         # An acceptance, and a stored file, cover only what they saw.
-        others = (old for old in self._findings if old is not new and not old.stored)
+        others = (
+            old for old in self._findings if old is not new and not (old.stored or new.stored)
+        )
         return next((old for old in others if are_siblings(old, new, self._session.ops)), None)
 
     def flaky_twin(self, case: Case, failure: Failure, but: Finding | None) -> Finding | None:
@@ -216,7 +228,7 @@ class KnownFindings:
         return None
 
     def kernels(self, case: Case) -> frozenset[str]:
-        kernels: frozenset[str] = self._session.worker.ask(KernelsOf(case))
+        kernels: frozenset[str] = self._session.worker.query(KernelsOf(case))
         return kernels
 
     def _shares_kernels(self, first: Case, second: Case) -> bool:

@@ -83,11 +83,11 @@ def probe(session: Session, ops: Sequence[OpInfo], selection: Selection, search:
                 session.run.note(f"{text}, so cases that need one are left out ({cause})")
         return tuple(name for name in probes if name not in lacking)
 
-    # With none chosen, all: an op may give a dtype that it does not take.
+    # All of them, since an op may give a dtype that it does not take.
+    held = available("dtype", {dtype: Tensor((2, 3), dtype) for dtype in DTYPES}, selection.dtypes)
     wanted = [d for d in selection.dtypes if any(d in op.dtypes for op in ops)] or list(DTYPES)
-    dtypes = available(
-        "dtype", {dtype: Tensor((2, 3), dtype) for dtype in wanted}, selection.dtypes
-    )
+    dtypes = tuple(dtype for dtype in wanted if dtype in held)
+    failures[:] = [each for each in failures if each.case.tensors["input"].dtype in wanted]
     if not dtypes:
         raise UsageError(f"{session.info.name} can hold none of the dtypes {', '.join(wanted)}")
     views = {kind: Tensor((2, 3), dtypes[0], view=view) for kind, view in _VIEWS.items()}
@@ -107,7 +107,7 @@ def probe(session: Session, ops: Sequence[OpInfo], selection: Selection, search:
         )
     space = Space(
         dtypes=dtypes,
-        missing_dtypes=tuple(dtype for dtype in wanted if dtype not in dtypes),
+        missing_dtypes=tuple(dtype for dtype in DTYPES if dtype not in held),
         layouts=layouts,
         formats=formats,
         max_elements=search.max_elements,

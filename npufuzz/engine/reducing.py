@@ -117,7 +117,7 @@ class Reducer:
     def failing_part(
         self, case: Case, failure: Failure, setting: Setting = _alone
     ) -> Result | None:
-        """A kernel call within the case that fails alone, and badly enough to be the cause."""
+        """A kernel call within the case that fails alone, and without which the case passes."""
         if failure.kind in ("declined", "missing_error", "wrong_alias") or len(case.steps) > 1:
             return None
         on_target = not failure.fatal and failure.kind != "error"
@@ -125,14 +125,22 @@ class Reducer:
             parts: list[Case] = self._session.worker.ask(PartsOf(case, self._ops, on_target))
         except WorkerLost:
             return None
+        failing: list[Result] = []
         for part in parts:
             if not self._has_time():
                 raise OverBudget
             result = self._run(part, failure, setting=setting)
-            inner = result.failure
-            if inner is None or inner.fatal != failure.fatal or inner.kind == "missing_error":
+            if (inner := result.failure) is None or inner.kind == "missing_error":
                 continue
-            if inner.label != "inaccurate" or failure.severity == "minor":
+            # How bad a stale result looks is chance, so only a steady failure can be too mild.
+            too_mild = inner.severity > failure.severity and setting is _alone
+            if inner.fatal != failure.fatal or (too_mild and self.fails(part, inner)):
+                continue
+            failing.append(result)
+            # The CPU cannot stand in for a copy, since its own results come back by one.
+            if inner.fatal or part.op == "copy" or setting is not _alone:
+                return result
+            if self._session.worker.passes_without(case, [each.case.op for each in failing]):
                 return result
         return None
 

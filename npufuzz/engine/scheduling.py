@@ -81,7 +81,8 @@ class Scheduler:
         op.seconds *= _MEMORY
         for report in reports:
             op.cases += report.outcomes.total()
-            op.compared += len(report.digests)
+            # A fallback is noticed only by the worker that saw its warning.
+            op.compared += len(report.digests) + (0 if self._timed else report.fell_back)
             op.lost_workers += report.lost_worker
             # Compiling has a share of its own.
             op.seconds += (seconds := max(report.elapsed_s - report.compiling_s, 0))

@@ -53,7 +53,7 @@ class Session:
         self.roles = cache(self._roles)
 
     def _roles(self, op: str) -> Roles:
-        return Roles(self.ops[op], self.worker.ask(messages.ArgumentsOf(op)))
+        return Roles(self.ops[op], self.worker.query(messages.ArgumentsOf(op)))
 
     @property
     def restart_share(self) -> float:

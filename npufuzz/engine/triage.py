@@ -128,6 +128,14 @@ class Triage:
         self._session.summary.unchecked += len(self._queue)
         self._queue.clear()
 
+    def close(self) -> None:
+        """What no fresh worker has confirmed is left for the next run to go on with."""
+        self.give_up()
+        for finding in self._unconfirmed:
+            if finding in self._findings:
+                finding.shrunk = False
+                self._session.save(finding)
+
     def adopt(self, finding: Finding) -> None:
         """Explain a stored case that fails here for the first time. It stays as it is."""
         with contextlib.suppress(OverBudget):
@@ -208,16 +216,21 @@ class Triage:
         session.run.emit(Activity(f"shrinking a failure of {finding.case.op}"))
         known = [trigger for _, trigger in self.known.triggers(finding.case.op, finding.failure)]
         sort = traits(finding.case)
-        afresh = session.restarts_cheaply or session.worker.fresh
+        # One that looks like a known one most often is, and then needs no restart.
+        familiar = any(trigger.holds(finding.case) for trigger in known)
+        afresh = (session.restarts_cheaply and not familiar) or session.worker.fresh
+        untraceable = self.known.flaky_twin(finding.case, finding.failure, but=finding)
         finding.flaky_rate = reducer.flaky_rate(finding, afresh=afresh)
         if finding.flaky_rate is None:
             reducer.shrink(finding, known)
             reducer.explain(finding)
             twin = self.known.twin_of(finding) or self._cause_within(finding, depth)
             twin = twin or self.known.sibling_of(finding)
-            if twin is None and not afresh and not finding.failure.fatal:
-                self._unconfirmed.append(finding)
-        elif finding.flaky_rate == 0 and self._traced(finding):
+        elif (
+            finding.flaky_rate == 0
+            and not (untraceable and untraceable.flaky_rate == 0)
+            and self._traced(finding)
+        ):
             twin = self.known.sibling_of(finding)
             if twin is not None and finding.case.op in (each.op for each in twin.sightings):
                 self.known.note_history(sort)
@@ -226,10 +239,11 @@ class Triage:
             finding.shrunk = not finding.flaky_rate
             if twin is None and finding.flaky_rate:
                 reducer.shrink(finding, known)
-        finding.past = ()
         if twin is not None:
             self._merger.join(finding, twin)
         else:
+            if finding.needs is not None and not (afresh or finding.failure.fatal):
+                self._unconfirmed.append(finding)
             session.check_accepted(finding)
             session.save(finding)
             session.run.emit(Found(finding))
@@ -242,24 +256,31 @@ class Triage:
 
     def _cause_within(self, finding: Finding, depth: int) -> Finding | None:
         """The finding for a kernel that the shrunk case calls, if that call fails alone."""
-        if depth >= _MAX_DEPTH:
+        if depth >= _MAX_DEPTH or finding.stored:
             return None
         part = self._reducer.failing_part(finding.case, finding.failure)
         if part is None or part.failure is None:
             return None
         cause = self._examine(_Suspect(part.case, part.failure), depth=depth + 1)
-        return cause if cause is not finding and finding in self._findings else None
+        explained = cause is not finding and cause.needs is not None
+        return cause if explained and finding in self._findings else None
 
     def _confirm_together(self) -> None:
         """Rerun in one fresh worker the findings that were shrunk in a used one."""
-        if not self._unconfirmed or self._clock.used < self._confirmed_at + _CONFIRM_EVERY:
+        due = (
+            self._session.restarts_cheaply
+            or self._clock.used >= self._confirmed_at + _CONFIRM_EVERY
+        )
+        if not (self._unconfirmed and due):
             return
         self._confirmed_at = self._clock.used
         self._session.worker.refresh()
         while self._unconfirmed and self.has_time:
             finding = self._unconfirmed.pop()
             if finding in self._findings and not self._reducer.fails(finding.case, finding.failure):
+                traced_before = finding.needs_history
                 finding.needs, finding.flaky_rate = None, 0.0
-                self._traced(finding)
+                if not traced_before:
+                    self._traced(finding)
                 self._session.save(finding)
                 self.known.refresh()

@@ -69,9 +69,13 @@ class Reference:
             buffers = {name: buffer.clone() for name, buffer in buffers.items()}
         return execute(self.case, views_of(self.case, buffers), CPU, side="cpu")
 
+    @property
+    def by_property(self) -> bool:
+        return any(self.policy(step).properties for step in range(len(self.case.steps)))
+
     def is_repeatable(self) -> bool:
         """Not if the CPU's kernel reads memory that it should not. Random ops cannot be told."""
-        if any(self.policy(step).properties for step in range(len(self.case.steps))):
+        if self.by_property:
             return True
         first, second = ([output.tensor for output in each] for each in (self.outputs, self.run()))
         pairs = zip(first, second, strict=True)

@@ -62,7 +62,8 @@ def kernel_sensitivity(
     """The change when every kernel on the way rounds its result to the dtype.
 
     Nudging inputs cannot show this: the gradient of a saturated sigmoid hangs on the rounding of
-    its saved output. The change is infinite where a value on the way overflows.
+    its saved output. The change is infinite where a value on the way overflows, and
+    subnormal values on the way are flushed.
     """
     random = torch.Generator().manual_seed(0)
     limits = DTYPES[DTYPE_NAMES[dtype]]
@@ -84,6 +85,8 @@ def kernel_sensitivity(
             if not exact.all():
                 moved = _moved(tensor, _reach(tensor, limits.eps, limits.smallest_normal), random)
                 moved = torch.where(moved.abs() > limits.max, moved * torch.inf, moved)
+                if dtype != torch.float16:
+                    moved = moved * (moved.abs() >= limits.smallest_normal)
                 tensor.copy_(torch.where(exact, tensor, moved))
 
     while True:

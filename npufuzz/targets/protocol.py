@@ -52,6 +52,9 @@ class Target(Protocol):
         `watch` is entered around the op alone.
         """
 
+    def stop_following_up(self) -> None:
+        """Run no extra op after each case, since that op itself falls back to the host."""
+
     def healthy(self) -> bool:
         """Whether this process can still be trusted after an error."""
 

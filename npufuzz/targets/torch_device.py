@@ -129,6 +129,9 @@ class TorchDevice:
             raise CannotExpress(f"the target has no storage format {spec.format}")
         return placed, None
 
+    def stop_following_up(self) -> None:
+        self._spare = None
+
     def healthy(self) -> bool:
         sent = torch.arange(4.0)
         try:

@@ -8,7 +8,7 @@ import tempfile
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection, wait
@@ -149,6 +149,17 @@ class Worker:
         except OSError:
             raise self._lose(hung=False) from None
         return self._receive()
+
+    def query(self, request: messages.Request) -> Any:
+        """Ask what only the CPU answers. An earlier case may still bring the process down."""
+        with contextlib.suppress(WorkerLost):
+            return self.ask(request)
+        return self.ask(request)
+
+    def passes_without(self, case: Case, kernels: Iterable[str]) -> bool:
+        with contextlib.suppress(WorkerLost):
+            return bool(self.ask(messages.PassesWithout(case, frozenset(kernels))))
+        return False
 
     def run(
         self, case: Case, *, patience: float = 1.0, valid_only: bool = False, hasty: bool = False

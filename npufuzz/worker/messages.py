@@ -90,10 +90,11 @@ class KernelsOf:
 
 
 @dataclass(frozen=True)
-class KernelCallsOf:
-    """How often the target calls each kernel, within other kernels too."""
+class PassesWithout:
+    """Whether the case calls one of these kernels, and passes when the CPU stands in for them."""
 
     case: Case
+    kernels: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,7 @@ Request = (
     | Refit
     | ResultSizeOf
     | KernelsOf
-    | KernelCallsOf
+    | PassesWithout
     | ArgumentsOf
     | ScriptOf
 )
@@ -171,6 +172,7 @@ class UnitReport:
     """Counts by what a case demanded, and by whether the target took it."""
     tried: Counts | None = None
     """What the unit adds to its op's coverage."""
+    fell_back: int = 0
     lost_worker: bool = False
     past: tuple[Unit, ...] = ()
     """If a case failed: recent units of its worker, and last of all this one."""
@@ -183,6 +185,7 @@ class UnitReport:
         signature = Signature.of(result.case)
         signature = signature._replace(variant="rejected") if result.rejected else signature
         self.outcomes[signature, result.outcome, result.reason] += 1
+        self.fell_back += result.outcome == "fallback"
         if result.cpu_wrong:
             self.cpu_wrong[result.case.op] += 1
         if result.compared:

@@ -5,7 +5,6 @@ A wrong `mul` spoils a hundred gradients. If a part fails alone, the bug is that
 
 import contextlib
 import math
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -52,12 +51,6 @@ def parts_of(case: Case, ops: Collection[str], trace: Tracer) -> list[Case]:
 
     trace(case, note)
     return parts[::-1]
-
-
-def kernel_calls_of(case: Case, trace: Tracer) -> Counter[str]:
-    names: list[str] = []
-    trace(case, lambda name, _: names.append(name))
-    return Counter(map(kernel_name, names))
 
 
 class _Part:

@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from collections.abc import Collection
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from npufuzz.error_text import LATE, error_text, gist, shortened
 from npufuzz.execution import Output
-from npufuzz.kernel_hooks import BeforeEachKernel
+from npufuzz.kernel_hooks import BeforeEachKernel, kernel_name
 from npufuzz.oracle.judge import Judgement
 from npufuzz.oracle.reference import Reference
 from npufuzz.targets.freed_memory import may_be_dirt
@@ -43,7 +44,9 @@ class CaseRunner:
         self._target, self._settings, self._progress = target, settings, progress
         self._profile = target.info.profile
         self._log = os.open(log, os.O_RDWR)
-        self._fallbacks = Fallbacks(target.fallback(self._take_printed()))
+        self._fallbacks = Fallbacks(warned := target.fallback(self._take_printed()))
+        if warned is not None:
+            target.stop_following_up()
         self._warmed: set[object] = set()
         self.compiling_s = 0.0
         self.missing_dtypes: tuple[str, ...] = ()
@@ -104,12 +107,35 @@ class CaseRunner:
         except Exception as error:
             self._after_error(case, error, rejected=False)
             trace_on_cpu(case, watcher)
+        self._note_fallback(case)
+
+    def passes_without(self, case: Case, kernels: Collection[str]) -> bool:
+        called: list[str] = []
+        device_type = self._target.info.device_type
+        watch = BeforeEachKernel(lambda name, _: called.append(name), device_type, kernels)
+        reference = Reference(case, hasty=True)
+        try:
+            observed = self._observe(
+                reference, reference.outputs, _TRACING_PATIENCE, 0, watch=watch
+            )
+        except Exception as error:
+            self._after_error(case, error, rejected=False)
+            return False
+        self._note_fallback(case)
+        if not any(kernel_name(name) in kernels for name in called):
+            return False
+        return Judgement(reference, observed, self._profile).failure is None
+
+    def _note_fallback(self, case: Case) -> None:
+        """The warning comes only once, whatever the case was run for."""
+        if warned := self._target.fallback(self._take_printed()):
+            self._fallbacks.check(case, warned)
 
     def _hangs_on_dirt(
         self, reference: Reference, failure: Failure, observed: Observation, extra_s: float
     ) -> bool:
         """Whether the worst element is another wrong one after other dirt."""
-        if (spot := failure.spot) is None or reference.policy(-1).properties is not None:
+        if (spot := failure.spot) is None or reference.by_property:
             return False
         got = observed.outputs[spot.output].tensor[spot.index].item()
         if not may_be_dirt(got):

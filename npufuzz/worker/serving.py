@@ -15,7 +15,7 @@ from npufuzz.worker import messages
 from npufuzz.worker.describing import describe_arguments, describe_ops
 from npufuzz.worker.fallbacks import kernels_of
 from npufuzz.worker.fitting import oversized_result, refit
-from npufuzz.worker.parts import kernel_calls_of, parts_of, trace_on_cpu
+from npufuzz.worker.parts import parts_of, trace_on_cpu
 from npufuzz.worker.progress import Progress
 from npufuzz.worker.runner import REFERENCE_TIMEOUT_S, CaseRunner
 from npufuzz_strategies.case import Case
@@ -58,8 +58,8 @@ class Server:
                 return oversized_result(case)
             case messages.KernelsOf(case):
                 return kernels_of(case)
-            case messages.KernelCallsOf(case):
-                return kernel_calls_of(case, self.runner.trace)
+            case messages.PassesWithout(case, kernels):
+                return self.runner.passes_without(case, kernels)
             case messages.ArgumentsOf(op):
                 return describe_arguments(op)
             case messages.ScriptOf():
@@ -87,7 +87,7 @@ class Server:
             result = self.runner.run(references.popleft())
             report.add(replace(result, position=position) if result.failure else result)
             if result.outcome != "invalid" and not result.rejected:
-                report.demands[dress.demands, result.compared] += 1
+                report.demands[dress.demands, result.judged] += 1
             if self.runner.spent:
                 break
         report.tried = coverage.counts if unit.tried is None else coverage.counts - unit.tried

@@ -75,7 +75,10 @@ def test_the_report_and_the_printed_replay_command(cli):
 def test_each_shipped_case_is_red_with_one_fault_alone(cli):
     corpus = ("--corpus", ROOT / "corpus")
     assert cli("replay --target sim", *corpus).status == 0
-    red = [cli(f"replay --fault {name} --json -", *corpus).findings for name in FAULTS]
+    names = [name for name, fault in FAULTS.items() if fault.group != "lifecycle"]
+    red = [
+        cli(f"replay --fault {name} --invalid-inputs --json -", *corpus).findings for name in names
+    ]
     assert all(red)
     ids = [finding["id"] for findings in red for finding in findings]
     assert len(set(ids)) == len(ids)

@@ -100,3 +100,23 @@ def test_a_failure_is_filed_under_the_kernel_within_it_that_fails_alone(fuzz):
     (finding,) = fuzz("constant_pad_nd,repeat,slice_scatter,copy", *options)
     assert finding["op"] == "copy"
     assert {"constant_pad_nd", "slice_scatter"} <= set(finding["also_in"])
+
+
+def test_a_broken_inner_kernel_hides_no_bug_of_the_op_that_calls_it(fuzz):
+    Path("two_bugs.py").write_text(TWO_BUGS)
+    findings = fuzz("mul,triple", "--import", plugin("overriding"), "--import", "two_bugs.py")
+    assert {finding["op"] for finding in findings} == {"mul", "triple"}
+
+
+TWO_BUGS = """
+from overriding import override
+from npufuzz_strategies.registry import op
+from npufuzz_strategies.structure import call, tensor
+
+override("mul.Tensor")(lambda kernel, x, y: x.new_ones(()).expand_as(kernel(x, y)).clone())
+
+def triple(x):
+    return x * (3 if x.is_cpu else 4)
+
+op(triple, backward=False)(lambda draw: call(tensor(*draw.shape(least=1))))
+"""

@@ -22,8 +22,8 @@ def test_a_process_with_a_dead_queue_is_replaced(cli):
 
 
 def test_compiling_is_no_hang_and_waits_until_every_op_is_reached(cli):
-    slow = "--target-option compile_delay=0.7 --case-timeout 0.5 --op abs,exp"
+    slow = "--target-option compile_delay=0.3 --case-timeout 0.2 --op abs,exp"
     first_round = cli(f"{RUN} {slow} --max-cases 32").json
     assert set(first_round["by_target"]["sim"]["formats"]) <= {"ND", "NCHW", "NHWC", "NCDHW"}
-    asked = cli(f"{RUN} {slow} --max-cases 4 --format NC1HWC0")
+    asked = cli(f"{RUN} {slow} --max-cases 12 --format NC1HWC0")
     assert (asked.status, asked.findings) == (0, [])

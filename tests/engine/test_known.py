@@ -35,7 +35,7 @@ def test_a_second_bug_turns_smoke_red(cli, ops):
 def test_an_acceptance_holds_when_its_op_is_not_chosen(cli):
     shutil.copytree(ROOT / "corpus", "corpus")
     cli("accept --all --reason known")
-    options = "--op cross_entropy --max-cases 200 --max-elements 64"
+    options = "--op cross_entropy --dtype float32 --max-cases 500 --max-elements 64"
     ran = cli(f"smoke {options} --fault nll_mean_ignores_weights,clamp_drops_nan --json")
     assert (ran.status, [finding["op"] for finding in ran.findings]) == (0, ["nll_loss"])
 

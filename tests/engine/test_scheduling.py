@@ -4,7 +4,9 @@ from tests.support import needs_sim
 
 
 @needs_sim
-def test_one_seed_gives_the_same_cases_with_any_number_of_workers(cli):
+def test_one_seed_gives_the_same_cases_with_any_number_of_workers(cli, monkeypatch):
+    monkeypatch.setattr("npufuzz.engine.fuzzing._UNITS_PER_ROUND", 8)
+
     def run(workers):
         options = "--fault linear_expanded_aborts,clamp_drops_nan --op linear,clamp --dtype float32"
         limits = (

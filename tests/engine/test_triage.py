@@ -35,15 +35,17 @@ def test_a_known_bug_does_not_hide_a_second(fuzz):
     assert any("input transposed" in each for each in needs)
 
 
-def test_a_crash_shrinks_and_is_then_avoided(fuzz):
-    ran = fuzz("neg_crashes", cases=8000)
+def test_a_crash_shrinks_and_is_then_avoided(fuzz, monkeypatch):
+    # Every crash costs a restart until the rounds that were planned ahead are through.
+    monkeypatch.setattr("npufuzz.engine.fuzzing._UNITS_PER_ROUND", 4)
+    ran = fuzz("neg_crashes", cases=1500)
     (finding,) = ran.findings
     assert (finding["kind"], finding["elements"]) == ("crash", 1)
     assert finding["needs"] == ["input at an offset"]
     assert "signal 6" in finding["detail"] and "trap" in finding["detail"]
     assert "\x1b" not in ran.err
-    assert ran.json["cases"] == 8000
-    assert ran.json["ops"]["neg_crashes"]["failed"] < 400
+    assert ran.json["cases"] == 1500
+    assert ran.json["ops"]["neg_crashes"]["failed"] < 40
 
 
 def test_a_hang_shrinks(fuzz):
@@ -93,7 +95,7 @@ def test_a_broken_transfer_is_one_finding(cli):
 
 @needs_sim
 def test_one_kernels_bug_is_one_finding_across_the_ops_that_call_it(cli):
-    options = "--fault nll_mean_ignores_weights --op cross_entropy,nll_loss --max-cases 400"
+    options = "--fault nll_mean_ignores_weights --op cross_entropy,nll_loss --max-cases 900"
     (finding,) = cli(f"fuzz {options} {SMALL}").findings
     assert (finding["op"], finding["also_in"]) == ("nll_loss", ["cross_entropy"])
     assert len(list(Path("corpus").iterdir())) == 1

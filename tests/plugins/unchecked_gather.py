@@ -5,4 +5,5 @@ from overriding import override
 
 @override("gather")
 def _gather(kernel, x, dim, index, **kwargs):
-    return kernel(x, dim, index.clamp(0, x.size(dim) - 1), **kwargs)
+    last = x.shape[dim] - 1 if -x.ndim <= dim < x.ndim else 0
+    return kernel(x, dim, index.clamp(0, max(last, 0)), **kwargs)

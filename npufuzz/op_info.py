@@ -34,6 +34,8 @@ class OpArguments:
     names: tuple[str, ...]
     """The positional arguments, then the keywords."""
     keywords: frozenset[str]
+    nullable: frozenset[str]
+    """The keywords that may be None, but not left out."""
     least_ranks: Mapping[tuple[str, str | None], int]
     """The least by which an operand's rank exceeded another's, or exceeded 0."""
     fixed_dtypes: Mapping[str, frozenset[str]]

@@ -13,7 +13,7 @@ class Merger:
     def __init__(self, session: Session, known: KnownFindings) -> None:
         self._session, self._known = session, known
 
-    def join(self, new: Finding, old: Finding) -> None:
+    def join(self, new: Finding, old: Finding, *, old_is_cause: bool = False) -> None:
         """Show the cause by the case that is nearer to it, and keep the other under it."""
         old.hits += new.hits
         old.seen_with |= new.seen_with
@@ -22,7 +22,7 @@ class Merger:
             return
         for sighting in new.also:
             self.add_sighting(old, sighting)
-        if self._distance(new) < self._distance(old) and not old.stored:
+        if not (old.stored or old_is_cause) and self._distance(new) < self._distance(old):
             self.absorb(new, old)
             old.also.append(_sighting_of(old, new))
             old.needs, old.nearest, old.shrunk = new.needs, new.nearest, new.shrunk

@@ -215,7 +215,7 @@ class Triage:
         session, reducer = self._session, self._reducer
         session.run.emit(Activity(f"shrinking a failure of {finding.case.op}"))
         known = [trigger for _, trigger in self.known.triggers(finding.case.op, finding.failure)]
-        sort = traits(finding.case)
+        sort, cause = traits(finding.case), None
         # One that looks like a known one most often is, and then needs no restart.
         familiar = any(trigger.holds(finding.case) for trigger in known)
         afresh = (session.restarts_cheaply and not familiar) or session.worker.fresh
@@ -224,8 +224,8 @@ class Triage:
         if finding.flaky_rate is None:
             reducer.shrink(finding, known)
             reducer.explain(finding)
-            twin = self.known.twin_of(finding) or self._cause_within(finding, depth)
-            twin = twin or self.known.sibling_of(finding)
+            cause = self._cause_within(finding, depth)
+            twin = cause or self.known.twin_of(finding) or self.known.sibling_of(finding)
         elif (
             finding.flaky_rate == 0
             and not (untraceable and untraceable.flaky_rate == 0)
@@ -240,7 +240,7 @@ class Triage:
             if twin is None and finding.flaky_rate:
                 reducer.shrink(finding, known)
         if twin is not None:
-            self._merger.join(finding, twin)
+            self._merger.join(finding, twin, old_is_cause=twin is cause)
         else:
             if finding.needs is not None and not (afresh or finding.failure.fatal):
                 self._unconfirmed.append(finding)

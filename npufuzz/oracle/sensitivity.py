@@ -15,6 +15,9 @@ from npufuzz_strategies.building import DTYPE_NAMES
 from npufuzz_strategies.case import leaves
 from npufuzz_strategies.dtype_table import DTYPES
 
+# Their gradients find the winner by testing for equality, which any nudge would break.
+_SELECTING = ("amax", "amin", "max", "min", "aminmax")
+
 
 def _reach(tensor: torch.Tensor, size: float, least: float) -> torch.Tensor:
     """How far each element may move. Zeros, infinities and NaN stay."""
@@ -76,7 +79,7 @@ def kernel_sensitivity(
         narrow[torch.float64] = torch.float32
 
     def round_results(kernel: str, result: Any) -> None:
-        for tensor in () if "empty" in kernel else leaves(result):
+        for tensor in () if "empty" in kernel or kernel in _SELECTING else leaves(result):
             if not isinstance(tensor, torch.Tensor) or tensor.dtype not in narrow:
                 continue
             # A value that the dtype holds was only selected or copied, and later kernels may

@@ -144,8 +144,7 @@ def simpler_dtypes(case: Case, roles: Roles) -> Iterator[Case]:
 def fewer_keywords(case: Case, roles: Roles) -> Iterator[Case]:
     for key, value in case.step.kwargs.items():
         yield with_keyword(case, key, None)
-        if isinstance(value, Ref):
-            # ATen's own ops take None for a tensor that is optional, but have no default.
+        if value is not None and key in roles.arguments.nullable:
             yield case.with_step(replace(case.step, kwargs={**case.step.kwargs, key: None}))
 
 

@@ -53,6 +53,7 @@ def describe_arguments(op: str) -> OpArguments:
                 defaults[name] = parameter.default
     choices: dict[str, dict[Argument, None]] = {}
     keywords: dict[str, Any] = {}
+    nullable: set[str] = set()
     positional = 0
     dtypes: dict[str, set[str | None]] = {}
     indices: set[str] = set()
@@ -61,6 +62,7 @@ def describe_arguments(op: str) -> OpArguments:
     for _ in range(_SAMPLES):
         skeleton = sample(skeletons(op, 1024, "small"), random)
         keywords.update(skeleton.step.kwargs)
+        nullable.update(key for key, value in skeleton.step.kwargs.items() if value is None)
         positional = max(positional, len(skeleton.step.args))
         for key, value in skeleton.step.kwargs.items():
             if isinstance(value, bool | str):
@@ -75,6 +77,7 @@ def describe_arguments(op: str) -> OpArguments:
         choices={key: tuple(values) for key, values in choices.items()},
         names=(*catalogue()[op].params[:positional], *keywords),
         keywords=frozenset(keywords),
+        nullable=frozenset(nullable),
         least_ranks=ranks,
         fixed_dtypes={
             name: frozenset(filter(None, drawn))

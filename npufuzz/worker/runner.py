@@ -4,7 +4,7 @@ import os
 import re
 import time
 from collections.abc import Collection
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -85,7 +85,12 @@ class CaseRunner:
             return self._accepted_invalid(case, rejection)
         kernel = self._fallbacks.check(case, warned)
         # A remembered fallback may hold for other dtypes only, so a wrong result still fails.
-        judgement = Judgement(reference, observed, self._profile)
+        try:
+            judgement = Judgement(reference, observed, self._profile)
+        except Exception as error:
+            # An edited or hand-written case may have arguments that the op's policy cannot take.
+            reason = f"it could not be judged: {gist(shortened(error_text(error)))}"
+            return Result(case, "invalid", reason=reason)
         if (failure := judgement.failure) is not None:
             if failure.kind.startswith("wrong") and not reference.is_repeatable():
                 return Result(
@@ -122,9 +127,10 @@ class CaseRunner:
             self._after_error(case, error, rejected=False)
             return False
         self._note_fallback(case)
-        if not any(kernel_name(name) in kernels for name in called):
-            return False
-        return Judgement(reference, observed, self._profile).failure is None
+        if any(kernel_name(name) in kernels for name in called):
+            with suppress(Exception):
+                return Judgement(reference, observed, self._profile).failure is None
+        return False
 
     def _note_fallback(self, case: Case) -> None:
         """The warning comes only once, whatever the case was run for."""

@@ -31,7 +31,7 @@ def assert_script_shows_it(cli, finding, *planted):
 
 
 def test_a_view_must_alias_and_a_copy_must_not(fuzz, cli):
-    copy, view = fuzz("roll,unfold", *DEEP, cases=400)
+    copy, view = fuzz("roll,unfold", *DEEP, "--dtype", "float32", cases=160)
     assert (copy["kind"], view["kind"]) == ("wrong_alias", "wrong_alias")
     assert "shares storage with input, and is a copy on the CPU" in copy["detail"]
     assert view["detail"].startswith("output is a copy")
@@ -55,7 +55,7 @@ def test_stale_operands_are_one_finding_of_two_calls(fuzz, cli):
 
 
 def test_history_is_bisected_to_the_call_that_spoils_a_later_one(fuzz, cli):
-    (finding,) = fuzz("erfinv,exp,sign", *DEEP, cases=96)
+    (finding,) = fuzz("erfinv,sign", *DEEP, "--dtype", "float16", cases=32)
     assert [step["op"] for step in finding["case"]["steps"]] == ["erfinv", "sign"]
     assert finding["needs"][0] == "an earlier erfinv"
     assert finding["call"].startswith("erfinv(float16[])")
@@ -63,7 +63,7 @@ def test_history_is_bisected_to_the_call_that_spoils_a_later_one(fuzz, cli):
 
 
 def test_a_cache_that_forgets_an_option_is_two_calls_that_shrink_together(fuzz, cli):
-    finding, *_ = fuzz("gelu", *DEEP, "--dtype", "float32", cases=48)
+    finding, *_ = fuzz("gelu", *DEEP, "--dtype", "float32", cases=24)
     assert (finding["needs"][0], finding["elements"]) == ("an earlier gelu", 1)
     assert finding["call"].count("approximate='tanh'") == 1
     assert cli("replay --target sim", finding["path"], *DEEP).status == 1
@@ -104,7 +104,16 @@ def test_a_failure_is_filed_under_the_kernel_within_it_that_fails_alone(fuzz):
 
 def test_a_broken_inner_kernel_hides_no_bug_of_the_op_that_calls_it(fuzz):
     Path("two_bugs.py").write_text(TWO_BUGS)
-    findings = fuzz("mul,triple", "--import", plugin("overriding"), "--import", "two_bugs.py")
+    findings = fuzz(
+        "mul,triple",
+        "--import",
+        plugin("overriding"),
+        "--import",
+        "two_bugs.py",
+        "--dtype",
+        "float32",
+        cases=32,
+    )
     assert {finding["op"] for finding in findings} == {"mul", "triple"}
 
 

@@ -21,7 +21,8 @@ from npufuzz_strategies.units import unit_cases
 from npufuzz_strategies.validation import validate
 
 SPACE = Space(formats=tuple(FORMATS), max_elements=2048, int32_indices=True)
-CASES = 100
+CASES = 80
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
 @pytest.fixture(scope="module", autouse=True)

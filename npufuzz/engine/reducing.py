@@ -65,6 +65,8 @@ class Reducer:
         twice = setting is _alone and any(f.needs_history for f in self._session.summary.findings)
 
         def until_it_fails(case: Case) -> Result:
+            if self._session.crashes_the_cpu(case):
+                return Result(case, "invalid")
             case = self._session.worker.refitted(case)
             for _ in range(tries):
                 if (result := self._run(case, failure, patience, setting)).outcome != "passed":

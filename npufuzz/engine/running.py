@@ -17,6 +17,7 @@ from npufuzz.engine.session import RunContext, Session
 from npufuzz.engine.triage import Triage
 from npufuzz.errors import NoAccelerator, UsageError
 from npufuzz.shrink.search import readable
+from npufuzz.targets.request import TargetRequest
 from npufuzz.worker.handle import CardLost, Stopped, Worker
 from npufuzz.worker.messages import WorkerSettings
 
@@ -61,11 +62,12 @@ def _session(context: RunContext, settings: WorkerSettings, plan: Plan) -> Itera
         def start(settings: WorkerSettings) -> Session:
             count = (plan.workers or _default_workers(settings)) if plan.search else 1
             workers = [Worker(settings, context.clock.should_stop) for _ in range(count)]
-            for worker in workers:
+            scout = Worker(WorkerSettings(TargetRequest(name="cpu")), context.clock.should_stop)
+            for worker in (*workers, scout):
                 stack.callback(worker.close)
             for worker in workers:
                 worker.launch()
-            return Session(context, settings, workers)
+            return Session(context, settings, workers, scout)
 
         context.emit(Activity("starting"))
         try:

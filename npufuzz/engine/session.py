@@ -42,9 +42,14 @@ class RunContext:
 
 class Session:
     def __init__(
-        self, run: RunContext, settings: messages.WorkerSettings, workers: Sequence[Worker]
+        self,
+        run: RunContext,
+        settings: messages.WorkerSettings,
+        workers: Sequence[Worker],
+        scout: Worker,
     ) -> None:
         self.run, self.settings, self.workers = run, settings, workers
+        self._scout = scout
         self.worker = workers[0]
         """The one that probes, replays and triages."""
         ready = self.worker.ready()
@@ -65,6 +70,13 @@ class Session:
         return min(worker.start_s for worker in self.workers) < _QUICK_START_S or (
             self.restart_share < _CHEAP_SHARE
         )
+
+    def crashes_the_cpu(self, case: Case) -> bool:
+        """Asked of a spare process where a restart is dear: an edit can break a kernel's rules."""
+        if self.restarts_cheaply or case.op not in self._scout.ready().ops:
+            return False
+        self._scout.run(self._scout.refitted(case))
+        return self._scout.fresh
 
     def compiles(self, case: Case) -> bool:
         private = any(is_private(tensor.format) for tensor in case.tensors.values())

@@ -41,4 +41,7 @@ def _is_plumbing(need: Need) -> bool:
 
 
 def _essence(needs: Sequence[Need]) -> set[tuple[object, ...]]:
+    if sum(map(_is_plumbing, needs)) > 1:
+        # That is evidence enough, and one op's own modes say nothing of another's.
+        needs = [need for need in needs if need.feature not in ("mode", "argument")]
     return {(need.feature, need.values) for need in needs if need.feature not in _INCIDENTAL}

@@ -17,6 +17,7 @@ from npufuzz_strategies.case import leaves
 from npufuzz_strategies.dtype_table import DTYPES
 
 _ORDINARY_RANGE = 2.0**60
+_FACTORS = ("alpha", "beta", "value", "scale")
 # A cast of these to float16 may overflow before any total does.
 _WIDER_THAN_FLOAT16 = ("bfloat16", "float32", "float64")
 
@@ -78,6 +79,7 @@ class FloatCheck:
             agrees |= cpu.isfinite() & ((got - cpu).abs() <= 2 * self._dtype.eps * cpu.abs())
         disputed = ~agrees if undefined is None else ~agrees & ~undefined
         doubtful = disputed | ~cpu.isfinite() if self._wide_total else disputed
+        doubtful = doubtful if undefined is None else doubtful & ~undefined
         if not doubtful.any():
             return None
         like_ref = same(got, self._rounded_ref)
@@ -156,7 +158,10 @@ class FloatCheck:
         """Where some order of summing would overflow the accumulator."""
         rerun = self._reference.rerun(lambda _, x: x.abs().nan_to_num(0, 0).to(x.dtype))
         limit = max(self._bounds.limits.max, 0 if self._profile.half_accumulators else FLOAT32.max)
-        # A mean divides only afterwards.
+        # A mean divides only afterwards, and a factor such as `alpha` may come last too.
+        step = self._reference.case.steps[self._reference.outputs[self._output].step]
+        factors = (step.kwargs.get(key) for key in _FACTORS)
+        limit *= math.prod(min(abs(x), 1) or 1 for x in factors if isinstance(x, float))
         return ~(rerun[self._output].tensor.abs() * max(self._bounds.length, 1) < limit)
 
     @cached_property

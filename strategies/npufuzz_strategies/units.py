@@ -11,7 +11,7 @@ from random import Random
 import numpy as np
 from hypothesis import strategies as st
 
-from npufuzz_strategies.case import Case
+from npufuzz_strategies.case import Case, Step
 from npufuzz_strategies.coverage import Coverage, Pairs, codes, pairs
 from npufuzz_strategies.dress import Dress, Wardrobe
 from npufuzz_strategies.dtype_table import DTYPES
@@ -25,14 +25,14 @@ from npufuzz_strategies.structure import LARGE_SCALES, Draw, Scale, scales_withi
 from npufuzz_strategies.variations import revalue, vary
 
 _VARIATIONS = 5
-_STRUCTURES_TO_CHOOSE_FROM, _LARGE_STRUCTURES_TO_CHOOSE_FROM = 3, 12
+_STRUCTURES_TO_CHOOSE_FROM, _LARGE_STRUCTURES_TO_CHOOSE_FROM = 4, 12
 _DRESSES_TO_CHOOSE_FROM = 4
 _NO_FEATURE = np.zeros(1, np.intp)
 _DRAWS_TO_FIT = 20
 _LARGE = 16384
 # Stale state shows when a signature comes again with other values.
 _REPEATED_SHARE = 0.06
-_REOPTIONED_SHARE = 0.5
+_REOPTIONED_SHARE = 0.6
 # What the target lacks is still tried now and then, since it may lack less than it seemed to.
 _LACKING_SHARE, _TRIES_TO_AVOID = 0.03, 20
 
@@ -81,45 +81,42 @@ class Stream:
 
     def __iter__(self) -> Iterator[tuple[Case, Dress]]:
         random, space = self._random, self._space
-        earlier = None
         while True:
-            skeleton, features = self._newest_skeleton()
-            spec = skeleton.spec
+            skeleton, features, others = self._newest_skeleton()
+            spec, small = skeleton.spec, skeleton.elements <= _LARGE
             # A random op's properties hold only for the options that were drawn together.
-            free = (
-                spec.checks_arguments and not spec.policy.properties and skeleton.elements <= _LARGE
-            )
-            reoptioned = (
-                earlier.step if earlier and free and random.random() < _REOPTIONED_SHARE else None
-            )
+            free = small and spec.checks_arguments and not spec.policy.properties
+            others = others if free and random.random() < _REOPTIONED_SHARE else []
             for dress in self._dresses(skeleton, features):
                 case = vary(skeleton, dress, random, space)
                 yield spoil(skeleton, case, random) if space.invalid_inputs else case, dress
-                repeated = skeleton.elements <= _LARGE and random.random() < _REPEATED_SHARE
+                repeated = small and random.random() < _REPEATED_SHARE
                 for _ in range(_VARIATIONS - 1 if space.values_only else repeated):
                     yield revalue(skeleton, dress, case, random, space), dress
                 if space.values_only:
                     break
-                if reoptioned and (changed := with_another_option(case, reoptioned, random)):
-                    reoptioned = None
+                if changed := with_another_option(case, others):
+                    others = []
                     yield changed, dress
-            earlier = skeleton
 
-    def _newest_skeleton(self) -> tuple[Skeleton, Pairs]:
+    def _newest_skeleton(self) -> tuple[Skeleton, Pairs, list[Step]]:
+        """It, its features, and the calls that it was chosen over."""
         # The scale comes first, or novelty would choose how much time large cases get.
-        scale = self._random.choice(self._scales)
+        scale, coverage = self._random.choice(self._scales), self._coverage
         large = scale in LARGE_SCALES
         strategy = skeletons(self._op, self._space.max_elements, scale)
         candidates = []
         for _ in range(_LARGE_STRUCTURES_TO_CHOOSE_FROM if large else _STRUCTURES_TO_CHOOSE_FROM):
             skeleton = self._in_chosen_dtypes(strategy)
             features = codes((large, feature) for feature in skeleton.features)
-            slots = pairs(features, features)
-            novelty = self._coverage.novelty(slots) + (large and skeleton.elements > _LARGE)
-            candidates.append((novelty, skeleton, features, slots))
+            slots, alone = pairs(features, features), pairs(features, _NO_FEATURE)
+            # Nearly every call has some new pair, so a new feature counts for more.
+            novelty = coverage.novelty(slots) + coverage.novelty(alone) * len(alone)
+            fits_scale = not large or skeleton.elements > _LARGE
+            candidates.append(((fits_scale, novelty), skeleton, features, np.append(slots, alone)))
         _, skeleton, features, slots = max(candidates, key=lambda candidate: candidate[0])
-        self._coverage.note(slots)
-        return skeleton, features
+        coverage.note(slots)
+        return skeleton, features, [each.step for _, each, *_ in candidates]
 
     def _in_chosen_dtypes(self, strategy: st.SearchStrategy[Skeleton]) -> Skeleton:
         """Some of an op's calls may pin an operand's dtype. Indices and masks always do."""

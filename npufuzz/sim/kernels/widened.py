@@ -33,7 +33,9 @@ def in_float32(call: Call) -> Any:
     def widened(value: Any) -> Any:
         if isinstance(value, Tensor) and value.is_floating_point():
             # A copy, so that running statistics are not updated twice.
-            return value.to(torch.float32 if value.dtype == half else value.dtype, copy=True)
+            dtype = torch.float32 if value.dtype == half else value.dtype
+            # Contiguous, since the CPU's batch norm misreads some strides of unit dimensions.
+            return value.to(dtype, copy=True, memory_format=torch.contiguous_format)
         return torch.float32 if value is half else value
 
     wide_call = call.map(widened)

@@ -1,10 +1,15 @@
 """Run npufuzz as its users do, and read its JSON report."""
 
+import contextlib
+import io
 import json
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
+
+from npufuzz.cli import main
 
 
 def run(*args):
@@ -24,3 +29,16 @@ def run(*args):
 
 def npufuzz(*args):
     return run(*args)[0]
+
+
+def in_this_process(*args):
+    """For many short commands: their workers are new, but torch is loaded only once."""
+    with tempfile.TemporaryDirectory() as folder:
+        report = Path(folder, "report.json")
+        with (
+            mock.patch("sys.argv", ["npufuzz", *map(str, args), "--json", str(report)]),
+            contextlib.redirect_stdout(io.StringIO()),
+            contextlib.suppress(SystemExit),
+        ):
+            main()
+        return json.loads(report.read_text())

@@ -7,10 +7,9 @@ import argparse
 import json
 import statistics
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from command_line import npufuzz
+from command_line import in_this_process, npufuzz
 from reported_faults import REPORTED, kernels_of
 
 ON_SIM = ("--target", "sim", "--invalid-inputs")
@@ -38,20 +37,16 @@ def fuzz(corpus, seed, seconds, names):
 
 def red(corpus, fault, *ids):
     planted = ("--fault", fault) if fault else ()
-    report = npufuzz("replay", *ids, *ON_SIM, *planted, "--corpus", corpus)
+    report = in_this_process("replay", *ids, *ON_SIM, *planted, "--corpus", corpus)
     return {finding["id"] for finding in report["findings"]}
 
 
 def explanations(corpus, names):
     """Pairs of a fault and the ID of a finding that it explains."""
-    with ThreadPoolExecutor(2) as pool:
-        false, *by_fault = pool.map(lambda fault: red(corpus, fault), [None, *names])
-        pairs = [
-            (name, id) for name, ids in zip(names, by_fault, strict=True) for id in ids - false
-        ]
-        # Again, each on its own: a fault that keeps state can turn the next case red.
-        alone = pool.map(lambda pair: red(corpus, *pair), pairs)
-        return {pair for pair, ids in zip(pairs, alone, strict=True) if ids}
+    false = red(corpus, None)
+    pairs = [(name, id) for name in names for id in red(corpus, name) - false]
+    # Again, each on its own: a fault that keeps state can turn the next case red.
+    return {pair for pair in pairs if red(corpus, *pair)}
 
 
 def measure(seed, chosen, folder):
@@ -87,7 +82,8 @@ def print_score(seed, explained, unexplained):
         ratios.append(elements / fault.smallest)
     print(f"found: {len(counts)} of {len(REPORTED)}")
     if counts:
-        print(f"findings per found fault: {statistics.mean(counts):.2f}")
+        ids = {each["id"] for findings in (*explained.values(), unexplained) for each in findings}
+        print(f"findings in all, per found fault: {len(ids) / len(counts):.2f}")
         print(f"median ratio of elements to smallest: {statistics.median(ratios):.2f}")
     print(f"findings that no single fault explains: {len(unexplained)}")
     for finding in unexplained:

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from npufuzz.corpus.store import Corpus
 from npufuzz.sim import FAULTS
 from npufuzz_strategies.registry import catalogue
 from tests.support import NPUFUZZ, ROOT, needs_sim
@@ -72,20 +73,20 @@ def test_the_report_and_the_printed_replay_command(cli):
 
 
 @needs_sim
-def test_each_shipped_case_is_red_with_one_fault_alone(cli):
-    corpus = ("--corpus", ROOT / "corpus")
+def test_each_fault_has_a_shipped_case_that_is_red_with_it_alone(cli):
+    corpus = ("--invalid-inputs", "--corpus", ROOT / "corpus")
     assert cli("replay --target sim", *corpus).status == 0
-    names = [name for name, fault in FAULTS.items() if fault.group != "lifecycle"]
-    red = [
-        cli(f"replay --fault {name} --invalid-inputs --json -", *corpus).findings for name in names
-    ]
-    assert all(red)
-    ids = [finding["id"] for findings in red for finding in findings]
-    assert len(set(ids)) == len(ids)
+    shipped = {file.seen["sim"].faults: file.id for file in Corpus(ROOT / "corpus").load().files}
+    assert set(shipped) == {(name,) for name, fault in FAULTS.items() if fault.group != "lifecycle"}
+    for (fault,), case_id in shipped.items():
+        assert cli(f"replay {case_id} --fault {fault}", *corpus).status == 1, fault
 
 
 def test_ops_lists_the_catalogue(cli):
-    assert [op["name"] for op in cli("ops --json").json] == sorted(catalogue())
+    listed = {op["name"]: op for op in cli("ops --op *max* --json").json}
+    assert list(listed) == sorted(name for name in catalogue() if "max" in name)
+    assert listed["softmax"]["aten"] == ["_softmax"]
+    assert {"input", "dim", "dtype"} == set(listed["softmax"]["arguments"])
     assert "losses" in cli("ops --op nll*").out
 
 

@@ -13,8 +13,8 @@ from tests.support import ROOT, needs_sim
 SAMPLES = ROOT / "tests/samples/format-1"
 
 
-@pytest.mark.parametrize("path", sorted(SAMPLES.glob("*.json")), ids=lambda path: path.stem)
-def test_a_version_1_file_opens_whole(path):
+@pytest.mark.parametrize("path", sorted(SAMPLES.parent.glob("*/*.json")), ids=lambda p: p.stem)
+def test_a_file_of_any_version_opens_whole(path):
     file, stored = read_case_file(path), json.loads(path.read_text())
     rewritten = json.loads(file.text())
     assert {key: rewritten[key] for key in stored if key != "format_version"} == {
@@ -35,6 +35,7 @@ def test_version_1_acceptances_open():
 
 
 @needs_sim
-def test_version_1_cases_replay(cli):
-    report = cli("replay --target sim --json -", SAMPLES).json
-    assert (report["compared"], report["exit_status"]) == (len(list(SAMPLES.glob("*.json"))), 0)
+@pytest.mark.parametrize("folder", sorted(SAMPLES.parent.iterdir()), ids=lambda path: path.name)
+def test_cases_of_any_version_replay(cli, folder):
+    report = cli("replay --target sim --json -", folder).json
+    assert (report["compared"], report["exit_status"]) == (len(list(folder.glob("*.json"))), 0)

@@ -161,10 +161,17 @@ class Judgement:
     def _property_failures(self, step: int, places: list[int]) -> list[Failure]:
         reference, properties = self._reference, self._reference.policy(step).properties
         assert properties is not None
-        expected, got = (
-            reference.ask(step, properties, [outputs[place].tensor for place in places])
+        cpu, target = (
+            [outputs[place].tensor for place in places]
             for outputs in (reference.outputs, self._observed.outputs)
         )
+        expected = reference.ask(step, properties, cpu)
+        try:
+            got = reference.ask(step, properties, target)
+        except (RuntimeError, IndexError) as error:
+            return [Failure("wrong_value", f"its outputs do not fit each other: {error}")]
+        if [each.shape for each in got] != [each.shape for each in expected]:
+            return [Failure("wrong_value", "its outputs have other properties than the CPU's")]
         found = (
             self._exactly(want, have, ~same(want, have), place, f"property {place}", "wrong_value")
             for place, (want, have) in enumerate(zip(expected, got, strict=True))

@@ -7,15 +7,15 @@ import contextlib
 import math
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 
-from npufuzz.execution import execute
-from npufuzz.kernel_hooks import BeforeEachKernel, kernel_name
+from npufuzz.kernel_hooks import kernel_name
 from npufuzz.oracle.floats import same
 from npufuzz.worker.describing import describe_arguments
-from npufuzz_strategies.building import CPU, TORCH_OBJECTS, host_buffers, views_of
+from npufuzz.worker.tracing import Watcher
+from npufuzz_strategies.building import TORCH_OBJECTS
 from npufuzz_strategies.case import Argument, Case, Recipe, Ref, Step, Symbol, Tensor, Variant, View
 from npufuzz_strategies.layouts import Layout, dense_strides
 from npufuzz_strategies.registry import catalogue
@@ -26,18 +26,9 @@ _MOST_PARTS, _MOST_LITERALS = 48, 4096
 _SYMBOL_NAMES = {value: name for name, value in TORCH_OBJECTS.items()}
 
 
-Watcher: TypeAlias = Callable[[str, dict[str, Any]], None]
-Tracer: TypeAlias = Callable[[Case, Watcher], None]
-"""Runs a case, and shows each kernel call to the watcher. It may end early, but never raises."""
-
-
-def trace_on_cpu(case: Case, watcher: Watcher) -> None:
-    tensors = views_of(case, host_buffers(case))
-    with contextlib.suppress(Exception), BeforeEachKernel(watcher, "cpu"):
-        execute(case, tensors, CPU, side="cpu")
-
-
-def parts_of(case: Case, ops: Collection[str], trace: Tracer) -> list[Case]:
+def parts_of(
+    case: Case, ops: Collection[str], trace: Callable[[Case, Watcher], None]
+) -> list[Case]:
     """The calls of the given ops, the last one first: that is the innermost."""
     parts: list[Case] = []
 

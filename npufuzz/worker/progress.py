@@ -5,6 +5,7 @@ import multiprocessing
 import pickle
 import time
 
+from npufuzz.worker.first_calls import FirstCalls
 from npufuzz_strategies.case import Case
 
 PHASES = ("reference", "transfer", "op")
@@ -15,6 +16,7 @@ class Progress:
     def __init__(self) -> None:
         self._cells = multiprocessing.RawArray("d", 4)
         self._cases = multiprocessing.RawArray("B", _CASE_BYTES)
+        self.first_calls = FirstCalls()
         self.reset()
 
     def reset(self) -> None:

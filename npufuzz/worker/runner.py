@@ -3,15 +3,13 @@
 import os
 import re
 import time
-from collections.abc import Collection
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from npufuzz.error_text import LATE, error_text, gist, shortened
 from npufuzz.execution import Output
-from npufuzz.kernel_hooks import BeforeEachKernel, kernel_name
 from npufuzz.oracle.judge import Judgement
 from npufuzz.oracle.reference import Reference
 from npufuzz.targets.freed_memory import may_be_dirt
@@ -19,7 +17,6 @@ from npufuzz.targets.protocol import CannotExpress, LateError, Observation, Targ
 from npufuzz.verdict import Failure, Result
 from npufuzz.worker.fallbacks import Fallbacks
 from npufuzz.worker.messages import Signature, WorkerSettings
-from npufuzz.worker.parts import Watcher, trace_on_cpu
 from npufuzz.worker.progress import Progress
 from npufuzz_strategies.building import DTYPE_NAMES
 from npufuzz_strategies.case import Case
@@ -29,7 +26,7 @@ from npufuzz_strategies.storage_formats import is_private
 REFERENCE_TIMEOUT_S = 120.0
 # A case that takes the CPU long may take a device long too, on a busy host above all.
 _REFERENCE_TIME_FACTOR = 30
-_TRACING_PATIENCE = 10
+_WATCHING_PATIENCE = 10
 _SECONDS_PER_ELEMENT, _PADDING = 2e-6, 8
 _INDEX_ERROR = re.compile(r"(?<!Dimension )out of (bounds|range)|Expected idx")
 _SIZE_ERROR = re.compile(
@@ -84,13 +81,13 @@ class CaseRunner:
         if rejection is not None:
             return self._accepted_invalid(case, rejection)
         kernel = self._fallbacks.check(case, warned)
-        # A remembered fallback may hold for other dtypes only, so a wrong result still fails.
         try:
             judgement = Judgement(reference, observed, self._profile)
         except Exception as error:
             # An edited or hand-written case may have arguments that the op's policy cannot take.
             reason = f"it could not be judged: {gist(shortened(error_text(error)))}"
             return Result(case, "invalid", reason=reason)
+        # A remembered fallback may hold for other dtypes only, so a wrong result still fails.
         if (failure := judgement.failure) is not None:
             if failure.kind.startswith("wrong") and not reference.is_repeatable():
                 return Result(
@@ -104,38 +101,21 @@ class CaseRunner:
             return Result(case, "fallback", reason=f"{kernel} ran on the host")
         return Result(case, "passed", cpu_wrong=judgement.cpu_wrong)
 
-    def trace(self, case: Case, watcher: Watcher) -> None:
-        """Show the watcher the kernels that the target calls, or failing that, the CPU's."""
-        watch = BeforeEachKernel(watcher, self._target.info.device_type)
-        try:
-            self._observe(Reference(case), [], _TRACING_PATIENCE, 0, watch=watch)
-        except Exception as error:
-            self._after_error(case, error, rejected=False)
-            trace_on_cpu(case, watcher)
-        self._note_fallback(case)
-
-    def passes_without(self, case: Case, kernels: Collection[str]) -> bool:
-        called: list[str] = []
-        device_type = self._target.info.device_type
-        watch = BeforeEachKernel(lambda name, _: called.append(name), device_type, kernels)
-        reference = Reference(case, hasty=True)
+    def watch(
+        self, reference: Reference, watch: AbstractContextManager[object]
+    ) -> Observation | None:
+        """Run the case within a context, for no outcome. None if the target raised."""
         try:
             observed = self._observe(
-                reference, reference.outputs, _TRACING_PATIENCE, 0, watch=watch
+                reference, reference.outputs, _WATCHING_PATIENCE, 0, watch=watch
             )
         except Exception as error:
-            self._after_error(case, error, rejected=False)
-            return False
-        self._note_fallback(case)
-        if any(kernel_name(name) in kernels for name in called):
-            with suppress(Exception):
-                return Judgement(reference, observed, self._profile).failure is None
-        return False
-
-    def _note_fallback(self, case: Case) -> None:
-        """The warning comes only once, whatever the case was run for."""
+            self._after_error(reference.case, error, rejected=False)
+            return None
+        # The warning comes only once, whatever the case was run for.
         if warned := self._target.fallback(self._take_printed()):
-            self._fallbacks.check(case, warned)
+            self._fallbacks.check(reference.case, warned)
+        return observed
 
     def _hangs_on_dirt(
         self, reference: Reference, failure: Failure, observed: Observation, extra_s: float
@@ -168,10 +148,12 @@ class CaseRunner:
         allowed = (self._settings.case_timeout or profile.case_timeout) * patience
         private = any(is_private(tensor.format) for tensor in case.tensors.values())
         compiles = profile.compiles == "everything" or (profile.compiles != "nothing" and private)
-        if profile.first_call_timeout and self._is_first_call(case, compiles):
-            allowed += profile.first_call_timeout
+        first_calls = self._progress.first_calls
+        if first := profile.first_call_timeout and self._is_first_call(case, compiles):
+            allowed += first_calls.allowance(case.op, profile.first_call_timeout, compiles=compiles)
         elements = sum(buffer.numel() for buffer in reference.buffers.values())
-        allowed += extra_s + elements * _SECONDS_PER_ELEMENT * (_PADDING if private else 1)
+        elements_s = extra_s + elements * _SECONDS_PER_ELEMENT * (_PADDING if private else 1)
+        allowed += elements_s
         started = time.monotonic()
         try:
             observed = self._target.run(
@@ -185,6 +167,8 @@ class CaseRunner:
         finally:
             if compiles:
                 self.compiling_s += time.monotonic() - started
+        if first:
+            first_calls.note(time.monotonic() - started - elements_s, compiles=compiles)
         self._progress.enter("reference", REFERENCE_TIMEOUT_S)
         return observed
 

@@ -15,9 +15,10 @@ from npufuzz.worker import messages
 from npufuzz.worker.describing import describe_arguments, describe_ops
 from npufuzz.worker.fallbacks import kernels_of
 from npufuzz.worker.fitting import oversized_result, refit
-from npufuzz.worker.parts import parts_of, trace_on_cpu
+from npufuzz.worker.parts import parts_of
 from npufuzz.worker.progress import Progress
 from npufuzz.worker.runner import REFERENCE_TIMEOUT_S, CaseRunner
+from npufuzz.worker.tracing import Tracer
 from npufuzz_strategies.case import Case
 from npufuzz_strategies.coverage import Coverage
 from npufuzz_strategies.dress import Dress
@@ -41,6 +42,7 @@ class Server:
 
     def answer(self, request: messages.Request) -> object:
         self._progress.enter("reference", REFERENCE_TIMEOUT_S)
+        tracer = Tracer(self.runner, self.ready.target)
         match request:
             case messages.Unit():
                 return self._run_unit(request)
@@ -53,13 +55,13 @@ class Server:
             case messages.CasesOf(unit):
                 return [case for case, _ in self._draw(unit, Coverage(unit.tried))]
             case messages.PartsOf(case, ops, on_target):
-                return parts_of(case, ops, self.runner.trace if on_target else trace_on_cpu)
+                return parts_of(case, ops, tracer.on_target if on_target else tracer.on_cpu)
             case messages.ResultSizeOf(case):
                 return oversized_result(case)
             case messages.KernelsOf(case):
                 return kernels_of(case)
             case messages.PassesWithout(case, kernels):
-                return self.runner.passes_without(case, kernels)
+                return tracer.passes_without(case, kernels)
             case messages.ArgumentsOf(op):
                 return describe_arguments(op)
             case messages.ScriptOf():

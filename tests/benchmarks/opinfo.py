@@ -1,12 +1,14 @@
 """Score the samples of PyTorch's OpInfo database on the faults that recall.py scores.
 
-Each fault is planted alone, in its own process, and meets the OpInfos that reach its kernels, in
-every dtype. It is found if a sample disagrees with the CPU, and agrees when no fault is planted.
+Each fault is planted alone, in its own process, and meets the OpInfos of its own ops, in every
+dtype. It is found if a sample disagrees with the CPU, and agrees when no fault is planted. With
+`--every-opinfo` it meets all that reach its kernels, which takes hours: most gradients call `add`.
 """
 
 import argparse
 import dataclasses
 import multiprocessing
+import re
 import warnings
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
@@ -24,6 +26,14 @@ OPS = {
     op.full_name: op for op in op_db if checks.dtypes_of(op) and not op.has_nondeterministic_output
 }
 CRASH = "a crash"
+# The OpInfos of the kernels whose names differ from theirs.
+OWN_OPINFOS = {
+    "nll_loss": r"nll_loss|cross_entropy",
+    "_embedding_bag": r"embedding_bag",
+    "convolution": r"conv(_transpose)?[12]d",
+    "upsample_linear": r"interpolate\.linear",
+    "copy": r"to|clone|contiguous|expand_copy",
+}
 
 # In a device's process: the faults whose kernels have run since this was last cleared.
 reached = set()
@@ -96,10 +106,19 @@ def failing_samples(name, dtype, variant, only=None):
     return failing
 
 
-def survey(correct):
+def is_own(name, fault):
+    patterns = (
+        next((own for start, own in OWN_OPINFOS.items() if kernel.startswith(start)), kernel)
+        for kernel in kernels_of(fault)
+    )
+    return any(re.fullmatch(rf"(nn\.functional\.)?({each})(\.\w+)?", name) for each in patterns)
+
+
+def survey(correct, names):
     """For each fault, the OpInfos that reach its kernels, and whether their forward calls do."""
     reach = defaultdict(dict)
-    for name, op in OPS.items():
+    for name in names:
+        op = OPS[name]
         usual = checks.usual_dtype(op)
         probes = [(usual, v) for v in checks.variants_of(op, usual) if "non-contiguous" not in v]
         if usual != torch.int64 and torch.int64 in checks.dtypes_of(op):
@@ -112,8 +131,7 @@ def survey(correct):
 
 def witness(fault, reach, faulty, correct):
     """The first sample that shows the fault, in words, or None."""
-    kernels = kernels_of(fault)
-    for name in sorted(reach, key=lambda name: not any(kernel in name for kernel in kernels)):
+    for name in sorted(reach, key=lambda name: not is_own(name, fault)):
         for dtype in checks.dtypes_of(OPS[name]):
             for variant in checks.variants_of(OPS[name], dtype):
                 if not reach[name] and "gradient" not in variant:
@@ -126,19 +144,21 @@ def witness(fault, reach, faulty, correct):
     return None
 
 
-def main(names):
+def main(names, every_opinfo):
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
     faults = [fault for fault in REPORTED if fault.name in names]
     correct = Device([watched(fault, is_planted=False) for fault in faults])
-    reach, found = survey(correct), 0
+    wanted = [name for name in OPS if every_opinfo or any(is_own(name, f) for f in faults)]
+    reach, found = survey(correct, wanted), 0
     for fault in faults:
+        met = {n: f for n, f in reach[fault.name].items() if every_opinfo or is_own(n, fault)}
         faulty = Device([watched(fault, is_planted=True)])
-        shown = witness(fault, reach[fault.name], faulty, correct)
+        shown = witness(fault, met, faulty, correct)
         faulty.close()
         found += shown is not None
         verdict = f"found by {shown}" if shown else "missed"
-        print(f"{fault.name:32} {len(reach[fault.name]):3} OpInfos  {verdict}", flush=True)
+        print(f"{fault.name:32} {len(met):3} OpInfos  {verdict}", flush=True)
     correct.close()
     print(f"found: {found} of {len(faults)}")
 
@@ -147,4 +167,6 @@ if __name__ == "__main__":
     every = [fault.name for fault in REPORTED]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", nargs="+", choices=every, default=every, metavar="NAME")
-    main(parser.parse_args().faults)
+    parser.add_argument("--every-opinfo", action="store_true")
+    chosen = parser.parse_args()
+    main(chosen.faults, chosen.every_opinfo)

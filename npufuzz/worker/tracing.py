@@ -1,0 +1,44 @@
+"""Run a case with its kernel calls in view: to list them, or to have the CPU stand in for some."""
+
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from typing import Any, TypeAlias
+
+from npufuzz.execution import execute
+from npufuzz.kernel_hooks import BeforeEachKernel, kernel_name
+from npufuzz.oracle.judge import Judgement
+from npufuzz.oracle.reference import Reference
+from npufuzz.targets.request import TargetInfo
+from npufuzz.worker.runner import CaseRunner
+from npufuzz_strategies.building import CPU, host_buffers, views_of
+from npufuzz_strategies.case import Case
+
+Watcher: TypeAlias = Callable[[str, dict[str, Any]], None]
+
+
+class Tracer:
+    """A trace may end early, but never raises."""
+
+    def __init__(self, runner: CaseRunner, target: TargetInfo) -> None:
+        self._runner, self._target = runner, target
+
+    def on_cpu(self, case: Case, watcher: Watcher) -> None:
+        tensors = views_of(case, host_buffers(case))
+        with suppress(Exception), BeforeEachKernel(watcher, "cpu"):
+            execute(case, tensors, CPU, side="cpu")
+
+    def on_target(self, case: Case, watcher: Watcher) -> None:
+        watch = BeforeEachKernel(watcher, self._target.device_type)
+        if self._runner.watch(Reference(case), watch) is None:
+            self.on_cpu(case, watcher)
+
+    def passes_without(self, case: Case, kernels: Collection[str]) -> bool:
+        called: list[str] = []
+        watch = BeforeEachKernel(
+            lambda name, _: called.append(name), self._target.device_type, kernels
+        )
+        observed = self._runner.watch(reference := Reference(case, hasty=True), watch)
+        if observed is not None and any(kernel_name(name) in kernels for name in called):
+            with suppress(Exception):
+                return Judgement(reference, observed, self._target.profile).failure is None
+        return False

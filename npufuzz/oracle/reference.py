@@ -110,7 +110,7 @@ class Reference:
 
     def rerun(self, change: Change | None = None) -> list[Output]:
         """Run in float64, after changing each buffer of floats."""
-        case, narrow = self._unexpanded
+        case, narrow = self._written_out
         buffers = {name: widen(buffer) for name, buffer in narrow.items()}
         if change is not None:
             for name, buffer in buffers.items():
@@ -122,13 +122,20 @@ class Reference:
             )
 
     @cached_property
-    def _unexpanded(self) -> tuple[Case, dict[str, torch.Tensor]]:
-        """Expanded inputs written out, since a kernel rounds each use of an element anew."""
+    def _written_out(self) -> tuple[Case, dict[str, torch.Tensor]]:
+        """Expanded inputs made contiguous, since a kernel rounds each use of an element anew.
+
+        Other views too, unless the op may look at strides: some CPU kernels misread them.
+        """
+        computes = not any(self.policy(step).exact for step in range(len(self.case.steps)))
         tensors, buffers = dict(self.case.tensors), dict(self.buffers)
         shared = {tensor.shares for tensor in tensors.values()}
         for name, buffer in self.buffers.items():
-            if tensors[name].stored_shape != tensors[name].shape and name not in shared:
-                buffers[name] = view_of(buffer, tensors[name]).contiguous()
+            expanded = tensors[name].stored_shape != tensors[name].shape
+            if (expanded or (computes and tensors[name].view)) and name not in shared:
+                buffers[name] = view_of(buffer, tensors[name]).clone(
+                    memory_format=torch.contiguous_format
+                )
                 tensors[name] = replace(tensors[name], view=None)
         return Case(tensors, self.case.steps), buffers
 

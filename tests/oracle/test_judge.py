@@ -177,3 +177,19 @@ def test_flushed_subnormals_may_change_an_integer_result():
 
 def test_an_infinity_is_not_taken_for_the_largest_number():
     assert label(of("nan_to_num", math.inf), [math.inf]) == "special"
+
+
+def test_float64_does_not_share_the_cpus_trouble_with_strides():
+    image = Tensor((1, 2, 1, 2), "float32", (1.0, 0.0, 2.0, 5.0), requires_grad=True)
+    plain = Tensor((1, 2, 1, 2), "float32", (1.0, 3.0, 2.0, 7.0))
+    right, strided = (
+        one_step(
+            "instance_norm",
+            {"input": image, "grad": grad},
+            eps=1.0,
+            variant="backward",
+            upstream=("grad",),
+        )
+        for grad in (plain, replace(plain, view=View((4, 1, 2, 2))))
+    )
+    assert label(strided, lambda _: Reference(right).outputs[-1].tensor, place=-1) is None

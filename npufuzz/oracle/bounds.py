@@ -121,7 +121,8 @@ class Bounds:
         size = size.clamp_min(1) if policy.logarithm and forward else size
         floor = limits.smallest_normal * (limits.eps if limits is FLOAT16 else 1)
         bound: Any = (2 * limits.eps + 2 * self._drift) * size + floor
-        bound = bound + 2 * min(limits.eps, FLOAT32.eps) * self._tail
+        absolute = self._tail + (4 * self._upstream if policy.logarithm and not forward else 0)
+        bound = bound + 2 * min(limits.eps, FLOAT32.eps) * absolute
         return torch.as_tensor(bound + torch.as_tensor(self._own_term()).nan_to_num(0, torch.inf))
 
     def _own_term(self) -> Any:

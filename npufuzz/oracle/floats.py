@@ -69,6 +69,7 @@ class FloatCheck:
         self._bounds = Bounds(reference, output, profile)
         self._torch_dtype, self._dtype = got.dtype, DTYPES[DTYPE_NAMES[got.dtype]]
         self._got, self._cpu = widen(got), widen(reference.outputs[output].tensor)
+        self._is_gradient = reference.outputs[output].gradient_of is not None
         self._wide_total = demands_wide_total(reference, output, profile)
         self.cpu_wrong = False
 
@@ -134,6 +135,9 @@ class FloatCheck:
         if got.is_complex() and not bounds.exact:
             # No two libraries agree on which part is infinite, and which is NaN.
             yield ~self._rounded_ref.isfinite() | ~self._cpu.isfinite()
+        if self._is_gradient and has_special_input(self._reference):
+            # Autograd promises no particular gradient where a function is not defined.
+            yield ref.isnan()
         if overflows_on_the_way:
             yield ~got.isfinite() & ~self._rounded_ref.isfinite()
             if not self._wide_total:
@@ -162,7 +166,11 @@ class FloatCheck:
         step = self._reference.case.steps[self._reference.outputs[self._output].step]
         factors = (step.kwargs.get(key) for key in _FACTORS)
         limit *= math.prod(min(abs(x), 1) or 1 for x in factors if isinstance(x, float))
-        return ~(rerun[self._output].tensor.abs() * max(self._bounds.length, 1) < limit)
+        largest = rerun[self._output].tensor.abs()
+        if self._is_gradient:
+            # Without their signs, the inputs may have taken a branch that has no gradient.
+            largest = largest.clamp_min(float(self._magnitudes.max()))
+        return ~(largest * max(self._bounds.length, 1) < limit)
 
     @cached_property
     def _magnitudes(self) -> torch.Tensor:

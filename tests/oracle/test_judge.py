@@ -193,3 +193,10 @@ def test_float64_does_not_share_the_cpus_trouble_with_strides():
         for grad in (plain, replace(plain, view=View((4, 1, 2, 2))))
     )
     assert label(strided, lambda _: Reference(right).outputs[-1].tensor, place=-1) is None
+
+
+def test_a_gradient_at_nan_is_unspecified_but_its_neighbours_are_not():
+    tensors = {"input": vector(math.nan, 1.0, requires_grad=True), "grad": vector(1.0, 1.0)}
+    case = one_step("elu", tensors, variant="backward", upstream=("grad",))
+    assert label(case, [1.0, 1.0], place=-1) is None
+    assert label(case, [1.0, 2.0], place=-1) == "special"

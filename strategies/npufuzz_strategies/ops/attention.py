@@ -57,7 +57,9 @@ def attention_policy(parts: Function) -> Policy:
         uses = max(query.shape[:-1].numel() / max(key.shape[:-1].numel(), 1), 1)
         if name == "value":
             return float(recomputed * uses)
-        centred = (e + recomputed) * math.sqrt(value.size(-1)) * _largest(value)
+        # Two sums over a value's width are rounded, and then cancel.
+        width = value.size(-1)
+        centred = (e * math.sqrt(width) + recomputed * width) * _largest(value)
         reach = {"query": scale * _largest(key), "key": scale * _largest(query) * uses}
         return float(centred * abs(reach.get(name, uses)))
 

@@ -28,7 +28,7 @@ REFERENCE_TIMEOUT_S = 120.0
 _REFERENCE_TIME_FACTOR = 30
 _WATCHING_PATIENCE = 10
 _SECONDS_PER_ELEMENT, _PADDING = 2e-6, 8
-_INDEX_ERROR = re.compile(r"(?<!Dimension )out of (bounds|range)|Expected idx")
+_INDEX_ERROR = re.compile(r"(?<!Dimension )out of (bounds|range)|Expected idx|Class values must")
 _SIZE_ERROR = re.compile(
     r"Dimension out of range|must match the|[sS]ize mismatch|be multiplied|inconsistent tensor size"
 )

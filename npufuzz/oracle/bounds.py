@@ -67,7 +67,11 @@ class Bounds:
         yield (base := self._base())
         sources = [self._conditioning(0)]
         if self.composite:
-            sources.append(kernel_sensitivity(self._reference, self._output, self.narrowest))
+            sources.append(
+                kernel_sensitivity(
+                    self._reference, self._output, self.narrowest, self._profile.saturates
+                )
+            )
         changes: list[Any] = [0.0] * len(sources)
         for done in range(_MOST_RERUNS):
             near = _NEAR_WHEN_HASTY if done < _RERUNS else _NEAR
@@ -126,7 +130,8 @@ class Bounds:
         return torch.as_tensor(bound + torch.as_tensor(self._own_term()).nan_to_num(0, torch.inf))
 
     def _own_term(self) -> Any:
-        reference, policy, eps = self._reference, self.policy, self.limits.eps
+        reference, policy = self._reference, self.policy
+        eps = _TF32_EPS if self.unit else self.limits.eps
         if self._gradient_of is None:
             return reference.ask_about(self._expected, policy.term, eps) if policy.term else 0.0
         if policy.gradient_term is None:

@@ -60,7 +60,7 @@ def input_sensitivity(
 
 
 def kernel_sensitivity(
-    reference: Reference, output: int, dtype: torch.dtype
+    reference: Reference, output: int, dtype: torch.dtype, saturates: bool
 ) -> Iterator[torch.Tensor]:
     """The change when every kernel on the way rounds its result to the dtype.
 
@@ -87,7 +87,8 @@ def kernel_sensitivity(
             exact = (tensor.to(narrow[tensor.dtype]).to(tensor.dtype) == tensor) | tensor.isnan()
             if not exact.all():
                 moved = _moved(tensor, _reach(tensor, limits.eps, limits.smallest_normal), random)
-                moved = torch.where(moved.abs() > limits.max, moved * torch.inf, moved)
+                beyond = moved.sgn() * (limits.max if saturates else torch.inf)
+                moved = torch.where(moved.abs() > limits.max, beyond, moved)
                 if dtype != torch.float16:
                     moved = moved * (moved.abs() >= limits.smallest_normal)
                 tensor.copy_(torch.where(exact, tensor, moved))

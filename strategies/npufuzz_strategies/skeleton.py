@@ -30,6 +30,8 @@ class Skeleton:
         named = [*enumerate(self.step.args), *self.step.kwargs.items()]
         features: list[Any] = [(key, _argument_class(value)) for key, value in named]
         for name, operand in list(self.operands.items())[:_OPERANDS_DESCRIBED]:
+            if operand.planted or operand.values or operand.host:
+                features.append((name, bool(operand.planted), bool(operand.values), operand.host))
             features += ((name, *feature) for feature in _shape_features(operand.shape))
         return features
 

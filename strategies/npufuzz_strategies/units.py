@@ -21,6 +21,7 @@ from npufuzz_strategies.sampling import sample
 from npufuzz_strategies.skeleton import Skeleton, skeleton_of
 from npufuzz_strategies.space import Space
 from npufuzz_strategies.spoiling import spoil
+from npufuzz_strategies.storage_formats import legal_formats
 from npufuzz_strategies.structure import LARGE_SCALES, Draw, Scale, scales_within
 from npufuzz_strategies.variations import revalue, vary
 
@@ -28,6 +29,7 @@ _VARIATIONS = 5
 _STRUCTURES_TO_CHOOSE_FROM, _LARGE_STRUCTURES_TO_CHOOSE_FROM = 4, 12
 _DRESSES_TO_CHOOSE_FROM = 4
 _NO_FEATURE = np.zeros(1, np.intp)
+_CHOOSY_SHARE = 0.65
 _DRAWS_TO_FIT = 20
 _LARGE = 16384
 # Stale state shows when a signature comes again with other values.
@@ -106,17 +108,24 @@ class Stream:
         large = scale in LARGE_SCALES
         strategy = skeletons(self._op, self._space.max_elements, scale)
         candidates = []
+        # Novelty alone would starve the calls that most programs make.
+        choosy = self._random.random() < _CHOOSY_SHARE
         for _ in range(_LARGE_STRUCTURES_TO_CHOOSE_FROM if large else _STRUCTURES_TO_CHOOSE_FROM):
             skeleton = self._in_chosen_dtypes(strategy)
             features = codes((large, feature) for feature in skeleton.features)
             slots, alone = pairs(features, features), pairs(features, _NO_FEATURE)
             # Nearly every call has some new pair, so a new feature counts for more.
             novelty = coverage.novelty(slots) + coverage.novelty(alone) * len(alone)
-            fits_scale = not large or skeleton.elements > _LARGE
-            candidates.append(((fits_scale, novelty), skeleton, features, np.append(slots, alone)))
+            novelty = novelty if choosy or large else 0
+            fits = (not large or skeleton.elements > _LARGE) and self._holds_format(skeleton)
+            candidates.append(((fits, novelty), skeleton, features, np.append(slots, alone)))
         _, skeleton, features, slots = max(candidates, key=lambda candidate: candidate[0])
         coverage.note(slots)
         return skeleton, features, [each.step for _, each, *_ in candidates]
+
+    def _holds_format(self, skeleton: Skeleton) -> bool:
+        shapes = (operand.shape for operand in skeleton.operands.values())
+        return not self._space.insist or any(legal_formats(s, self._space.formats) for s in shapes)
 
     def _in_chosen_dtypes(self, strategy: st.SearchStrategy[Skeleton]) -> Skeleton:
         """Some of an op's calls may pin an operand's dtype. Indices and masks always do."""

@@ -9,7 +9,7 @@ from npufuzz.sim import FAULTS
 from npufuzz_strategies.registry import catalogue
 from tests.support import NPUFUZZ, ROOT, needs_sim
 
-SMALL = "--op nll_loss --max-cases 400 --max-elements 256"
+SMALL = "--op nll_loss --max-cases 600 --max-elements 64"
 FIRST, SECOND = "--fault nll_mean_ignores_weights", "--fault nll_mean_counts_ignored"
 
 

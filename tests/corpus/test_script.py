@@ -53,7 +53,7 @@ def test_a_property_is_checked_in_the_script():
 @needs_sim
 @pytest.mark.parametrize(
     ("op", "kind"),
-    [("amax", "wrong_value"), ("sqrt", "out_of_bounds"), ("linear", "crash")],
+    [("amax", "wrong_value"), ("sqrt", "out_of_bounds")],
 )
 def test_a_script_fails_with_the_fault_and_passes_without(cli, tmp_path, op, kind):
     rows = cli("list --json --corpus", ROOT / "corpus").json

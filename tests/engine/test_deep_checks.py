@@ -31,7 +31,7 @@ def assert_script_shows_it(cli, finding, *planted):
 
 
 def test_a_view_must_alias_and_a_copy_must_not(fuzz, cli):
-    copy, view = fuzz("roll,unfold", *DEEP, "--dtype", "float32", cases=160)
+    copy, view = fuzz("roll,unfold", *DEEP, "--dtype", "float32", cases=128)
     assert (copy["kind"], view["kind"]) == ("wrong_alias", "wrong_alias")
     assert "shares storage with input, and is a copy on the CPU" in copy["detail"]
     assert view["detail"].startswith("output is a copy")
@@ -58,12 +58,13 @@ def test_history_is_bisected_to_the_call_that_spoils_a_later_one(fuzz, cli):
     (finding,) = fuzz("erfinv,sign", *DEEP, "--dtype", "float16", cases=32)
     assert [step["op"] for step in finding["case"]["steps"]] == ["erfinv", "sign"]
     assert finding["needs"][0] == "an earlier erfinv"
-    assert finding["call"].startswith("erfinv(float16[])")
+    assert finding["call"].startswith("erfinv(float16[")
+    assert finding["elements"] == 1
     assert cli("replay --target sim", *DEEP).status == 1
 
 
 def test_a_cache_that_forgets_an_option_is_two_calls_that_shrink_together(fuzz, cli):
-    finding, *_ = fuzz("gelu", *DEEP, "--dtype", "float32", cases=24)
+    finding, *_ = fuzz("gelu", *DEEP, "--dtype", "float32", cases=80)
     assert (finding["needs"][0], finding["elements"]) == ("an earlier gelu", 1)
     assert finding["call"].count("approximate='tanh'") == 1
     assert cli("replay --target sim", finding["path"], *DEEP).status == 1

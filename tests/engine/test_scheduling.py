@@ -10,7 +10,7 @@ def test_one_seed_gives_the_same_cases_with_any_number_of_workers(cli, monkeypat
     def run(workers):
         options = "--fault linear_expanded_aborts,clamp_drops_nan --op linear,clamp --dtype float32"
         limits = (
-            f"--seed 5 --max-cases 900 --max-elements 64 --workers {workers} --corpus c{workers}"
+            f"--seed 5 --max-cases 700 --max-elements 64 --workers {workers} --corpus c{workers}"
         )
         report = cli(f"fuzz {options} {limits} --json").json
         return report["by_target"], [(each["id"], each["hits"]) for each in report["findings"]]

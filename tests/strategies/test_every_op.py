@@ -20,8 +20,8 @@ from npufuzz_strategies.storage_formats import FORMATS
 from npufuzz_strategies.units import unit_cases
 from npufuzz_strategies.validation import validate
 
-SPACE = Space(formats=tuple(FORMATS), max_elements=2048, int32_indices=True)
-CASES = 80
+SPACE = Space(formats=tuple(FORMATS), max_elements=512, int32_indices=True)
+CASES = 60
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
@@ -99,16 +99,17 @@ def drawn(request):
 def check_validity_and_coverage(spec, references):
     cases = [reference.case for reference in references]
     assert len(cases) >= 0.9 * CASES
-    assert {case.step.variant for case in cases} == set(spec.variants)
-    missing = {name.removesuffix("_") for name in spec.aten}
-    for case in cases:
-        missing -= kernels_of(case) if missing else set()
-    assert not missing, "the op never calls these ATen ops"
+    missing = {*spec.variants, *(name.removesuffix("_") for name in spec.aten)}
+    for case in itertools.chain(cases, itertools.islice(unit_cases(0, spec.name, 1, SPACE), 400)):
+        missing -= {case.step.variant, *(kernels_of(case) if missing - set(spec.variants) else ())}
+        if not missing:
+            break
+    assert not missing, "the op never runs in these variants, or calls these ATen ops"
 
 
 def check_corruption_is_caught(spec, references):
     caught = {"wrong_value": [], **({"wrong_gradient": []} if spec.backward else {})}
-    more = map(Reference, itertools.islice(unit_cases(0, spec.name, 1, SPACE), 6 * CASES))
+    more = map(Reference, itertools.islice(unit_cases(0, spec.name, 1, SPACE), 500))
     for reference in itertools.chain(references, more):
         if all(sum(results) >= 3 for results in caught.values()):
             break

@@ -60,6 +60,9 @@ class _Part:
                 args.append(self._argument(spec.params[len(args)], value))
             elif value is not None:
                 kwargs[key] = self._argument(key, value)
+        if op == "copy":
+            # Its destination is mostly new memory, whose dirt would pass for a NaN input.
+            self._tensors["input"] = replace(self._tensors["input"], values=(0,))
         step = Step(op, tuple(args), kwargs, variant)
         if isinstance(out, torch.Tensor) and spec.out:
             self._tensors["out"] = replace(self._tensor(out), values=(0,))

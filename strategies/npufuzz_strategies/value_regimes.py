@@ -21,7 +21,7 @@ REGIMES = {
     "tiny": 1,
     "limit": 2,
     "special": 2,
-    "nan": 2,
+    "nan": 4,
     "inf": 1,
 }
 _BY_WEIGHT = tuple(name for name, weight in REGIMES.items() for _ in range(weight))

@@ -59,7 +59,7 @@ def test_the_report_and_the_printed_replay_command(cli):
     report = json.loads(Path("out/report.json").read_text())
     assert report.keys() >= {"schema_version", "targets", "seed", "elapsed_s", "fuzz_s", "cases"}
     counts = report["ops"]["nll_loss"]
-    assert sum(counts.values()) == report["cases"] == 400
+    assert sum(counts.values()) == report["cases"] == 600
     assert counts["passed"] + counts["failed"] == report["compared"]
     (finding,) = report["findings"]
     assert (finding["target"], finding["severity"], finding["elements"]) == ("sim", "major", 1)

@@ -8,7 +8,9 @@ def test_one_seed_gives_the_same_cases_with_any_number_of_workers(cli, monkeypat
     monkeypatch.setattr("npufuzz.engine.fuzzing._UNITS_PER_ROUND", 8)
 
     def run(workers):
-        options = "--fault linear_expanded_aborts,clamp_drops_nan --op linear,clamp --dtype float32"
+        options = (
+            "--fault linear_expanded_aborts,beta_zero_keeps_nan --op linear,addmm --dtype float32"
+        )
         limits = (
             f"--seed 5 --max-cases 700 --max-elements 64 --workers {workers} --corpus c{workers}"
         )

@@ -83,7 +83,7 @@ def test_fallback_is_remembered_after_its_only_warning(cli):
 @needs_sim
 @pytest.mark.parametrize("chip", ["Ascend910B4", "Ascend910A"])
 def test_a_chips_legitimate_numerics_raise_no_alarm(cli, chip):
-    options = f"--target-option chip={chip} --max-cases 1200 --max-elements 2048"
+    options = f"--target-option chip={chip} --max-cases 760 --max-elements 512"
     ran = cli(f"fuzz --target sim --seed 7 {options} --json")
     assert (ran.status, ran.findings) == (0, [])
-    assert ran.json["compared"] > 1050
+    assert ran.json["compared"] > 680

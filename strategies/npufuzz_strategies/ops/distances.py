@@ -49,6 +49,16 @@ def _cancellation(e: float, x1: torch.Tensor, x2: torch.Tensor, **kwargs: Any) -
     return torch.minimum(error.sqrt(), error / torch.cdist(x1, x2, compute_mode=_NEVER))
 
 
+def _inexact_divisors(
+    e: float, name: str, x1: torch.Tensor, x2: torch.Tensor, **kwargs: Any
+) -> Any:
+    if (error := _error_of_squares(e, x1, x2, **kwargs)) is None:
+        return 0.0
+    squares = torch.cdist(x1, x2, compute_mode=_NEVER).square()
+    shares = (error / squares).nan_to_num(2).clamp_max(2).sum(-1 if name == "x1" else -2)
+    return shares.unsqueeze(-1).sum_to_size(*(x1 if name == "x1" else x2).shape[:-1], 1)
+
+
 def _rows_nearly_meet(x1: torch.Tensor, x2: torch.Tensor, **kwargs: Any) -> bool:
     """The gradient divides by a distance that cancellation may have left without a digit."""
     error = _error_of_squares(_FLOAT32.eps, x1, x2, **kwargs)
@@ -62,6 +72,7 @@ def _rows_nearly_meet(x1: torch.Tensor, x2: torch.Tensor, **kwargs: Any) -> bool
         unit="matmul",
         composite=True,
         term=_cancellation,
+        gradient_term=_inexact_divisors,
         undefined=_powers_leave_the_range,
         ambiguous_gradient=_rows_nearly_meet,
     ),

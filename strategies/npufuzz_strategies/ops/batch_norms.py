@@ -56,11 +56,19 @@ def _copies(*statistics: torch.Tensor | None) -> list[Any]:
     return [None if each is None else each.clone() for each in statistics]
 
 
+def _without_expanded(options: dict[str, Any]) -> dict[str, Any]:
+    """The CPU's backward kernel reads past an expanded weight."""
+    weight = options.get("weight")
+    if weight is None or 0 not in weight.stride():
+        return options
+    return options | {"weight": weight.contiguous()}
+
+
 def batch_norm(
     input: torch.Tensor, running_mean: Any = None, running_var: Any = None, **options: Any
 ) -> list[Any]:
     running = _copies(running_mean, running_var)
-    return [F.batch_norm(input, *running, **options), *running]
+    return [F.batch_norm(input, *running, **_without_expanded(options)), *running]
 
 
 @op(batch_norm, policy=normalising(_batch_moments), common=True)
@@ -71,6 +79,7 @@ def _batch_norm(draw: Draw) -> Call:
 def _native_batch_norm_legit(
     input: torch.Tensor, training: bool = False, **options: Any
 ) -> list[Any]:
+    options = _without_expanded(options)
     running = _copies(
         *(options[name] for name in ("running_mean", "running_var") if name in options)
     )
@@ -95,6 +104,7 @@ def _legit(draw: Draw) -> Call:
 def _native_batch_norm_legit_no_training(input: torch.Tensor, **options: Any) -> Any:
     # The CPU's backward kernel ignores the strides of the statistics.
     options |= {name: options[name].contiguous() for name in ("running_mean", "running_var")}
+    options = _without_expanded(options)
     defaults = {"weight": None, "bias": None, "momentum": 0.1, "eps": 1e-5}
     return torch.ops.aten._native_batch_norm_legit_no_training(input, **defaults | options)[0]
 

@@ -64,7 +64,7 @@ def test_history_is_bisected_to_the_call_that_spoils_a_later_one(fuzz, cli):
 
 
 def test_a_cache_that_forgets_an_option_is_two_calls_that_shrink_together(fuzz, cli):
-    finding, *_ = fuzz("gelu", *DEEP, "--dtype", "float32", "--max-elements", 4, cases=32)
+    finding, *_ = fuzz("gelu", *DEEP, "--dtype", "float32", cases=80)
     assert (finding["needs"][0], finding["elements"]) == ("an earlier gelu", 1)
     assert finding["call"].count("approximate='tanh'") == 1
     assert cli("replay --target sim", finding["path"], *DEEP).status == 1

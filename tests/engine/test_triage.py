@@ -49,7 +49,7 @@ def test_a_crash_shrinks_and_is_then_avoided(fuzz, monkeypatch):
 
 
 def test_a_hang_shrinks(fuzz):
-    (finding,) = fuzz("neg_hangs", "--case-timeout", "0.4", cases=8).findings
+    (finding,) = fuzz("neg_hangs", "--case-timeout", "0.4", cases=14).findings
     assert (finding["kind"], finding["elements"], finding["needs"]) == ("hang", 1, ["float16"])
 
 

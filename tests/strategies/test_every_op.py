@@ -113,7 +113,7 @@ def check_corruption_is_caught(spec, references):
     for reference in itertools.chain(references, more):
         if all(sum(results) >= 3 for results in caught.values()):
             break
-        wanted = len(caught["wrong_value"]) < 6 or reference.case.step.upstream
+        wanted = sum(caught["wrong_value"]) < 3 or reference.case.step.upstream
         try:
             _ = wanted and reference.outputs
         except (RuntimeError, IndexError, TypeError, ValueError):

@@ -5,7 +5,6 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 
 from npufuzz.engine.finding import Finding
-from npufuzz.engine.reducing import LARGE
 from npufuzz.engine.session import Session
 from npufuzz.engine.siblings import are_siblings
 from npufuzz.shrink.joining import last_call
@@ -16,6 +15,7 @@ from npufuzz.shrink.trials import Trials
 from npufuzz.verdict import Failure, Result
 from npufuzz.worker.messages import KernelsOf
 from npufuzz_strategies.case import Case
+from npufuzz_strategies.structure import LARGE
 
 _WITHOUT_NEEDS = ("declined", "missing_error")
 # An op that passes less often than this is simply broken, and has nothing more to show.

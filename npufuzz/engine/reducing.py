@@ -18,11 +18,11 @@ from npufuzz.worker.handle import WorkerLost
 from npufuzz.worker.messages import PartsOf, Signature
 from npufuzz_strategies.case import Case
 from npufuzz_strategies.space import Space
+from npufuzz_strategies.structure import LARGE
 
 _SHRINK_RUNS = 3000
 _SHRINK_SHARE = 0.15
 _RERUNS, _RERUNS_WHEN_LARGE = 10, 2
-LARGE = 16384
 _SAVE_EVERY_S = 1.0
 # While shrinking a hang, every step forward costs a whole timeout.
 _HASTY = 0.15

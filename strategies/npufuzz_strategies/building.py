@@ -9,6 +9,7 @@ import torch
 from npufuzz_strategies.case import Case, Ref, Step, Symbol, Tensor, leaves
 from npufuzz_strategies.dtype_table import DTYPES
 from npufuzz_strategies.layouts import storage_shape
+from npufuzz_strategies.registry import catalogue
 from npufuzz_strategies.symbols import GUARD, SYMBOLS
 from npufuzz_strategies.values import unrounded_values_of
 
@@ -69,6 +70,12 @@ def arguments(
 
     kwargs = {key: resolve(value) for key, value in step.kwargs.items()}
     return [resolve(argument) for argument in step.args], kwargs
+
+
+def call_on_cpu(step: Step, tensors: Mapping[str, torch.Tensor], **more: Any) -> Any:
+    """What the op's reference returns for a step's arguments, whatever the step's variant."""
+    spec, (args, kwargs) = catalogue()[step.op], arguments(step, tensors)
+    return (spec.reference or spec.function)(*args, **kwargs, **more)
 
 
 def flatten(result: Any) -> list[torch.Tensor]:

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from npufuzz_strategies import building
 from npufuzz_strategies.case import Case, Step
-from npufuzz_strategies.registry import catalogue
 
 
 def with_another_option(case: Case, others: Iterable[Step]) -> Case | None:
@@ -32,10 +31,9 @@ def with_another_option(case: Case, others: Iterable[Step]) -> Case | None:
 
 
 def _runs(case: Case) -> bool:
-    spec, tensors = catalogue()[case.op], building.views_of(case, building.host_buffers(case))
-    args, kwargs = building.arguments(case.step, tensors)
+    tensors = building.views_of(case, building.host_buffers(case))
     try:
-        (spec.reference or spec.function)(*args, **kwargs)
+        building.call_on_cpu(case.step, tensors)
     except Exception:
         return False
     return True

@@ -19,6 +19,8 @@ Scale: TypeAlias = Literal["small", "tile", "empty", "medium", "long", "square"]
 
 DEFAULT_MAX_ELEMENTS = 1 << 20
 MAX_RANK = 8
+LARGE = 16384
+"""With more elements in an input, a case costs more to run than to draw."""
 LONG = 1 << 16
 """Past it, a size no longer fits the 16 bits that a grid or a tile counter may have."""
 DEVICE = Symbol("device")

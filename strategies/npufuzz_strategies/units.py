@@ -22,7 +22,7 @@ from npufuzz_strategies.skeleton import Skeleton, skeleton_of
 from npufuzz_strategies.space import Space
 from npufuzz_strategies.spoiling import spoil
 from npufuzz_strategies.storage_formats import legal_formats
-from npufuzz_strategies.structure import LARGE_SCALES, Draw, Scale, scales_within
+from npufuzz_strategies.structure import LARGE, LARGE_SCALES, Draw, Scale, scales_within
 from npufuzz_strategies.variations import revalue, vary
 
 _VARIATIONS = 5
@@ -31,7 +31,6 @@ _DRESSES_TO_CHOOSE_FROM = 4
 _NO_FEATURE = np.zeros(1, np.intp)
 _CHOOSY_SHARE = 0.65
 _DRAWS_TO_FIT = 20
-_LARGE = 16384
 # Stale state shows when a signature comes again with other values.
 _REPEATED_SHARE = 0.06
 _REOPTIONED_SHARE = 0.6
@@ -85,7 +84,7 @@ class Stream:
         random, space = self._random, self._space
         while True:
             skeleton, features, others = self._newest_skeleton()
-            spec, small = skeleton.spec, skeleton.elements <= _LARGE
+            spec, small = skeleton.spec, skeleton.elements <= LARGE
             # A random op's properties hold only for the options that were drawn together.
             free = small and spec.checks_arguments and not spec.policy.properties
             others = others if free and random.random() < _REOPTIONED_SHARE else []
@@ -117,7 +116,7 @@ class Stream:
             # Nearly every call has some new pair, so a new feature counts for more.
             novelty = coverage.novelty(slots) + coverage.novelty(alone) * len(alone)
             novelty = novelty if choosy or large else 0
-            fits = (not large or skeleton.elements > _LARGE) and self._holds_format(skeleton)
+            fits = (not large or skeleton.elements > LARGE) and self._holds_format(skeleton)
             candidates.append(((fits, novelty), skeleton, features, np.append(slots, alone)))
         _, skeleton, features, slots = max(candidates, key=lambda candidate: candidate[0])
         coverage.note(slots)
@@ -139,7 +138,7 @@ class Stream:
     def _dresses(self, skeleton: Skeleton, features: Pairs) -> Iterator[Dress]:
         wardrobe, random, coverage = Wardrobe(skeleton, self._space), self._random, self._coverage
         count = _VARIATIONS
-        if skeleton.elements > _LARGE:
+        if skeleton.elements > LARGE:
             count = random.choice((0, 1))
             yield wardrobe.plain(random, ("float32",), ("ordinary",))
             if skeleton.spec.policy.length is not None:

@@ -80,9 +80,7 @@ class _Variation:
             fits = [(tensors[name].shape, tensors[name].dtype) for name in written] == outputs
             return Case(tensors, (replace(step, variant="inplace"),)) if fits else case
         if variant == "out":
-            return (
-                self.with_out(case, outputs) if _takes_out(self.skeleton, case, outputs) else case
-            )
+            return self.with_out(case, outputs) if _takes_out(case, outputs) else case
         return self.with_backward(case, outputs)
 
     def passed_twice(self) -> dict[str, str]:
@@ -213,18 +211,17 @@ def _refs(argument: Any) -> list[Ref]:
 _TAKES_OUT: dict[tuple[object, ...], bool] = {}
 
 
-def _takes_out(skeleton: Skeleton, case: Case, outputs: list[tuple[Shape, str]]) -> bool:
+def _takes_out(case: Case, outputs: list[tuple[Shape, str]]) -> bool:
     """Only some of an op's overloads may have `out=`."""
-    step, spec = case.step, skeleton.spec
+    step = case.step
     kinds = (type(argument) for argument in (*step.args, *step.kwargs.values()))
     overload = (step.op, len(outputs), *step.kwargs, *kinds)
     if overload not in _TAKES_OUT:
         tensors = building.views_of(case, building.host_buffers(case))
-        args, kwargs = building.arguments(step, tensors)
         out = tuple(torch.empty(0, dtype=building.TORCH_OBJECTS[dtype]) for _, dtype in outputs)
         _TAKES_OUT[overload] = True
         try:
-            (spec.reference or spec.function)(*args, **kwargs, out=out if out[1:] else out[0])
+            building.call_on_cpu(step, tensors, out=out if out[1:] else out[0])
         except Exception as error:
             _TAKES_OUT[overload] = not isinstance(error, TypeError)
     return _TAKES_OUT[overload]
@@ -241,10 +238,9 @@ def _outputs(skeleton: Skeleton, case: Case) -> list[tuple[Shape, str]] | None:
         return torch.ones(tensor.shape, dtype=building.TORCH_OBJECTS[tensor.dtype])
 
     tensors = {name: stand_in(skeleton.operands[name], each) for name, each in case.tensors.items()}
-    args, kwargs = building.arguments(case.step, tensors)
     try:
         with torch.no_grad():
-            result = (spec.reference or spec.function)(*args, **kwargs)
+            result = building.call_on_cpu(case.step, tensors)
     except Exception:
         return None
     outputs = building.flatten(result)

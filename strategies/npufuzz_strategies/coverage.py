@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 Pairs: TypeAlias = NDArray[np.intp]
 Counts: TypeAlias = NDArray[np.uint8]
 
-_SLOTS = 1 << 14
+_SLOTS = 1 << 15
 _MOST = 255
 _WORTH = 1 / (1 + np.arange(_MOST + 1)) ** 2
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 
 from npufuzz_strategies.case import Case, Shape, Tensor, View
+from npufuzz_strategies.choosing import Chooser
 from npufuzz_strategies.dress import Wardrobe
 from npufuzz_strategies.dtype_table import DTYPES, REALS
 from npufuzz_strategies.ignore_index import (
@@ -130,7 +131,7 @@ def cases(
         raise InvalidArgument(f"{op} takes none of the dtypes {', '.join(dtypes)}")
     space = Space(dtypes=tuple(dtypes), formats=_checked("format", formats, list(FORMATS)))
     skeleton, random = draw(skeletons(op, max_elements)), draw(_RANDOMS)
-    return vary(skeleton, Wardrobe(skeleton, space).pick(random), random, space)
+    return vary(skeleton, Wardrobe(skeleton, space).pick(Chooser(random)), random, space)
 
 
 def to_torch(tensor: Tensor, device: "str | torch.device" = "cpu") -> "torch.Tensor":

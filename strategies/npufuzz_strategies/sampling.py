@@ -5,6 +5,7 @@ writes a `.hypothesis` folder, and mixes in constants from local source files, w
 draws differ between machines and leak the triggers of planted faults.
 """
 
+import sys
 from random import Random
 from typing import Any, TypeVar
 
@@ -19,14 +20,20 @@ T = TypeVar("T")
 _ATTEMPTS = 100
 
 
-class _WithoutConstants(HypothesisProvider):
+class _Provider(HypothesisProvider):
     def _maybe_draw_constant(self, *args: Any, **kwargs: Any) -> None:
         return None
+
+    def draw_bytes(self, min_size: int = 0, max_size: int = sys.maxsize) -> bytes:
+        # Hypothesis draws them one by one, which costs more than all the rest of a draw.
+        if min_size == max_size and self._random is not None:
+            return self._random.randbytes(min_size)
+        return super().draw_bytes(min_size, max_size)
 
 
 def sample(strategy: SearchStrategy[T], random: Random) -> T:
     for _ in range(_ATTEMPTS):
-        data = ConjectureData(random=random, provider=_WithoutConstants)
+        data = ConjectureData(random=random, provider=_Provider)
         try:
             with BuildContext(data, wrapped_test=sample):
                 return data.draw(strategy)

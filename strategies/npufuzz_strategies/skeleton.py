@@ -26,6 +26,13 @@ class Skeleton:
         return max((math.prod(operand.shape) for operand in self.operands.values()), default=0)
 
     @cached_property
+    def form(self) -> tuple[Any, ...]:
+        """Which operands it has, the rank of the first, and whether that has a trivial axis."""
+        shape = next((operand.shape for operand in self.operands.values()), ())
+        rank = min(len(shape), _HIGHEST_TELLING_RANK + 1)
+        return *list(self.operands)[:_OPERANDS_DESCRIBED], rank, min(shape, default=0) > 1
+
+    @cached_property
     def features(self) -> list[Any]:
         named = [*enumerate(self.step.args), *self.step.kwargs.items()]
         features: list[Any] = [(key, _argument_class(value)) for key, value in named]

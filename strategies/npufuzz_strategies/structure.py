@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from npufuzz_strategies.case import Number, Shape, Symbol
 
 T = TypeVar("T")
-Scale: TypeAlias = Literal["small", "tile", "empty", "medium", "long", "square"]
+Scale: TypeAlias = Literal["small", "full", "tile", "empty", "medium", "long", "square"]
 
 DEFAULT_MAX_ELEMENTS = 1 << 20
 MAX_RANK = 8
@@ -27,11 +27,15 @@ DEVICE = Symbol("device")
 
 _SMALL = (1, 2, 3, 1, 2, 3, 4, 5, 2, 1, 3, 2, 4, 6, 0)
 _TILE_EDGES = (*_SMALL, 7, 8, 9, 15, 16, 17, 31, 32, 33, 16, 17, 33, 63, 64, 65)
+# An axis of one element has no stride to get wrong.
+_FULL = (2, 3, 2, 4, 3, 2, 5)
+_SIZES = {"tile": _TILE_EDGES, "full": _FULL}
 # Each scale's special sizes, how many of them a call gets, and how often the scale is chosen.
 _SCALES: dict[Scale, tuple[Shape, int, int]] = {
-    "small": ((), 0, 20),
+    "small": ((), 0, 16),
+    "full": ((), 0, 12),
     "tile": ((), 0, 17),
-    "empty": ((0,), 1, 4),
+    "empty": ((0,), 1, 5),
     "medium": ((129, 255, 256, 257, 480, 1023, 1024, 1025, 2049, 3003, 4097, 8193), 1, 5),
     "long": ((*[LONG + 1] * 8, LONG + 2, 66000, 70001, LONG, LONG - 1, 32769), 1, 3),
     "square": ((255, 256, 257, 257, 300, 513, 1025), 2, 1),
@@ -139,7 +143,7 @@ class Draw:
         self._draw = draw
         self._words: list[int] = []
         scale = scale or self.choice(*scales_within(max_elements))
-        self._sizes: Shape = _TILE_EDGES if scale == "tile" else _SMALL
+        self._sizes: Shape = _SIZES.get(scale, _SMALL)
         self._budget = min(max_elements, _ORDINARY_BUDGET)
         self._special: list[int] = []
         self._until_special = 0
@@ -148,7 +152,9 @@ class Draw:
             fitting = [size for size in sizes if size**count <= max_elements]
             self._special = [self.choice(*fitting) for _ in range(count)]
             self._until_special = self.choice(0, 0, 1, 1, 2, 2, 3, 4, 5) // count
-            others = self.choice(*(1, 2, 2, 3, 4, 8) if scale in LARGE_SCALES else (2, 4, 8, 16))
+            others = self.choice(
+                *(1, 1, 2, 2, 2, 3, 4, 6) if scale in LARGE_SCALES else (2, 4, 8, 16)
+            )
             self._budget = min(max_elements // max(math.prod(self._special), 1), others)
             # Beside an empty dimension, a special one tests little.
             self._sizes = _SMALL[:-1]

@@ -1,7 +1,7 @@
 """The cases of one unit of work: a function of (seed, op, index), the space, and what was tried.
 
-Hypothesis draws a few structures, and the one with the newest features is kept. It costs far more
-to draw than to run, so it is dressed several times, again in the newest of a few dresses.
+Hypothesis draws a few structures, and the one with the newest features is kept. That costs as much
+as running it, so it is dressed a few times, in what its features have met least.
 """
 
 import functools
@@ -12,6 +12,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from npufuzz_strategies.case import Case, Step
+from npufuzz_strategies.choosing import CoveringChooser
 from npufuzz_strategies.coverage import Coverage, Pairs, codes, pairs
 from npufuzz_strategies.dress import Dress, Wardrobe
 from npufuzz_strategies.dtype_table import DTYPES
@@ -25,21 +26,18 @@ from npufuzz_strategies.storage_formats import legal_formats
 from npufuzz_strategies.structure import LARGE, LARGE_SCALES, Draw, Scale, scales_within
 from npufuzz_strategies.variations import revalue, vary
 
-_VARIATIONS = 5
-_STRUCTURES_TO_CHOOSE_FROM, _LARGE_STRUCTURES_TO_CHOOSE_FROM = 4, 12
-_DRESSES_TO_CHOOSE_FROM = 4
+_VARIATIONS = 3
+_CANDIDATES, _LARGE_CANDIDATES = 4, 12
 _NO_FEATURE = np.zeros(1, np.intp)
 _CHOOSY_SHARE = 0.65
 _DRAWS_TO_FIT = 20
 # Stale state shows when a signature comes again with other values.
 _REPEATED_SHARE = 0.06
 _REOPTIONED_SHARE = 0.6
-# What the target lacks is still tried now and then, since it may lack less than it seemed to.
-_LACKING_SHARE, _TRIES_TO_AVOID = 0.03, 20
+_TRIES_TO_AVOID = 20
 
 
-@st.composite
-def _skeletons(draw: st.DrawFn, op: str, max_elements: int, scale: Scale | None) -> Skeleton:
+def _skeleton(draw: st.DrawFn, op: str, max_elements: int, scale: Scale | None) -> Skeleton:
     spec, drawn = catalogue()[op], []
     # An op may add to the sizes that it drew, and may have no call within a tiny budget.
     for _ in range(_DRAWS_TO_FIT):
@@ -53,7 +51,14 @@ def _skeletons(draw: st.DrawFn, op: str, max_elements: int, scale: Scale | None)
 def skeletons(
     op: str, max_elements: int, scale: Scale | None = None
 ) -> st.SearchStrategy[Skeleton]:
-    return _skeletons(op, max_elements, scale)
+    return st.composite(_skeleton)(op, max_elements, scale)
+
+
+@functools.cache
+@st.composite
+def _several(draw: st.DrawFn, count: int, op: str, most: int, scale: Scale) -> list[Skeleton]:
+    """Starting a draw costs Hypothesis as much as a structure does."""
+    return [_skeleton(draw, op, most, scale) for _ in range(count)]
 
 
 def unit_cases(seed: int, op: str, index: int, space: Space) -> Iterator[Case]:
@@ -73,7 +78,12 @@ class Stream:
         coverage: Coverage,
         lacking: Collection[str] = (),
     ) -> None:
-        self._op, self._space, self._coverage, self._lacking = op, space, coverage, set(lacking)
+        self._op, self._space, self._coverage, self._lacking = (
+            op,
+            space,
+            coverage,
+            frozenset(lacking),
+        )
         self._random = Random(f"{seed}/{op}/{index}")
         # Tiling grows elaborate where it pays: in the ops that models spend their time in.
         spec, scales = catalogue()[op], scales_within(space.max_elements)
@@ -105,65 +115,46 @@ class Stream:
         # The scale comes first, or novelty would choose how much time large cases get.
         scale, coverage = self._random.choice(self._scales), self._coverage
         large = scale in LARGE_SCALES
-        strategy = skeletons(self._op, self._space.max_elements, scale)
-        candidates = []
         # Novelty alone would starve the calls that most programs make.
         choosy = self._random.random() < _CHOOSY_SHARE
-        for _ in range(_LARGE_STRUCTURES_TO_CHOOSE_FROM if large else _STRUCTURES_TO_CHOOSE_FROM):
-            skeleton = self._in_chosen_dtypes(strategy)
+        drawn = self._drawn(scale, _LARGE_CANDIDATES if large else _CANDIDATES if choosy else 1)
+        candidates = []
+        for skeleton in [each for each in drawn if large and each.elements > LARGE] or drawn:
             features = codes((large, feature) for feature in skeleton.features)
             slots, alone = pairs(features, features), pairs(features, _NO_FEATURE)
             # Nearly every call has some new pair, so a new feature counts for more.
             novelty = coverage.novelty(slots) + coverage.novelty(alone) * len(alone)
-            novelty = novelty if choosy or large else 0
-            fits = (not large or skeleton.elements > LARGE) and self._holds_format(skeleton)
-            candidates.append(((fits, novelty), skeleton, features, np.append(slots, alone)))
-        _, skeleton, features, slots = max(candidates, key=lambda candidate: candidate[0])
-        coverage.note(slots)
-        return skeleton, features, [each.step for _, each, *_ in candidates]
+            candidates.append((novelty, skeleton, features, (slots, alone)))
+        _, skeleton, features, noted = max(candidates, key=lambda candidate: candidate[0])
+        coverage.note(np.concatenate(noted))
+        return skeleton, features, [each.step for each in drawn]
 
-    def _holds_format(self, skeleton: Skeleton) -> bool:
-        shapes = (operand.shape for operand in skeleton.operands.values())
-        return not self._space.insist or any(legal_formats(s, self._space.formats) for s in shapes)
-
-    def _in_chosen_dtypes(self, strategy: st.SearchStrategy[Skeleton]) -> Skeleton:
-        """Some of an op's calls may pin an operand's dtype. Indices and masks always do."""
+    def _drawn(self, scale: Scale, count: int) -> list[Skeleton]:
+        strategy = _several(count, self._op, self._space.max_elements, scale)
         for _ in range(_TRIES_TO_AVOID):
-            skeleton = sample(strategy, self._random)
-            pinned = (operand.dtype for operand in skeleton.operands.values() if operand.dtype)
-            if all(dtype in self._space.dtypes or not DTYPES[dtype].inexact for dtype in pinned):
-                break
-        return skeleton
+            drawn = sample(strategy, self._random)
+            if wanted := list(filter(self._is_in_space, drawn)):
+                return wanted
+        return drawn
+
+    def _is_in_space(self, skeleton: Skeleton) -> bool:
+        space, operands = self._space, skeleton.operands.values()
+        if space.insist and not any(legal_formats(each.shape, space.formats) for each in operands):
+            return False
+        # Some of an op's calls may pin an operand's dtype. Indices and masks always do.
+        pinned = (operand.dtype for operand in operands if operand.dtype)
+        return all(dtype in space.dtypes or not DTYPES[dtype].inexact for dtype in pinned)
 
     def _dresses(self, skeleton: Skeleton, features: Pairs) -> Iterator[Dress]:
-        wardrobe, random, coverage = Wardrobe(skeleton, self._space), self._random, self._coverage
+        wardrobe, random = Wardrobe(skeleton, self._space, self._lacking), self._random
         count = _VARIATIONS
         if skeleton.elements > LARGE:
-            count = random.choice((0, 1))
+            count = random.choice((0, 0, 1))
             yield wardrobe.plain(random, ("float32",), ("ordinary",))
             if skeleton.spec.policy.length is not None:
                 # Values of one sign make a total that half precision cannot hold.
                 halves = ("float16", "bfloat16")
                 yield wardrobe.plain(random, halves, ("positive", "negative", "large"))
+        chooser = CoveringChooser(random, self._coverage, features)
         for _ in range(count):
-            # Chosen by novelty, rare dtypes would get as much time as float32.
-            first = self._wearable(wardrobe)
-            others = (
-                self._wearable(wardrobe, first.dtype) for _ in range(1, _DRESSES_TO_CHOOSE_FROM)
-            )
-            dresses = [first, *others]
-            own = codes(f for dress in dresses for f in dress.features).reshape(len(dresses), -1)
-            paths = codes(path for dress in dresses for path in dress.paths).reshape(
-                len(dresses), -1
-            )
-            slots, path_slots = pairs(own, np.append(features, 0)), pairs(paths, _NO_FEATURE)
-            newest = int((coverage.novelty(slots) + coverage.novelty(path_slots)).argmax())
-            coverage.note(np.append(slots[newest], path_slots[newest]))
-            yield dresses[newest]
-
-    def _wearable(self, wardrobe: Wardrobe, dtype: str | None = None) -> Dress:
-        for _ in range(_TRIES_TO_AVOID):
-            dress = wardrobe.pick(self._random, dtype)
-            if self._lacking.isdisjoint(dress.demands) or self._random.random() < _LACKING_SHARE:
-                break
-        return dress
+            yield wardrobe.pick(chooser)

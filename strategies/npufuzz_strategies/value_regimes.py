@@ -24,7 +24,6 @@ REGIMES = {
     "nan": 4,
     "inf": 1,
 }
-_BY_WEIGHT = tuple(name for name, weight in REGIMES.items() for _ in range(weight))
 # Ordinary values, but for one or two of these.
 PLANTING = {
     "special": (math.nan, math.inf, -math.inf, -0.0, 0.0, 0.0, 1.0, -1.0, 0.5, -0.5, 2.5),
@@ -35,9 +34,14 @@ PLANTING = {
 _BEYOND = {"complex": ("tiny", "limit", *PLANTING), "float8": ("wide", "limit", "special", "inf")}
 
 
-def pick_regime(random: Random, dtype: str) -> str:
+def regime_weights(dtype: str) -> dict[str, int]:
     # Real models reach the limit of float16, and of no other float.
-    return random.choice((*_BY_WEIGHT, *["limit"] * 4) if dtype == "float16" else _BY_WEIGHT)
+    return REGIMES | {"limit": 6} if dtype == "float16" else REGIMES
+
+
+def pick_regime(random: Random, dtype: str) -> str:
+    weights = regime_weights(dtype)
+    return random.choices(list(weights), list(weights.values()))[0]
 
 
 def pick_place(random: Random, count: int) -> int:

@@ -21,9 +21,10 @@ from npufuzz_strategies.case import (
     map_leaves,
     stored_shape,
 )
-from npufuzz_strategies.dress import COMPANIONS, MIXED, Dress, by_weight
+from npufuzz_strategies.dress import Dress, by_weight
 from npufuzz_strategies.dtype_table import COMPLEX, DTYPES, INEXACT
 from npufuzz_strategies.layouts import pick_view
+from npufuzz_strategies.placements import COMPANIONS, MIXED
 from npufuzz_strategies.scalars import pick_scalar
 from npufuzz_strategies.skeleton import Skeleton
 from npufuzz_strategies.space import Space
@@ -54,6 +55,7 @@ def revalue(skeleton: Skeleton, dress: Dress, case: Case, random: Random, space:
 class _Variation:
     def __init__(self, skeleton: Skeleton, dress: Dress, random: Random, space: Space) -> None:
         self.skeleton, self.dress, self.random, self.space = skeleton, dress, random, space
+        self.placement = dress.placement
         self.views: dict[Shape, View | None] = {}
         self.twice: dict[str, str] = {}
 
@@ -86,7 +88,7 @@ class _Variation:
     def passed_twice(self) -> dict[str, str]:
         """Now and then, an operand whose place an earlier one just like it takes."""
         operands = self.skeleton.operands
-        if len(operands) < 2 or self.dress.host or not self.chance(0.06):
+        if len(operands) < 2 or self.placement.host or not self.chance(0.06):
             return {}
         earlier: dict[str, str] = {}
         for name, operand in operands.items():
@@ -103,12 +105,12 @@ class _Variation:
         if isinstance(leaf, DTypeArgument):
             offered = by_weight(leaf.among, self.space.dtypes)
             if leaf.same_kind:
-                offered = [d for d in offered if DTYPES[d].kind == DTYPES[dtype].kind]
-            return Symbol(self.random.choice(offered or [dtype]))
+                offered = tuple(d for d in offered if DTYPES[d].kind == DTYPES[dtype].kind)
+            return Symbol(self.random.choice(offered or (dtype,)))
         return leaf
 
     def with_out(self, case: Case, outputs: list[tuple[Shape, str]]) -> Case:
-        resized = self.dress.focus != COMPANIONS and self.chance(0.15)
+        resized = self.placement.focus != COMPANIONS and self.chance(0.15)
         out = {
             f"out{place or ''}": Tensor((0,), dtype)
             if resized
@@ -152,10 +154,10 @@ class _Variation:
             # Together these can promote to complex32, which has next to no kernels.
             both = {other, dtype}
             dtype = dtype if "float16" in both and both & set(COMPLEX) else other
-        host = operand.host or (name == dress.host and not written)
+        host = operand.host or (name == self.placement.host and not written)
         pinned = written or operand.values is not None or bool(operand.planted)
         narrowed = operand.narrowable and space.int32_indices and self.chance(0.4)
-        in_focus = dress.focus in (None, name) or name == dress.host
+        in_focus = self.placement.focus in (None, name) or name == self.placement.host
         view = self.view(shape, expandable=not pinned) if in_focus else None
         return Tensor(
             shape,
@@ -168,7 +170,7 @@ class _Variation:
         )
 
     def view(self, shape: Shape, *, expandable: bool) -> View | None:
-        if (layout := self.dress.layout) is None:
+        if (layout := self.placement.layout) is None:
             return None
         view = self.views.get(shape)
         if view is None or layout == MIXED or self.chance(0.2) or 0 in view.strides:
@@ -178,7 +180,7 @@ class _Variation:
         return view
 
     def storage_format(self, shape: Shape) -> str | None:
-        if (wanted := self.dress.format) is None:
+        if (wanted := self.placement.format) is None:
             return None
         room = _PADDING_ALLOWANCE * max(self.space.max_elements, 1 << 16)
         for among in ((wanted,), self.space.formats)[self.chance(0.15) :]:

@@ -37,10 +37,12 @@ def _product(
     common=True,
 )
 def linear(draw: Draw) -> Call:
-    batch, inner, outer = draw.shape(max_rank=3), draw.size(), draw.size()
+    # A transformer's input is (batch, sequence, features).
+    rank = draw.choice(1, 2, 2, 2, 0, 1, 2, 3)
+    batch, inner, outer = draw.shape(min_rank=rank, max_rank=rank), draw.size(), draw.size()
     if draw.choice(*[False] * 11, True):
         return call(tensor(*batch, inner), tensor(inner))
-    bias = draw.maybe(*[(outer,)] * 5, (1,))
+    bias = draw.choice(*[None] * 3, *[(outer,)] * 6, (1,))
     return call(tensor(*batch, inner), tensor(outer, inner), bias=bias and tensor(*bias))
 
 

@@ -19,16 +19,21 @@ class _Mode(TorchDispatchMode):
 
 
 class AfterEachKernel(_Mode):
-    """A context in which `callback` gets the name and result of each kernel that is no view."""
+    """A context in which `callback` gets the name and result of each kernel that is no view.
 
-    def __init__(self, callback: Callable[[str, Any], None]) -> None:
+    It also gets a function that runs the kernel again, on the magnitudes of its first argument.
+    """
+
+    def __init__(self, callback: Callable[[str, Any, Callable[[], Any]], None]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._callback = callback
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
+        kwargs = kwargs or {}
+        result = func(*args, **kwargs)
         if not func.is_view:
-            self._callback(kernel_name(func.name()), result)
+            name = kernel_name(func.name())
+            self._callback(name, result, lambda: func(args[0].abs(), *args[1:], **kwargs))
         return result
 
 

@@ -61,6 +61,7 @@ class Fuzzer:
     def run(self) -> None:
         with ThreadPoolExecutor(len(self._session.workers)) as self._threads:
             try:
+                self._triage.paced = True
                 while self._plan_ahead() or self._unseen:
                     self._session.run.emit(Activity("fuzzing"))
                     if self._rounds and not self._unseen:
@@ -69,6 +70,8 @@ class Fuzzer:
                     if self._ended is not None:
                         raise self._ended
                     self._triage_now()
+                self._triage.paced = False
+                self._triage_now()
             except (Stopped, CardLost) as error:
                 self._ended = error
                 # What ran before the end still counts.
@@ -145,7 +148,7 @@ class Fuzzer:
 
     def _hand_over(self) -> None:
         self._note_failures()
-        self._triage.note(self._tally.take_failed_declines())
+        self._triage.note_declines()
 
     def _run_unit(self, unit: Unit) -> list[UnitReport]:
         reports: list[UnitReport] = []

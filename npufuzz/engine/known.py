@@ -42,7 +42,9 @@ def _worse(failure: Failure, known: Finding) -> bool:
 def _could_show_as(known: Finding, op: str, failure: Failure) -> bool:
     """A kernel's wrong value is a wrong gradient of the ops whose backward pass calls it."""
     kinds = {known.failure.kind, failure.kind}
-    through_backward = op != known.case.op and kinds == {"wrong_value", "wrong_gradient"}
+    # An op's backward pass may call its own kernel, but its forward pass calls no gradient.
+    may_call = op != known.case.op or failure.kind == "wrong_gradient"
+    through_backward = may_call and kinds == {"wrong_value", "wrong_gradient"}
     # A kernel that ignores strides hits a guard or only its own result, by chance.
     strided = any(need.feature == "layout" for need in known.needs or ())
     strays = strided and op == known.case.op and kinds == {"wrong_value", "out_of_bounds"}

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -27,6 +27,12 @@ _SAVE_EVERY_S = 1.0
 # While shrinking a hang, every step forward costs a whole timeout.
 _HASTY = 0.15
 
+_UNUSUAL = (
+    Need("unit"),
+    Need("empty"),
+    Need("size", values=(65,)),
+    Need("values", values=(PARTICULAR,)),
+)
 
 Setting: TypeAlias = Callable[[Case], Iterable[Case]]
 """Puts earlier calls before a case. Of the ways that it gives, the first valid one counts."""
@@ -98,6 +104,16 @@ class Reducer:
     def fails(self, case: Case, failure: Failure) -> bool:
         return same_way(failure, self._run(case, failure).failure)
 
+    def accepted_like(self, declined: Result) -> Case | None:
+        """The case with less unusual sizes or values, if the target takes it so."""
+        assert declined.decline is not None
+        case, trials = declined.case, self.trials(declined.decline)
+        for need in _UNUSUAL:
+            result = trials.first_valid(undoings(need, case, self._session.roles(case.op)))
+            if result is not None and result.outcome == "passed":
+                return result.case
+        return None
+
     def is_steady(self, case: Case, failure: Failure) -> bool:
         return all(self.fails(case, failure) for _ in range(_reruns(case, failure)))
 
@@ -122,13 +138,8 @@ class Reducer:
         """A kernel call within the case that fails alone, and without which the case passes."""
         if failure.kind in ("declined", "missing_error", "wrong_alias") or len(case.steps) > 1:
             return None
-        on_target = not failure.fatal and failure.kind != "error"
-        try:
-            parts: list[Case] = self._session.worker.ask(PartsOf(case, self._ops, on_target))
-        except WorkerLost:
-            return None
         failing: list[Result] = []
-        for part in parts:
+        for part in self._parts(case, on_target=not failure.fatal and failure.kind != "error"):
             if not self._has_time():
                 raise OverBudget
             result = self._run(part, failure, setting=setting)
@@ -145,6 +156,15 @@ class Reducer:
             if self._session.worker.passes_without(case, [each.case.op for each in failing]):
                 return result
         return None
+
+    def _parts(self, case: Case, *, on_target: bool) -> Iterator[Case]:
+        """Those of the ops that are known to fail come first: a case may have hundreds."""
+        known = {each.case.op for each in self._session.summary.findings if each.needs is not None}
+        for ops in filter(None, (self._ops & known - {case.op}, self._ops - known)):
+            try:
+                yield from self._session.worker.ask(PartsOf(case, ops, on_target))
+            except WorkerLost:
+                return
 
     def shrink(self, finding: Finding, known: Sequence[Trigger]) -> None:
         session, failure = self._session, finding.failure

@@ -10,6 +10,7 @@ from npufuzz.shrink.search import same_way
 # Two kernels can each drop a NaN on their own, but these are handled before any arithmetic.
 _PLUMBING = ("format", "layout", "host", "mixed_dtypes", "device_dtype")
 _SIZES = ("size", "tile", "elements")
+_OPTIONS = ("mode", "argument")
 _TELLING_SIZE = 16
 # Which of these a failure needs differs from op to op, with what each op takes.
 _INCIDENTAL = ("dtype", "unit", "rank", "values", "between")
@@ -21,17 +22,14 @@ def are_siblings(old: Finding, new: Finding, ops: Mapping[str, OpInfo]) -> bool:
     essence = _essence(new.needs)
     if history := {need for need in new.needs if need.feature in HISTORY}:
         return history <= set(old.needs or ())
-    if not any(map(_is_plumbing, new.needs)) and not (essence and new.failure.kind == "error"):
-        return False
-    family = ops[new.case.op].family
-    any_family = len(essence) > 1 or new.failure.kind == "error"
-    return any(
-        each.op != new.case.op
-        and each.op in ops
-        and (ops[each.op].family == family or any_family)
-        and _essence(each.needs) == essence
-        for each in old.sightings
-    )
+    others = [each for each in old.sightings if each.op != new.case.op and each.op in ops]
+    kin = [each for each in others if ops[each.op].family == ops[new.case.op].family]
+    if any(map(_is_plumbing, new.needs)) or (essence and new.failure.kind == "error"):
+        any_family = len(essence) > 1 or new.failure.kind == "error"
+        return any(_essence(each.needs) == essence for each in (others if any_family else kin))
+    # That two of a family mishandle the same option in the same way is no chance either.
+    by_option = len(new.needs) > 1 and any(need.feature in _OPTIONS for need in new.needs)
+    return by_option and any(set(each.needs) == set(new.needs) for each in kin)
 
 
 def _is_plumbing(need: Need) -> bool:
@@ -43,5 +41,5 @@ def _is_plumbing(need: Need) -> bool:
 def _essence(needs: Sequence[Need]) -> set[tuple[object, ...]]:
     if sum(map(_is_plumbing, needs)) > 1:
         # That is evidence enough, and one op's own modes say nothing of another's.
-        needs = [need for need in needs if need.feature not in ("mode", "argument")]
+        needs = [need for need in needs if need.feature not in _OPTIONS]
     return {(need.feature, need.values) for need in needs if need.feature not in _INCIDENTAL}

@@ -7,6 +7,8 @@ from npufuzz.engine.signatures import DistinctCounter
 from npufuzz.verdict import Outcome, Result
 from npufuzz.worker.messages import Signature, UnitReport
 
+_DOUBTS_OF_A_REFUSAL = 6
+
 
 class Tally:
     def __init__(self) -> None:
@@ -21,14 +23,14 @@ class Tally:
         self._ran_dtypes: set[tuple[str, frozenset[str]]] = set()
         self._declined: dict[tuple[Signature, str], Result] = {}
         self._declined_counts: Counter[tuple[Signature, str]] = Counter()
+        self._doubted: defaultdict[tuple[str, str], set[Signature]] = defaultdict(set)
 
     def add(self, report: UnitReport) -> None:
         for (signature, outcome, reason), count in report.outcomes.items():
             self.cases += count
             self._count(signature.op, outcome, reason, count)
             if outcome == "passed":
-                self._ran.add(signature)
-                self._ran_dtypes.add((signature.op, signature.dtypes))
+                self.note_ran(signature)
         self.signatures.update(report.digests)
         self.formats += report.formats
         self.cpu_wrong += report.cpu_wrong
@@ -45,6 +47,21 @@ class Tally:
             self.compared += count
         else:
             self.reasons[op][outcome, reason] += count
+
+    def note_ran(self, signature: Signature) -> None:
+        self._ran.add(signature)
+        self._ran_dtypes.add((signature.op, signature.dtypes))
+
+    def take_doubtful_declines(self) -> list[Result]:
+        """Declined cases whose like has not run, though their op runs in those dtypes."""
+        doubtful = []
+        for (signature, reason), result in self._declined.items():
+            doubted = self._doubted[signature.op, reason]
+            unasked = signature not in doubted and len(doubted) < _DOUBTS_OF_A_REFUSAL
+            if unasked and signature not in self._ran and self.runs_dtypes(signature):
+                doubted.add(signature)
+                doubtful.append(result)
+        return doubtful
 
     def runs_dtypes(self, signature: Signature) -> bool:
         return (signature.op, signature.dtypes) in self._ran_dtypes

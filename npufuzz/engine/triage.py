@@ -2,7 +2,8 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from npufuzz.corpus.records import Sighting
@@ -18,12 +19,14 @@ from npufuzz.shrink.needs import Need
 from npufuzz.shrink.search import readable, same_way
 from npufuzz.shrink.trials import OverBudget
 from npufuzz.verdict import Failure, Result
-from npufuzz.worker.messages import Unit
+from npufuzz.worker.messages import Signature, Unit
 from npufuzz_strategies.case import Case
 from npufuzz_strategies.space import Space
 
 _MAX_DEPTH = 4
 _TRIAGE_SHARE = 0.5
+# A bug that spoils many ops has endless lookalikes. They must leave time for what comes later.
+_LOOKALIKE_SHARE_AT_FIRST, _LOOKALIKE_SHARE_GAINED = 0.1, 0.25
 # Where restarts are dear, findings wait for this share of the time to share one.
 _CONFIRM_EVERY = 0.15
 
@@ -44,6 +47,11 @@ class Triage:
         self.known = KnownFindings(session, self._reducer.trials)
         self._merger = Merger(session, self.known)
         self._queue: list[_Suspect] = []
+        self._examined: Counter[Hashable] = Counter()
+        self.paced = False
+        """More failures are to come."""
+        self._doubtful: list[Result] = []
+        """Declined cases that are failures if the target runs their like."""
         self._unconfirmed: list[Finding] = []
         self._confirmed_at = 0.0
         self._spent_s = 0.0
@@ -55,16 +63,22 @@ class Triage:
 
     @property
     def has_lookalikes(self) -> bool:
-        return bool(self._queue)
+        """Whether some wait whose turn has come."""
+        allowed = _LOOKALIKE_SHARE_AT_FIRST + _LOOKALIKE_SHARE_GAINED * self._clock.used
+        return bool(self._queue) and (not self.paced or self._spent < allowed)
+
+    @property
+    def _spent(self) -> float:
+        running = 0 if self._began is None else time.monotonic() - self._began
+        return self._clock.share(self._spent_s + running)
 
     @property
     def has_time(self) -> bool:
-        running = 0 if self._began is None else time.monotonic() - self._began
-        return self._clock.share(self._spent_s + running) < _TRIAGE_SHARE
+        return self._spent < _TRIAGE_SHARE
 
     @property
     def has_work(self) -> bool:
-        return bool(self.raw or self._queue or self._unconfirmed)
+        return bool(self.raw or self.has_lookalikes or self._unconfirmed or self._doubtful)
 
     def _may_go_on(self) -> bool:
         self._meanwhile()
@@ -76,6 +90,18 @@ class Triage:
             if result.failure is not None:
                 before = (*past[:-1], *(unit.up_to(result.position) for unit in past[-1:]))
                 self._note(_Suspect(result.case, result.failure, before))
+
+    def note_declines(self) -> None:
+        tally = self._session.summary.tally
+        self.note(tally.take_failed_declines())
+        self._doubtful += tally.take_doubtful_declines()
+
+    def _test_doubtful(self) -> None:
+        """Chance seldom brings the same variant, dtypes and formats again with other sizes."""
+        while self._doubtful and self._may_go_on():
+            if (like := self._reducer.accepted_like(self._doubtful.pop())) is not None:
+                self._session.summary.tally.note_ran(Signature.of(like))
+                self.note_declines()
 
     def _note(self, suspect: _Suspect) -> None:
         case, failure, _ = suspect
@@ -97,15 +123,14 @@ class Triage:
     def work(self, meanwhile: Callable[[], None] = lambda: None) -> None:
         """`meanwhile` is called between trials. Without time, the lookalikes stay unchecked."""
         self._began, self._meanwhile = time.monotonic(), meanwhile
-        # From the end: the smallest of each sort first, in case time runs out.
-        self._queue.sort(key=lambda item: -item.case.elements)
-        firsts = set({traits(item.case): id(item) for item in self._queue}.values())
-        self._queue.sort(key=lambda item: id(item) in firsts)
         try:
+            self._test_doubtful()
             for finding in sorted(self.raw, key=self._urgency):
                 if finding in self.raw:
                     self._examine(_Suspect(finding.case, finding.failure, finding.past), finding)
-            while self._queue:
+            self._sort_queue()
+            while self.has_lookalikes:
+                self._examined[traits(self._queue[-1].case)] += 1
                 self._examine(self._queue[-1])
                 self._queue.pop()
             self._confirm_together()
@@ -114,6 +139,14 @@ class Triage:
         finally:
             self._spent_s += time.monotonic() - self._began
             self._began = None
+
+    def _sort_queue(self) -> None:
+        """From the end: the smallest of the sorts that were examined least, as time may run out."""
+        turns, seen = {}, self._examined.copy()
+        for item in sorted(self._queue, key=lambda item: item.case.elements):
+            seen[sort := traits(item.case)] += 1
+            turns[id(item)] = seen[sort], item.case.elements
+        self._queue.sort(key=lambda item: turns[id(item)], reverse=True)
 
     def _urgency(self, finding: Finding) -> tuple[object, ...]:
         """The worst first, unless each of its reruns would cost a slow restart or a compilation."""
@@ -125,6 +158,7 @@ class Triage:
         )
 
     def give_up(self) -> None:
+        self._doubtful.clear()
         self._session.summary.unchecked += len(self._queue)
         self._queue.clear()
 

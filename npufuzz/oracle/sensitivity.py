@@ -4,7 +4,7 @@ Each function yields the largest change of every element so far, rerun after rer
 caller can stop as soon as the result is accounted for.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from npufuzz_strategies.dtype_table import DTYPES
 
 # Their gradients find the winner by testing for equality, which any nudge would break.
 _SELECTING = ("amax", "amin", "max", "min", "aminmax")
+_E32 = DTYPES["float32"].eps
 
 
 def _reach(tensor: torch.Tensor, size: float, least: float) -> torch.Tensor:
@@ -78,7 +79,11 @@ def kernel_sensitivity(
     if dtype.to_real() == torch.float64 and not reference.policy(-1).exact:
         narrow[torch.float64] = torch.float32
 
-    def round_results(kernel: str, result: Any) -> None:
+    def round_results(kernel: str, result: Any, of_magnitudes: Callable[[], Any]) -> None:
+        if kernel == "sum" and result.dtype in narrow:
+            # Terms that are exact and cancel still have partial sums that are not.
+            cancelled = (of_magnitudes().abs() - result.abs()).nan_to_num(0, 0, 0)
+            result.copy_(_moved(result, cancelled * min(limits.eps, _E32) / 2, random))
         for tensor in () if "empty" in kernel or kernel in _SELECTING else leaves(result):
             if not isinstance(tensor, torch.Tensor) or tensor.dtype not in narrow:
                 continue

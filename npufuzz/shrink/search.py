@@ -1,6 +1,7 @@
 """Search for the simplest case that fails in the same way."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterable, Iterator
 
 from npufuzz.error_text import gist
@@ -50,7 +51,9 @@ class Shrinker:
                 self._repeat(simplifications.without_formats)
                 self._repeat(simplifications.shorter_lists)
                 self._repeat(dimensions.ungroup)
-                if self.best.case.elements > _DEAR_SIZE:
+                if _has_dear_result(self.best):
+                    self._repeat(simplifications.simpler_arguments)
+                elif self.best.case.elements > _DEAR_SIZE:
                     self._repeat(simplifications.fewer_keywords)
                 self._cut_dimensions()
                 self._repeat(simplifications.simpler_placements)
@@ -104,6 +107,8 @@ class Shrinker:
             ):
                 if link not in stuck and link not in self._stuck_for_good:
                     if self._cut(*link):
+                        if link[1] > _DEAR_SIZE and _has_dear_result(self.best):
+                            self._repeat(simplifications.simpler_arguments)
                         break
                     (self._stuck_for_good if link[1] > _DEAR_SIZE else stuck).add(link)
             else:
@@ -149,6 +154,12 @@ class Shrinker:
                         yield self._trials.first_valid(
                             dimensions.resize(edited, roles, axes, smaller)
                         )
+
+
+def _has_dear_result(failing: Result) -> bool:
+    """An argument such as `n` or `size` makes it far larger than any input."""
+    result = failing.failure and failing.failure.result
+    return bool(result and math.prod(result[0]) > max(4 * failing.case.elements, _DEAR_SIZE))
 
 
 def _starts(size: int, new: int) -> Iterator[int]:

@@ -84,11 +84,13 @@ class TorchDevice:
         enter("op")
         with watch or contextlib.nullcontext():
             outputs = execute(case, tensors, self._device)
-        self._synchronize()
-        # A copy even on the CPU, since probing for aliases writes to the inputs.
-        probed = wrong_alias_suspects(case, expected, outputs)
+            self._synchronize()
+            # A copy even on the CPU, since probing for aliases writes to the inputs.
+            probed = wrong_alias_suspects(case, expected, outputs)
+            # Still watched: fetching a lazily conjugated result runs kernels of its own.
+            fetched = [replace(o, tensor=o.tensor.to(CPU, copy=bool(probed))) for o in outputs]
         observed = Observation(
-            [replace(o, tensor=o.tensor.to(CPU, copy=bool(probed))) for o in outputs],
+            fetched,
             {name: buffer.to(CPU, copy=bool(probed)) for name, buffer in placed.items()},
             formats,
             confirmed_aliases(probed, outputs, placed),

@@ -11,7 +11,7 @@ def kernels_of(case: Case) -> frozenset[str]:
     """The kernels that the case calls on the CPU. A device mostly calls the same."""
     reference, names = Reference(case), set()
     # An invalid case ends in an error.
-    with AfterEachKernel(lambda name, _: names.add(name)), suppress(Exception):
+    with AfterEachKernel(lambda name, *_: names.add(name)), suppress(Exception):
         reference.run()
     return frozenset(names)
 

@@ -13,10 +13,12 @@ import torch
 
 from npufuzz.kernel_hooks import kernel_name
 from npufuzz.oracle.floats import same
+from npufuzz.shrink.tensors import ordinary
 from npufuzz.worker.describing import describe_arguments
 from npufuzz.worker.tracing import Watcher
 from npufuzz_strategies.building import TORCH_OBJECTS
 from npufuzz_strategies.case import Argument, Case, Recipe, Ref, Step, Symbol, Tensor, Variant, View
+from npufuzz_strategies.dtype_table import DTYPES
 from npufuzz_strategies.layouts import Layout, dense_strides
 from npufuzz_strategies.registry import catalogue
 from npufuzz_strategies.validation import validate
@@ -100,9 +102,12 @@ class _Part:
                 if (given.shape, strides) == (shape, view.strides):
                     return replace(given, requires_grad=False, host=host)
                 return replace(tensor, values=given.values, host=host)
-        if stored.numel() > _MOST_LITERALS:
-            raise ValueError("too large to spell out")
-        return replace(tensor, values=tuple(stored.flatten().tolist()) or (0,))
+        if stored.numel() <= _MOST_LITERALS:
+            return replace(tensor, values=tuple(stored.flatten().tolist()) or (0,))
+        if not DTYPES[tensor.dtype].inexact:
+            raise ValueError("too large to spell out, and other indices may be out of range")
+        # What only a large tensor sets off seldom hangs on its values.
+        return ordinary(tensor)
 
 
 def _has_values(given: Tensor, stored: torch.Tensor) -> bool:

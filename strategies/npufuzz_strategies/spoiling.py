@@ -7,6 +7,7 @@ from random import Random
 
 from npufuzz_strategies.case import Case, Recipe
 from npufuzz_strategies.skeleton import Skeleton
+from npufuzz_strategies.structure import LARGE
 from npufuzz_strategies.value_regimes import pick_place
 
 _SHARE_WITH_BAD_INDEX, _SHARE_WITH_BAD_SIZE = 0.15, 0.02
@@ -14,7 +15,7 @@ _SHARE_WITH_BAD_INDEX, _SHARE_WITH_BAD_SIZE = 0.15, 0.02
 
 def spoil(skeleton: Skeleton, case: Case, random: Random) -> Case:
     """The case itself, most of the time."""
-    if not skeleton.spec.checks_arguments:
+    if not skeleton.spec.checks_arguments or skeleton.elements > LARGE:
         return case
     roll = random.random()
     spoiled = list(_with_bad_index(skeleton, case, random)) if roll < _SHARE_WITH_BAD_INDEX else []

@@ -101,6 +101,8 @@ def draw_window(
 def _axis(draw: Draw, kernel: int, dilates: bool, pool: bool, roomy: bool) -> Axis:
     dilation = draw.choice(1, 1, 1, 1, 2, 3) if dilates else 1
     half = (kernel if pool else dilation * (kernel - 1) + 1) // 2
+    # Padded by half, a long kernel has its length squared to do.
+    half = half if kernel <= _ROOMY else 1
     beyond = (1, half + 2) if roomy and not pool else ()
     padding = draw.choice(0, 0, 0, half, half, min(half, 1), *beyond)
     return Axis(kernel, draw.choice(1, 1, 1, 2, 2, 3, kernel, kernel + 1), padding, dilation)

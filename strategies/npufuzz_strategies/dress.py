@@ -87,11 +87,11 @@ class Wardrobe:
         return Dress(self._variants[0], dtype, random.choice(regimes), placement=placement)
 
     def _placements(self, variant: Variant) -> Menu[Placement]:
-        shapes = self._shapes
+        shapes, writes = self._shapes, variant in ("inplace", "out")
         if variant in ("out", "backward"):
             likeliest = max((shape for _, shape in shapes), key=len, default=(2, 2))
             shapes = (*shapes, (COMPANIONS, likeliest))
-        return placements(shapes, self._hosts, self._space, self._lacking)
+        return placements(shapes, self._hosts, self._space, self._lacking, writes=writes)
 
 
 def _few(names: Sequence[str]) -> tuple[str, ...]:

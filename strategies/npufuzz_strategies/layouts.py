@@ -144,12 +144,16 @@ def showable(shape: Shape, kinds: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(kind for kind in kinds if spread >= _SPREAD_NEEDED[kind])
 
 
-def pick_view(random: Random, shape: Shape, kinds: tuple[str, ...] = LAYOUTS) -> View | None:
-    """A view of one or two of the given kinds, where the shape can show them."""
+def pick_view(
+    random: Random, shape: Shape, kinds: tuple[str, ...] = LAYOUTS, *, every: bool = False
+) -> View | None:
+    """A view of one or two of the given kinds, or of every one, where the shape can show them."""
     dims = list(range(len(shape)))
     spread = [dim for dim in dims if shape[dim] > 1]
     shown = showable(shape, kinds)
-    chosen = {random.choice(shown) for _ in range(random.choice((1, 2, 2)))} if shown else set()
+    chosen = set(shown)
+    if shown and not every:
+        chosen = {random.choice(shown) for _ in range(random.choice((1, 2, 2)))}
     layout = Layout(tuple(dims))
     if CHANNELS_LAST in chosen and len(shape) in (4, 5):
         layout = replace(layout, order=(0, *dims[2:], 1))

@@ -19,6 +19,8 @@ LACKING_SHARE = 0.03
 
 # Mostly not both: a device copies such a tensor to a plain one before its kernel sees either.
 _PLAIN, _VIEWS, _FORMATS, _BOTH = 5, 11, 4, 0.6
+# A back end can make an input contiguous and forget it, but must write a result back.
+_VIEWS_WHEN_WRITTEN = 22
 
 
 class Placement(NamedTuple):
@@ -46,9 +48,11 @@ def placements(
     hosts: tuple[str, ...],
     space: Space,
     lacking: frozenset[str],
+    *,
+    writes: bool,
 ) -> Menu[Placement]:
     shapes = dict(operands)
-    weights = dict(_on_the_device(shapes, space))
+    weights = dict(_on_the_device(shapes, space, _VIEWS_WHEN_WRITTEN if writes else _VIEWS))
     for host in hosts:
         share = 1 / len(hosts)
         weights[Placement(host=host)] = share * _VIEWS / 2
@@ -64,17 +68,19 @@ def placements(
     )
 
 
-def _on_the_device(shapes: Mapping[str, Shape], space: Space) -> Iterator[tuple[Placement, float]]:
+def _on_the_device(
+    shapes: Mapping[str, Shape], space: Space, views: float
+) -> Iterator[tuple[Placement, float]]:
     if space.insist and (formats := _formats(list(shapes.values()), space)):
         for name, share in formats.items():
             yield Placement(format=name), share * (_PLAIN + _FORMATS)
-            yield Placement(MIXED, name), share * _VIEWS
+            yield Placement(MIXED, name), share * views
         return
     yield Placement(), _PLAIN
     for focus, share in shares_of_focus(tuple(shapes)).items():
         among = list(shapes.values()) if focus is None else [shapes[focus]]
         for layout, part in _layouts(among, space).items():
-            yield Placement(layout, None, focus), _VIEWS * share * part
+            yield Placement(layout, None, focus), views * share * part
         for name, part in _formats(among, space).items():
             yield Placement(None, name, focus), _FORMATS * share * part
             if focus is None and is_private(name):

@@ -176,7 +176,10 @@ class _Variation:
         if view is None or layout == MIXED or self.chance(0.2) or 0 in view.strides:
             kinds = self.space.layouts if layout == MIXED else (layout,)
             kinds = tuple(kind for kind in kinds if expandable or kind != "expanded")
-            view = self.views[shape] = pick_view(self.random, shape, kinds)
+            if layout in ("transposed", "sliced") and "offset" in self.space.layouts:
+                # An offset hides next to nothing, so it may as well come along.
+                kinds += ("offset",) * self.chance(0.4)
+            view = self.views[shape] = pick_view(self.random, shape, kinds, every=layout != MIXED)
         return view
 
     def storage_format(self, shape: Shape) -> str | None:

@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from npufuzz.engine.finding import Finding
 from npufuzz.engine.session import Session
-from npufuzz.engine.siblings import are_siblings
+from npufuzz.engine.siblings import are_siblings, needs_no_more
 from npufuzz.shrink.joining import last_call
 from npufuzz.shrink.needs import HISTORY, OUTSIDE, Trigger, undoings
 from npufuzz.shrink.roles import as_functional
@@ -215,10 +216,27 @@ class KnownFindings:
 
     def sibling_of(self, new: Finding) -> Finding | None:
         # An acceptance, and a stored file, cover only what they saw.
-        others = (
+        others = [
             old for old in self._findings if old is not new and not (old.stored or new.stored)
+        ]
+        siblings = (old for old in others if are_siblings(old, new, self._session.ops))
+        return next(chain(siblings, (old for old in others if self._one_culprit(old, new))), None)
+
+    def _one_culprit(self, old: Finding, new: Finding) -> bool:
+        """Whether both pass when the CPU stands in for one kernel, which may be no op of ours."""
+        if old.needs is None or new.needs is None or old.needs_history or new.needs_history:
+            return False
+        if "wrong_gradient" not in (old.failure.kind, new.failure.kind):
+            return False
+        alike = old.case.op != new.case.op and _could_show_as(old, new.case.op, new.failure)
+        return (
+            alike
+            and needs_no_more(new.needs, old.needs)
+            and any(
+                all(self._session.worker.passes_without(each.case, [kernel]) for each in (new, old))
+                for kernel in sorted(self.kernels(old.case) & self.kernels(new.case))
+            )
         )
-        return next((old for old in others if are_siblings(old, new, self._session.ops)), None)
 
     def flaky_twin(self, case: Case, failure: Failure, but: Finding | None) -> Finding | None:
         """Without needs to go by, one op and one kind make one finding."""

@@ -32,6 +32,12 @@ def are_siblings(old: Finding, new: Finding, ops: Mapping[str, OpInfo]) -> bool:
     return by_option and any(set(each.needs) == set(new.needs) for each in kin)
 
 
+def needs_no_more(new: Sequence[Need], old: Sequence[Need]) -> bool:
+    """Apart from what two ops that wrap one kernel call by other names."""
+    features = {need.feature for need in old} | {"variant", *_OPTIONS}
+    return all(need.feature in features for need in new)
+
+
 def _is_plumbing(need: Need) -> bool:
     return need.feature in _PLUMBING or (
         need.feature in _SIZES and int(need.first or 0) >= _TELLING_SIZE

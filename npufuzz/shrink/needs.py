@@ -2,6 +2,7 @@
 
 import functools
 import math
+import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias, get_args
@@ -49,6 +50,7 @@ HISTORY = ("repeat", "after")
 # These lie outside the failing call, so every case may have them and no edit removes them.
 OUTSIDE = (*HISTORY, "kernel")
 _TILE = 16
+_BELOW_UNBOUNDED = math.nextafter(sys.float_info.max, 0)
 _SETTINGS: dict[str, Collection[Setting]] = {
     "variant": get_args(Variant),
     "dtype": DTYPES,
@@ -156,7 +158,10 @@ class Need:
         if self.feature == "among":
             return np.asarray(values == roles.index_arguments(case).get(self.subject))
         if self.feature == "between":
-            return np.asarray((self.bounds[0] < values.real) & (values.real < self.bounds[1]))
+            low, high = self.bounds
+            # The largest float stands for no bound, which an infinity is within too.
+            numbers = np.clip(values.real, -_BELOW_UNBOUNDED, _BELOW_UNBOUNDED)
+            return np.asarray((low < numbers) & (numbers < high))
         classes = DATA_CLASSES if self.feature == "values" else INDEX_CLASSES
         return np.asarray(classes[str(self.first)].test(values, DTYPES[tensor.dtype]))
 

@@ -151,6 +151,9 @@ class Draw:
         if count:
             fitting = [size for size in sizes if size**count <= max_elements]
             self._special = [self.choice(*fitting) for _ in range(count)]
+            if scale == "medium" and self.flag():
+                # A kernel's choice of path has edges that no list can foresee.
+                self._special = [self.integer(self._special[0] // 2, self._special[0])]
             self._until_special = self.choice(0, 0, 1, 1, 2, 2, 3, 4, 5) // count
             others = self.choice(
                 *(1, 1, 2, 2, 2, 3, 4, 6) if scale in LARGE_SCALES else (2, 4, 8, 16)

@@ -18,13 +18,14 @@ REGIMES = {
     "constant": 1,
     "wide": 2,
     "large": 2,
+    "shifted": 2,
     "tiny": 1,
     "limit": 2,
     "special": 2,
     "nan": 4,
     "inf": 1,
 }
-# Ordinary values, but for one or two of these.
+# Ordinary values, but for a few of these.
 PLANTING = {
     "special": (math.nan, math.inf, -math.inf, -0.0, 0.0, 0.0, 1.0, -1.0, 0.5, -0.5, 2.5),
     "nan": (math.nan,),
@@ -59,10 +60,12 @@ def pick_values(random: Random, regime: str, dtype: str, count: int) -> Recipe:
     else:
         low, high = _integer_bounds(random, regime, int(info.min), int(info.max))
         spread = ("integers", int(max(low, info.min)), int(min(high, info.max)))
-        specials = (0, 1, int(info.min), int(info.max))
+        specials = (0, *[int(info.min), int(info.max)] * 2)
     planted: dict[int, Number] = {}
     if regime in PLANTING and count:
-        for _ in range(random.choice((1, 1, 2))):
+        # One NaN may swamp a whole result, where the other specials hide little.
+        alone = regime != "special" and info.inexact
+        for _ in range(random.choice((1, 1, 2) if alone else (1, 2, 3, 4))):
             planted[pick_place(random, count)] = random.choice(specials)
     return Recipe(*spread, seed=random.getrandbits(32), planted=tuple(planted.items()))
 
@@ -90,6 +93,10 @@ def _float_spread(random: Random, regime: str, info: DType) -> _Spread:
             return "binades", -12, 6 if info.max < 2**16 else 26
         case "large":
             return "uniform", random.choice((-100.0, 100.0, -200.0)), 200.0
+        case "shifted":
+            # Far from 0 but close together, so that a variance taken in one pass cancels.
+            centre = random.choice((1, -1, 4)) * float(round(info.eps**-0.5))
+            return "uniform", centre - 2, centre + 2
         case "tiny":
             normal = round(math.log2(info.smallest_normal))
             subnormal = normal + round(math.log2(info.eps))
@@ -122,7 +129,7 @@ def _integer_bounds(random: Random, regime: str, least: int, most: int) -> tuple
             return value, value
         case "wide":
             return max(least, -(2**40)), min(most, 2**40)
-        case "large":
+        case "large" | "shifted":
             # Past these, an integer no longer fits a float32, an int32 or a float64.
             edges = [edge for edge in (2**24, 2**31, 2**32, 2**53) if edge < most] or [most // 2]
             edge = random.choice(edges)

@@ -31,7 +31,7 @@ def assert_script_shows_it(cli, finding, *planted):
 
 
 def test_a_view_must_alias_and_a_copy_must_not(fuzz, cli):
-    copy, view = fuzz("roll,unfold", *DEEP, "--dtype", "float32", cases=128)
+    copy, view = fuzz("roll,unfold", *DEEP, "--dtype", "float32", cases=256)
     assert (copy["kind"], view["kind"]) == ("wrong_alias", "wrong_alias")
     assert "shares storage with input, and is a copy on the CPU" in copy["detail"]
     assert view["detail"].startswith("output is a copy")

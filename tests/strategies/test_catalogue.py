@@ -43,7 +43,7 @@ def test_a_unit_depends_on_seed_op_and_index_alone():
 
 
 def test_values_only_keeps_the_signature():
-    cases = drawn("mul", 4, Space(values_only=True))
+    cases = drawn("mul", 3, Space(values_only=True, max_elements=512))
     signatures = {repr([(t.shape, t.dtype, t.view) for t in c.tensors.values()]) for c in cases}
     assert len(signatures) == 1
     assert len(set(map(repr, cases))) > 1

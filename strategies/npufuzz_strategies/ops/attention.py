@@ -101,6 +101,18 @@ def _mask(draw: Draw, shape: tuple[int, ...]) -> Operand:
     return Operand(shape, within=(-4, 4), planted=tuple((place, -math.inf) for place in excluded))
 
 
+def _with_a_long_cache(draw: Draw) -> Call:
+    """A language model's sizes, for which back ends have kernels of their own."""
+    width, keys = draw.choice(64, 64, 128, 80), draw.choice(1024, 1025, 1100, 577)
+    queries, group = draw.choice(1, 1, 2, 17), draw.choice(1, 2, 4)
+    return call(
+        tensor(1, group, queries, width, usually=(-2, 2)),
+        tensor(1, 1, keys, width, usually=(-2, 2)),
+        tensor(1, 1, keys, width),
+        enable_gqa=group > 1 or None,
+    )
+
+
 @op(
     F.scaled_dot_product_attention,
     policy=attention_policy(_parts),
@@ -108,6 +120,8 @@ def _mask(draw: Draw, shape: tuple[int, ...]) -> Operand:
     common=True,
 )
 def scaled_dot_product_attention(draw: Draw) -> Call:
+    if draw.choice(*[False] * 24, True):
+        return _with_a_long_cache(draw)
     # Fused kernels take only some widths.
     width = draw.factor(1, 8, 8, 16, 64) if draw.flag() else draw.size(least=1)
     keys, queries = draw.size(least=1), draw.size()

@@ -33,7 +33,7 @@ def _layer(draw: Draw, rank: int, *, transposed: bool, unbatched: bool = True) -
     groups = draw.size(least=1, most=_MOST_GROUPS) if depthwise else draw.factor(1, 1, 1, 2, 3, 4)
     window = draw_window(draw, rank, counts=1 if depthwise else 3)
     size, inner, outer = (*window.counts, 1, draw.factor(1, 1, 2)) if depthwise else window.counts
-    groups = groups if size * groups <= _MOST_KERNELS else 1
+    groups = groups if max(size, outer) * groups <= _MOST_KERNELS else 1
     batch = batches(draw, size, optional=unbatched)
     image, places = window.each("side"), window.places()
     weight, extra = tensor(outer * groups, inner, *window.each("kernel")), (0,) * rank

@@ -10,7 +10,7 @@ from npufuzz_strategies.case import Shape
 from npufuzz_strategies.dtype_table import INEXACT
 from npufuzz_strategies.policy import Policy
 from npufuzz_strategies.registry import op
-from npufuzz_strategies.structure import Call, Draw, call, tensor
+from npufuzz_strategies.structure import LARGE, Call, Draw, call, tensor
 
 # Strides and padding may enlarge a tensor only while it has at most this many elements.
 _ROOMY = 256
@@ -89,6 +89,8 @@ def draw_window(
             kernels[draw.integer(0, rank - 1)] = draw.size(least=1)
     drawn = sizes(draw, counts + rank)
     roomy = math.prod(drawn) * math.prod(kernels) <= _ROOMY
+    # Dilated, the CPU's convolution makes calls for each sample and each channel.
+    dilates = dilates and (pool or max(drawn[:counts], default=0) <= LARGE)
     axes: list[Axis] = []
     for kernel, size in zip(kernels, drawn[counts:], strict=True):
         axis = axes[0] if alike and axes else _axis(draw, kernel, dilates, pool, roomy)

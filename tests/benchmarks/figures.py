@@ -6,7 +6,7 @@ import tempfile
 from command_line import npufuzz, run
 
 # --max-cases also counts the few cases that a target declines or the CPU refuses.
-SPARE_CASES = 1.05
+SPARE_CASES = 1.01
 SLOW_CARD = "--target-option start_delay=15 --target-option compile_delay=2"
 
 
@@ -16,7 +16,8 @@ def fuzz(seed, options):
 
 
 def false_alarms(seed, target, cases):
-    report, _ = fuzz(seed, f"--target {target} --workers 2 --max-cases {cases * SPARE_CASES:.0f}")
+    options = f"--invalid-inputs --workers 2 --max-cases {cases * SPARE_CASES:.0f}"
+    report, _ = fuzz(seed, f"--target {target} {options}")
     invalid = sum(counts["invalid"] for counts in report["ops"].values())
     short = f" (short of the {cases:,} asked for)" if report["compared"] < cases else ""
     calls = "".join(f"\n  {each['call']}: {each['detail']}" for each in report["findings"])

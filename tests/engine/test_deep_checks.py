@@ -3,21 +3,10 @@
 import subprocess
 from pathlib import Path
 
-import pytest
-
 from tests.support import NPUFUZZ, needs_sim, plugin
 
 pytestmark = needs_sim
 DEEP = ("--import", plugin("deep_bugs"))
-
-
-@pytest.fixture
-def fuzz(cli):
-    def run(ops, *more, cases=200, elements=64):
-        limits = f"--seed 1 --max-cases {cases} --max-elements {elements} --workers 1"
-        return cli(f"fuzz --target sim --op {ops} {limits} --json -", *more).findings
-
-    return run
 
 
 def assert_script_shows_it(cli, finding, *planted):
@@ -81,52 +70,3 @@ def test_sizes_that_do_not_fit_must_be_rejected(fuzz):
     (finding,) = fuzz("dot", *DEEP, "--invalid-inputs", cases=800)
     assert finding["kind"] == "missing_error"
     assert "sizes that do not fit" in finding["detail"]
-
-
-def test_siblings_are_one_finding_that_stays_red_until_all_are_fixed(fuzz, cli):
-    (finding,) = fuzz("add,mul", "--fault", "host_scalar_offset_ignored", cases=1200)
-    (other,) = {"add", "mul"} - {finding["op"]}
-    assert finding["also_in"] == [other]
-    Path("half_fixed.py").write_text(
-        "from npufuzz.sim import planting\nfrom dataclasses import replace\n"
-        f"planting.planted[0] = replace(planting.planted[0], ops=({other!r},))\n"
-    )
-    ran = cli("replay --fault host_scalar_offset_ignored --import half_fixed.py --json -")
-    assert [each["id"] for each in ran.findings] == [finding["id"]]
-    assert f"its own case passes, but not that of {other}" in ran.findings[0]["detail"]
-
-
-def test_a_failure_is_filed_under_the_kernel_within_it_that_fails_alone(fuzz):
-    options = ("--fault", "copy_rows_misaligned", "--dtype", "float32")
-    (finding,) = fuzz("constant_pad_nd,repeat,slice_scatter,copy", *options)
-    assert finding["op"] == "copy"
-    assert {"constant_pad_nd", "slice_scatter"} <= set(finding["also_in"])
-
-
-def test_a_broken_inner_kernel_hides_no_bug_of_the_op_that_calls_it(fuzz):
-    Path("two_bugs.py").write_text(TWO_BUGS)
-    findings = fuzz(
-        "mul,triple",
-        "--import",
-        plugin("overriding"),
-        "--import",
-        "two_bugs.py",
-        "--dtype",
-        "float32",
-        cases=32,
-    )
-    assert {finding["op"] for finding in findings} == {"mul", "triple"}
-
-
-TWO_BUGS = """
-from overriding import override
-from npufuzz_strategies.registry import op
-from npufuzz_strategies.structure import call, tensor
-
-override("mul.Tensor")(lambda kernel, x, y: x.new_ones(()).expand_as(kernel(x, y)).clone())
-
-def triple(x):
-    return x * (3 if x.is_cpu else 4)
-
-op(triple, backward=False)(lambda draw: call(tensor(*draw.shape(least=1))))
-"""

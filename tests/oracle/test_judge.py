@@ -1,5 +1,6 @@
 import math
 from dataclasses import replace
+from random import Random
 
 import pytest
 import torch
@@ -8,7 +9,8 @@ from npufuzz.oracle.judge import Judgement
 from npufuzz.oracle.reference import Reference
 from npufuzz.targets.profile import Profile
 from npufuzz.targets.protocol import Observation
-from npufuzz_strategies.case import Recipe, Tensor, View
+from npufuzz_strategies.case import Case, Recipe, Ref, Step, Tensor, View
+from npufuzz_strategies.value_regimes import pick_values
 from tests.support import one_step
 
 
@@ -200,3 +202,34 @@ def test_a_gradient_at_nan_is_unspecified_but_its_neighbours_are_not():
     case = one_step("elu", tensors, variant="backward", upstream=("grad",))
     assert label(case, [1.0, 1.0], place=-1) is None
     assert label(case, [1.0, 2.0], place=-1) == "special"
+
+
+@pytest.mark.filterwarnings("ignore:Using a target size")
+def test_exact_terms_that_cancel_in_a_gradient_may_leave_a_rounding():
+    tensors = {
+        "input": Tensor((1,), "float32", (1.0,), requires_grad=True),
+        "target": Tensor((6, 1), "float32", (0.0, 0.0, 0.0, 2.0, 2.0, 2.0)),
+        "grad": Tensor((), "float32", (1.7915772,)),
+    }
+    step = Step("l1_loss", (Ref("input"), Ref("target")), {"reduction": "sum"}, "backward")
+    case = Case(tensors, (replace(step, upstream=("grad",)),))
+    assert label(case, [2.4e-7], place=1) is None
+    assert label(case, [1e-4], place=1) is not None
+
+
+def test_a_norm_may_scale_before_it_centres():
+    def normalised(weight):
+        tensors = {"input": Tensor((1, 1, 2), "float32", (1.0,)), "weight": vector(weight)}
+        options = {"weight": Ref("weight"), "training": True}
+        return Case(tensors, (Step("batch_norm", (Ref("input"),), options),))
+
+    assert label(normalised(1e37), lambda t: t * math.nan) is None
+    assert label(normalised(1e30), lambda t: t * math.nan) == "range"
+
+
+def test_a_variance_taken_in_one_pass_is_caught_on_shifted_values():
+    values = pick_values(Random(0), "shifted", "float32", 64)
+    case = one_step("var", {"input": Tensor((64,), "float32", values)})
+    x = Reference(case).buffers["input"]
+    assert label(case, lambda _: ((x * x).sum() - x.sum() ** 2 / 64) / 63) is not None
+    assert label(case, lambda _: (x - x.mean()).square().sum() / 63) is None

@@ -16,3 +16,9 @@ for _overload in ("sum", "sum.dim_IntList", "sum.IntList_out"):
 @override("relu")
 def _relu(kernel, x):
     return kernel(x).reshape(1) if x.ndim == 0 else kernel(x)
+
+
+@override("native_batch_norm_backward")
+def _batch_norm_backward(kernel, *args):
+    gradient, *others = kernel(*args)
+    return (gradient if gradient is None else gradient + 1), *others

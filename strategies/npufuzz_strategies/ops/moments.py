@@ -78,9 +78,12 @@ class Moments:
         return self._score_error(e).expand_as(self.input).sum_to_size(self.weight.shape)
 
     def overflows(self) -> torch.Tensor:
-        """Whether the sum of squares leaves float32 depends on how a kernel centres it."""
-        squares = self.input.nan_to_num(0, 0, 0).square().sum(self.dims, keepdim=True)
-        return (4 * squares > _FLOAT32.max).expand_as(self.input)
+        """Whether squares or scaled inputs leave float32 depends on when a kernel centres them."""
+        finite = self.input.nan_to_num(0, 0, 0)
+        squares = finite.square().sum(self.dims, keepdim=True)
+        reach = torch.maximum(finite.abs(), self._mean_and_variance[0].abs()).clamp_min(1)
+        scaled = (self._gain * self._rstd * reach).nan_to_num(0, 0)
+        return (4 * squares > _FLOAT32.max) | (2 * scaled > _FLOAT32.max)
 
 
 def normalising(moments_of: Callable[..., Moments], *, composite: bool = False) -> Policy:

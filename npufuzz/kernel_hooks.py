@@ -33,8 +33,13 @@ class AfterEachKernel(_Mode):
         result = func(*args, **kwargs)
         if not func.is_view:
             name = kernel_name(func.name())
-            self._callback(name, result, lambda: func(args[0].abs(), *args[1:], **kwargs))
+            self._callback(name, result, lambda: _of_magnitudes(func, args, kwargs))
         return result
+
+
+def _of_magnitudes(func: Any, args: Any, kwargs: Any) -> Any:
+    # Copies, so that an `out=` tensor keeps its result.
+    return func(args[0].abs(), *args[1:], **tree_map_only(torch.Tensor, torch.clone, kwargs))
 
 
 class BeforeEachKernel(_Mode):

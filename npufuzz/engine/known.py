@@ -9,7 +9,7 @@ from npufuzz.engine.finding import Finding
 from npufuzz.engine.session import Session
 from npufuzz.engine.siblings import are_siblings, needs_no_more
 from npufuzz.shrink.joining import last_call
-from npufuzz.shrink.needs import HISTORY, OUTSIDE, Trigger, undoings
+from npufuzz.shrink.needs import HISTORY, OUTSIDE, Need, Trigger, undoings
 from npufuzz.shrink.roles import as_functional
 from npufuzz.shrink.search import same_way
 from npufuzz.shrink.trials import Trials
@@ -22,6 +22,7 @@ _WITHOUT_NEEDS = ("declined", "missing_error")
 # An op that passes less often than this is simply broken, and has nothing more to show.
 _BROKEN = 0.3
 _SORTS_DOUBTED = 8
+_BACKWARD = Need("variant", values=("backward",))
 
 
 def traits(case: Case) -> Hashable:
@@ -40,11 +41,11 @@ def _worse(failure: Failure, known: Finding) -> bool:
     return (failure.severity, known.failure.severity) == ("major", "minor")
 
 
-def _could_show_as(known: Finding, op: str, failure: Failure) -> bool:
+def _could_show_as(known: Finding, op: str, failure: Failure, *, own_too: bool = True) -> bool:
     """A kernel's wrong value is a wrong gradient of the ops whose backward pass calls it."""
     kinds = {known.failure.kind, failure.kind}
     # An op's backward pass may call its own kernel, but its forward pass calls no gradient.
-    may_call = op != known.case.op or failure.kind == "wrong_gradient"
+    may_call = op != known.case.op or (own_too and failure.kind == "wrong_gradient")
     through_backward = may_call and kinds == {"wrong_value", "wrong_gradient"}
     # A kernel that ignores strides hits a guard or only its own result, by chance.
     strided = any(need.feature == "layout" for need in known.needs or ())
@@ -107,8 +108,11 @@ class KnownFindings:
             if any(need.feature in OUTSIDE for need in trigger.needs):
                 if not testable and _may_be_due_to(finding, failure):
                     yield finding, trigger
-            elif _could_show_as(finding, op, failure) and not _worse(failure, finding):
-                yield finding, trigger
+            elif not _worse(failure, finding):
+                # The backward kernel may have the same bug anew, so its first case is always kept.
+                seen_backward = _BACKWARD in trigger.needs
+                if _could_show_as(finding, op, failure, own_too=seen_backward):
+                    yield finding, trigger
 
     def note_history(self, sort: Hashable) -> None:
         """For a sort of failure that a rerun does not clear, though a fresh worker does."""
@@ -229,14 +233,16 @@ class KnownFindings:
         if "wrong_gradient" not in (old.failure.kind, new.failure.kind):
             return False
         alike = old.case.op != new.case.op and _could_show_as(old, new.case.op, new.failure)
-        return (
-            alike
-            and needs_no_more(new.needs, old.needs)
-            and any(
-                all(self._session.worker.passes_without(each.case, [kernel]) for each in (new, old))
-                for kernel in sorted(self.kernels(old.case) & self.kernels(new.case))
-            )
-        )
+        if not (alike and needs_no_more(new.needs, old.needs)):
+            return False
+        shared = self.kernels(old.case) & self.kernels(new.case)
+        return bool(shared and shared & self._culprits(new.case) & self._culprits(old.case))
+
+    def _culprits(self, case: Case) -> set[str]:
+        kernels = self.kernels(case)
+        culprits = {each for each in kernels if self._session.worker.passes_without(case, [each])}
+        # If any stand-in will do, it was being watched that made the case pass.
+        return set() if len(culprits) == len(kernels) > 1 else culprits
 
     def flaky_twin(self, case: Case, failure: Failure, but: Finding | None) -> Finding | None:
         """Without needs to go by, one op and one kind make one finding."""

@@ -104,14 +104,14 @@ class Reducer:
     def fails(self, case: Case, failure: Failure) -> bool:
         return same_way(failure, self._run(case, failure).failure)
 
-    def accepted_like(self, declined: Result) -> Case | None:
+    def accepted_like(self, declined: Result) -> Result | None:
         """The case with less unusual sizes or values, if the target takes it so."""
         assert declined.decline is not None
         case, trials = declined.case, self.trials(declined.decline)
         for need in _UNUSUAL:
             result = trials.first_valid(undoings(need, case, self._session.roles(case.op)))
-            if result is not None and result.outcome == "passed":
-                return result.case
+            if result and result.judged and not same_way(declined.decline, result.failure):
+                return result
         return None
 
     def is_steady(self, case: Case, failure: Failure) -> bool:

@@ -28,14 +28,15 @@ def are_siblings(old: Finding, new: Finding, ops: Mapping[str, OpInfo]) -> bool:
         any_family = len(essence) > 1 or new.failure.kind == "error"
         return any(_essence(each.needs) == essence for each in (others if any_family else kin))
     # That two of a family mishandle the same option in the same way is no chance either.
-    by_option = len(new.needs) > 1 and any(need.feature in _OPTIONS for need in new.needs)
+    telling = [need.feature for need in new.needs if need.feature not in ("dtype", "rank", "unit")]
+    by_option = len(telling) > 1 and any(feature in _OPTIONS for feature in telling)
     return by_option and any(set(each.needs) == set(new.needs) for each in kin)
 
 
 def needs_no_more(new: Sequence[Need], old: Sequence[Need]) -> bool:
     """Apart from what two ops that wrap one kernel call by other names."""
-    features = {need.feature for need in old} | {"variant", *_OPTIONS}
-    return all(need.feature in features for need in new)
+    known = {(need.feature, need.values) for need in old}
+    return all((n.feature, n.values) in known or n.feature in ("variant", *_OPTIONS) for n in new)
 
 
 def _is_plumbing(need: Need) -> bool:

@@ -26,7 +26,7 @@ from npufuzz_strategies.space import Space
 _MAX_DEPTH = 4
 _TRIAGE_SHARE = 0.5
 # A bug that spoils many ops has endless lookalikes. They must leave time for what comes later.
-_LOOKALIKE_SHARE_AT_FIRST, _LOOKALIKE_SHARE_GAINED = 0.1, 0.25
+_LOOKALIKE_SHARE_AT_FIRST, _LOOKALIKE_SHARE_GAINED = 0.05, 0.2
 # Where restarts are dear, findings wait for this share of the time to share one.
 _CONFIRM_EVERY = 0.15
 
@@ -54,7 +54,7 @@ class Triage:
         """Declined cases that are failures if the target runs their like."""
         self._unconfirmed: list[Finding] = []
         self._confirmed_at = 0.0
-        self._spent_s = 0.0
+        self._spent_s = self._lookalikes_s = 0.0
         self._began: float | None = None
 
     @property
@@ -65,16 +65,13 @@ class Triage:
     def has_lookalikes(self) -> bool:
         """Whether some wait whose turn has come."""
         allowed = _LOOKALIKE_SHARE_AT_FIRST + _LOOKALIKE_SHARE_GAINED * self._clock.used
-        return bool(self._queue) and (not self.paced or self._spent < allowed)
-
-    @property
-    def _spent(self) -> float:
-        running = 0 if self._began is None else time.monotonic() - self._began
-        return self._clock.share(self._spent_s + running)
+        in_turn = not self.paced or self._clock.share(self._lookalikes_s) < allowed
+        return bool(self._queue) and in_turn
 
     @property
     def has_time(self) -> bool:
-        return self._spent < _TRIAGE_SHARE
+        running = 0 if self._began is None else time.monotonic() - self._began
+        return self._clock.share(self._spent_s + running) < _TRIAGE_SHARE
 
     @property
     def has_work(self) -> bool:
@@ -100,7 +97,9 @@ class Triage:
         """Chance seldom brings the same variant, dtypes and formats again with other sizes."""
         while self._doubtful and self._may_go_on():
             if (like := self._reducer.accepted_like(self._doubtful.pop())) is not None:
-                self._session.summary.tally.note_ran(Signature.of(like))
+                if like.failure is None:
+                    self._session.summary.tally.note_ran(Signature.of(like.case))
+                self.note([like])
                 self.note_declines()
 
     def _note(self, suspect: _Suspect) -> None:
@@ -124,15 +123,11 @@ class Triage:
         """`meanwhile` is called between trials. Without time, the lookalikes stay unchecked."""
         self._began, self._meanwhile = time.monotonic(), meanwhile
         try:
-            self._test_doubtful()
-            for finding in sorted(self.raw, key=self._urgency):
-                if finding in self.raw:
-                    self._examine(_Suspect(finding.case, finding.failure, finding.past), finding)
-            self._sort_queue()
-            while self.has_lookalikes:
-                self._examined[traits(self._queue[-1].case)] += 1
-                self._examine(self._queue[-1])
-                self._queue.pop()
+            self._examine_raw()
+            if self._doubtful:
+                self._test_doubtful()
+                self._examine_raw()
+            self._examine_lookalikes()
             self._confirm_together()
         except OverBudget:
             self.give_up()
@@ -140,13 +135,25 @@ class Triage:
             self._spent_s += time.monotonic() - self._began
             self._began = None
 
-    def _sort_queue(self) -> None:
-        """From the end: the smallest of the sorts that were examined least, as time may run out."""
+    def _examine_raw(self) -> None:
+        for finding in sorted(self.raw, key=self._urgency):
+            if finding in self.raw:
+                self._examine(_Suspect(finding.case, finding.failure, finding.past), finding)
+
+    def _examine_lookalikes(self) -> None:
+        """The smallest of the sorts that were examined least come first, as time may run out."""
         turns, seen = {}, self._examined.copy()
         for item in sorted(self._queue, key=lambda item: item.case.elements):
             seen[sort := traits(item.case)] += 1
             turns[id(item)] = seen[sort], item.case.elements
         self._queue.sort(key=lambda item: turns[id(item)], reverse=True)
+        while self.has_lookalikes:
+            began, known = time.monotonic(), len(self._findings)
+            self._examined[traits(self._queue[-1].case)] += 1
+            self._examine(self._queue[-1])
+            self._queue.pop()
+            if len(self._findings) <= known:
+                self._lookalikes_s += time.monotonic() - began
 
     def _urgency(self, finding: Finding) -> tuple[object, ...]:
         """The worst first, unless each of its reruns would cost a slow restart or a compilation."""

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from npufuzz_strategies.coverage import Coverage, Pairs, codes, pairs
+from npufuzz_strategies.coverage import MOST, Coverage, Pairs, codes, pairs
 
 T = TypeVar("T")
 
@@ -49,7 +49,11 @@ class CoveringChooser(Chooser):
         joint = () if beside is None else (features + codes([beside]),)
         slots = pairs(menu.codes[:, None], np.concatenate((own, features, *joint)))
         chance = np.frombuffer(self.random.randbytes(2 * len(menu.options)), "<u2")
-        owed = 1 / (self._coverage.counts[slots] + (chance[:, None] + 0.5) / (1 << 16))
+        counts = self._coverage.counts[slots]
+        # A count that has stopped at its limit would give the heaviest option every further turn.
+        if not (counting := counts.max(0) < MOST).any():
+            return super().choose(menu)
+        owed = counting / (counts + (chance[:, None] + 0.5) / (1 << 16))
         owed[:, len(own) :] *= _WORTH_OF_FEATURES / max(slots.shape[1] - len(own), 1)
         chosen = int((owed.sum(1) * menu.weights).argmax())
         self._coverage.note(slots[chosen])

@@ -12,8 +12,8 @@ Pairs: TypeAlias = NDArray[np.intp]
 Counts: TypeAlias = NDArray[np.uint8]
 
 _SLOTS = 1 << 15
-_MOST = 255
-_WORTH = 1 / (1 + np.arange(_MOST + 1)) ** 2
+MOST = 255
+_WORTH = 1 / (1 + np.arange(MOST + 1)) ** 2
 
 
 @functools.lru_cache(1 << 16)
@@ -43,10 +43,10 @@ class Coverage:
         return _WORTH[self.counts[slots]].sum(-1) / max(slots.shape[-1], 1)
 
     def note(self, slots: Pairs) -> None:
-        self.counts[slots] = np.minimum(self.counts[slots], _MOST - 1) + 1
+        self.counts[slots] = np.minimum(self.counts[slots], MOST - 1) + 1
 
     def merge(self, gained: Counts) -> int:
         """Add what a copy gained, and return how many of its pairs are new."""
         new = int(np.count_nonzero(gained[self.counts == 0]))
-        self.counts = self.counts + np.minimum(gained, _MOST - self.counts)
+        self.counts = self.counts + np.minimum(gained, MOST - self.counts)
         return new

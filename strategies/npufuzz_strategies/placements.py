@@ -54,11 +54,8 @@ def placements(
     shapes = dict(operands)
     weights = dict(_on_the_device(shapes, space, _VIEWS_WHEN_WRITTEN if writes else _VIEWS))
     for host in hosts:
-        share = 1 / len(hosts)
-        weights[Placement(host=host)] = share * _VIEWS / 2
-        if "offset" in space.layouts:
-            weights[Placement("offset", None, host, host)] = share * _VIEWS / 2
-        weights[Placement(MIXED, host=host)] = share * _PLAIN
+        others = [shape for name, shape in operands if name != host]
+        weights |= {each: w / len(hosts) for each, w in _beside_host(host, others, space)}
     return Menu(
         "placement",
         {
@@ -85,6 +82,17 @@ def _on_the_device(
             yield Placement(None, name, focus), _FORMATS * share * part
             if focus is None and is_private(name):
                 yield Placement(MIXED, name), _BOTH * part
+
+
+def _beside_host(host: str, others: list[Shape], space: Space) -> Iterator[tuple[Placement, float]]:
+    formats = _formats(others, space)
+    if not (space.insist and formats):
+        yield Placement(host=host), _VIEWS / 2
+        yield Placement(MIXED, host=host), _PLAIN
+        if "offset" in space.layouts:
+            yield Placement("offset", None, host, host), _VIEWS / 2
+    for name, share in formats.items():
+        yield Placement(format=name, host=host), share * _FORMATS
 
 
 def shares_of_focus(names: tuple[str, ...]) -> dict[str | None, float]:

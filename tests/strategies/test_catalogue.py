@@ -112,3 +112,10 @@ def test_a_signature_comes_again_with_other_values():
 def test_chosen_dtypes_hold_for_operands_that_an_op_pins():
     cases = drawn("copy", 400, Space(dtypes=("float32",), max_elements=64))
     assert {tensor.dtype for case in cases for tensor in case.tensors.values()} == {"float32"}
+
+
+def test_a_format_that_was_asked_for_also_comes_beside_a_host_operand():
+    cases = drawn("add", 400, Space(formats=("NC1HWC0",), insist=True, max_elements=64))
+    hosted = [case for case in cases if any(each.host for each in case.tensors.values())]
+    assert hosted
+    assert all(any(each.format for each in case.tensors.values()) for case in hosted)

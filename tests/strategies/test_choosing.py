@@ -33,3 +33,9 @@ def test_a_rare_feature_is_a_context_of_its_own():
         chosen = covering(turn, coverage, ["rare" if rare else "usual"]).choose(MENU, "any")
         met |= {chosen} if rare else set()
     assert met == set(MENU.options)
+
+
+def test_options_keep_their_shares_when_the_counts_are_full():
+    chooser = covering(0, features=["usual"])
+    late = Counter([chooser.choose(MENU, "any") for _ in range(4000)][2000:])
+    assert late == pytest.approx({"a": 1000, "b": 500, "c": 250, "d": 250}, rel=0.2)

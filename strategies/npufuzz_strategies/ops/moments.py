@@ -65,7 +65,8 @@ class Moments:
         return 2 * e * self._offset + self._doubt(e) * self._scores
 
     def output_error(self, e: float) -> Any:
-        return self._score_error(e) * self._gain
+        # The product is rounded before a bias may cancel it.
+        return (self._score_error(e) + 2 * min(e, _FLOAT32.eps) * self._scores) * self._gain
 
     def input_gradient_error(self, e: float) -> Any:
         # Kernels expand the formula into a polynomial in the input, whose terms cancel.

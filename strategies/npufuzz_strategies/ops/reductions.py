@@ -138,7 +138,13 @@ def _spread(function: Function, *, root: bool = False, out: bool = True) -> None
         return torch.where(squares > limits.max, math.inf, torch.full_like(squares, vanished))
 
     def gradient_term(eps: float, name: str, input: torch.Tensor, dim: Any = None, **_: Any) -> Any:
-        return torch.where(term(eps, input, dim, keepdim=True).isinf(), math.inf, 0.0)
+        free = term(eps, input, dim, keepdim=True).isinf()
+        if root and reduced_length(input, dim) > 1:
+            # A root has no gradient at 0, and a rounded mean may leave equal values just off it.
+            mean = input.mean(dim, keepdim=True)
+            spread = (input - mean).abs().square().mean(dim, keepdim=True).sqrt()
+            free |= spread < 4 * _accumulator(eps).eps * mean.abs()
+        return torch.where(free, math.inf, 0.0)
 
     policy = Policy(length=reduced_length, term=term, gradient_term=gradient_term)
 

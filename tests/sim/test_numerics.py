@@ -122,3 +122,10 @@ def test_convolutions_run_while_torchs_test_suite_has_frozen_the_flags():
     torch.backends.disable_global_flags()
     same(on_npu(F.conv1d, torch.ones(1, 1, 2), torch.ones(1, 1, 2)), torch.full((1, 1, 1), 2.0))
     assert torch.backends.mkldnn.enabled
+
+
+def test_channels_last_group_norm_survives_a_large_mean():
+    x = 10_000 + torch.rand(2, 8, 3, 3, generator=torch.Generator().manual_seed(0))
+    on_device = x.to("npu").contiguous(memory_format=torch.channels_last)
+    normalised = F.group_norm(on_device, 1).cpu()
+    assert normalised.std().item() == pytest.approx(1, abs=0.05)

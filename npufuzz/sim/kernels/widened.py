@@ -12,7 +12,7 @@ _FAMILIES = """
     nansum prod cumprod var std var_mean std_mean norm linalg_vector_norm dist trace
     logsumexp _logcumsumexp addr
     _softmax _log_softmax _safe_softmax _softmax_backward_data _log_softmax_backward_data
-    native_layer_norm native_layer_norm_backward native_group_norm native_group_norm_backward
+    native_layer_norm native_layer_norm_backward native_group_norm_backward
     native_batch_norm native_batch_norm_backward _native_batch_norm_legit
     _batch_norm_with_update batch_norm_backward
     mse_loss mse_loss_backward smooth_l1_loss smooth_l1_loss_backward
@@ -51,4 +51,14 @@ def in_float32(call: Call) -> Any:
     return result
 
 
-KERNELS: dict[str, Kernel] = dict.fromkeys(_FAMILIES, in_float32)
+def _group_norm(call: Call) -> Any:
+    """For channels-last input the CPU takes the variance in one pass, which a large mean ruins."""
+    return in_float32(
+        call.replace(input=call["input"].clone(memory_format=torch.contiguous_format))
+    )
+
+
+KERNELS: dict[str, Kernel] = {
+    **dict.fromkeys(_FAMILIES, in_float32),
+    "native_group_norm": _group_norm,
+}

@@ -132,6 +132,8 @@ class FloatCheck:
         """Masks of the elements on which correct devices differ by more than rounding."""
         bounds, got, ref = self._bounds, self._got, self._bounds.ref
         overflows_on_the_way = bounds.policy.length is not None or bounds.composite
+        # torch's own formula may round where float64 does not, as on a narrower operand.
+        yield self._cpu_misses(bound) & ((got - self._cpu).abs() <= bound)
         if got.is_complex() and not bounds.exact:
             # No two libraries agree on which part is infinite, and which is NaN.
             yield ~self._rounded_ref.isfinite() | ~self._cpu.isfinite()

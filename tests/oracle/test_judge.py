@@ -233,3 +233,15 @@ def test_a_variance_taken_in_one_pass_is_caught_on_shifted_values():
     x = Reference(case).buffers["input"]
     assert label(case, lambda _: ((x * x).sum() - x.sum() ** 2 / 64) / 63) is not None
     assert label(case, lambda _: (x - x.mean()).square().sum() / 63) is None
+
+
+def test_a_target_may_round_near_a_cpu_that_misses_float64():
+    tensors = {
+        "input": vector(3.0, dtype="float64", requires_grad=True),
+        "exponent": vector(-1.9757673),
+        "grad": vector(1.0, dtype="float64"),
+    }
+    step = Step("pow", (Ref("input"), Ref("exponent")), {}, "backward", upstream=("grad",))
+    case = Case(tensors, (step,))
+    assert label(case, lambda t: t * (1 + 4e-15), place=1) is None
+    assert label(case, lambda t: t * (1 + 1e-5), place=1) is not None

@@ -78,6 +78,15 @@ def call_on_cpu(step: Step, tensors: Mapping[str, torch.Tensor], **more: Any) ->
     return (spec.reference or spec.function)(*args, **kwargs, **more)
 
 
+def runs_on_cpu(case: Case) -> bool:
+    tensors = views_of(case, host_buffers(case))
+    try:
+        call_on_cpu(case.step, tensors)
+    except Exception:
+        return False
+    return True
+
+
 def flatten(result: Any) -> list[torch.Tensor]:
     """An op's result as a list of tensors."""
     if isinstance(result, torch.Tensor):

@@ -26,14 +26,5 @@ def with_another_option(case: Case, others: Iterable[Step]) -> Case | None:
             key, value = options[0], pairs[options[0]][1]
             kwargs = {k: v for k, v in {**own, key: value}.items() if k != key or v is not None}
             changed = case.with_step(replace(case.step, kwargs=kwargs))
-            return changed if _runs(changed) else None
+            return changed if building.runs_on_cpu(changed) else None
     return None
-
-
-def _runs(case: Case) -> bool:
-    tensors = building.views_of(case, building.host_buffers(case))
-    try:
-        building.call_on_cpu(case.step, tensors)
-    except Exception:
-        return False
-    return True

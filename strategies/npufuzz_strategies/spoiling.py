@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from random import Random
 
+from npufuzz_strategies.building import runs_on_cpu
 from npufuzz_strategies.case import Case, Recipe
 from npufuzz_strategies.skeleton import Skeleton
 from npufuzz_strategies.structure import LARGE
@@ -20,7 +21,9 @@ def spoil(skeleton: Skeleton, case: Case, random: Random) -> Case:
     roll = random.random()
     spoiled = list(_with_bad_index(skeleton, case, random)) if roll < _SHARE_WITH_BAD_INDEX else []
     if roll > 1 - _SHARE_WITH_BAD_SIZE and case.step.variant == "functional":
-        spoiled = [*_with_bad_size(case, random), *_with_bad_dim(case)]
+        resized = random.choice([*_with_bad_size(case, random), *_with_bad_dim(case)] or [case])
+        # The CPU may lack the check too, and then a target that has it is not at fault.
+        return case if runs_on_cpu(resized) else resized
     return random.choice(spoiled or [case])
 
 

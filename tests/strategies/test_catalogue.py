@@ -6,6 +6,8 @@ from dataclasses import replace
 import pytest
 import torch
 
+from npufuzz_strategies import spoiling
+from npufuzz_strategies.building import runs_on_cpu
 from npufuzz_strategies.layouts import Layout
 from npufuzz_strategies.registry import catalogue
 from npufuzz_strategies.space import Space
@@ -119,3 +121,15 @@ def test_a_format_that_was_asked_for_also_comes_beside_a_host_operand():
     hosted = [case for case in cases if any(each.host for each in case.tensors.values())]
     assert hosted
     assert all(any(each.format for each in case.tensors.values()) for case in hosted)
+
+
+def test_a_bad_size_that_the_cpu_does_not_check_is_left_out(monkeypatch):
+    monkeypatch.setattr(spoiling, "_SHARE_WITH_BAD_SIZE", 1)
+    space = Space(max_elements=64, variants=("functional",), invalid_inputs=True)
+    cases = drawn("scaled_dot_product_attention", 400, space)
+    lengths = [
+        {c.tensors[name].shape[-2] for name in ("key", "value") if name in c.tensors} for c in cases
+    ]
+    unequal = [case for case, each in zip(cases, lengths, strict=True) if len(each) > 1]
+    assert unequal
+    assert not any(map(runs_on_cpu, unequal))

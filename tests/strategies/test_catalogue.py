@@ -133,3 +133,14 @@ def test_a_bad_size_that_the_cpu_does_not_check_is_left_out(monkeypatch):
     unequal = [case for case, each in zip(cases, lengths, strict=True) if len(each) > 1]
     assert unequal
     assert not any(map(runs_on_cpu, unequal))
+
+
+def test_packed_attention_takes_no_empty_sequence():
+    def attend(ends):
+        tensors = [torch.ones(2, 1, 1)] * 3
+        lengths = {"actual_seq_qlen": ends, "actual_seq_kvlen": ends}
+        return catalogue()["npu_fusion_attention"].reference(*tensors, 1, "TND", **lengths)
+
+    assert attend((1, 2)).shape == (2, 1, 1)
+    with pytest.raises(ValueError):
+        attend((2, 2))

@@ -61,6 +61,9 @@ def plain_fusion_attention(
     if input_layout == "TND":
         ends = actual_seq_qlen, actual_seq_kvlen
         promised([each[-1:] for each in ends] == [(q.size(2),), (k.size(2),)])
+        # As many sequences on both sides, and none of them empty.
+        promised(len(ends[0]) == len(ends[1]))
+        promised(all(list(each) == sorted(set(each) - {0}) for each in ends))
         rows, columns = (
             torch.bucketize(torch.arange(each[-1]), torch.tensor(each), right=True) for each in ends
         )

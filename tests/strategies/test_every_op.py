@@ -109,7 +109,7 @@ def check_validity_and_coverage(spec, references):
 
 def check_corruption_is_caught(spec, references):
     caught = {"wrong_value": [], **({"wrong_gradient": []} if spec.backward else {})}
-    more = map(Reference, itertools.islice(unit_cases(0, spec.name, 1, SPACE), 500))
+    more = map(Reference, itertools.islice(unit_cases(0, spec.name, 1, SPACE), 2000))
     for reference in itertools.chain(references, more):
         if all(sum(results) >= 3 for results in caught.values()):
             break
@@ -125,6 +125,12 @@ def check_corruption_is_caught(spec, references):
         assert sum(results) >= max(3, len(results) / 3), kind
 
 
+def hangs_on_the_sign_of_nan(reference):
+    """A cast may set it, so it is unspecified."""
+    has_nan = (tensor.isnan().any() for tensor in reference.inputs.values())
+    return reference.case.op == "copysign" and any(has_nan)
+
+
 def check_scripts(spec, references):
     firsts = {reference.case.step.variant: reference for reference in references}
     for number, reference in enumerate([*firsts.values(), *references[:8:4]]):
@@ -132,7 +138,7 @@ def check_scripts(spec, references):
         if spec.reference is None or case.step.variant != "inplace":
             expected = [output.tensor for output in reference.outputs]
             got = results_of_script(case)
-            if spec.policy.properties:
+            if spec.policy.properties or hangs_on_the_sign_of_nan(reference):
                 assert [tensor.shape for tensor in got] == [tensor.shape for tensor in expected]
             else:
                 got, expected = ([widened(t) for t in side] for side in (got, expected))

@@ -12,6 +12,10 @@ class NoAccelerator(UsageError):
     pass
 
 
+class CannotExpress(Exception):
+    """The case needs something that this kind of target does not have."""
+
+
 class InternalError(Exception):
     """A fault in npufuzz itself."""
 

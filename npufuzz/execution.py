@@ -1,6 +1,6 @@
 """Run a case's steps on tensors that are already in place, on the CPU or on a device."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -11,6 +11,8 @@ from npufuzz_strategies.case import Case, Ref, Step, leaves
 from npufuzz_strategies.registry import OpSpec, catalogue
 
 Side: TypeAlias = Literal["target", "cpu", "float64"]
+PassedOn: TypeAlias = Callable[[int, list[torch.Tensor]], list[torch.Tensor]]
+"""Changes a step's results before the next step gets them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +40,7 @@ def execute(
     *,
     side: Side = "target",
     symbols: Mapping[str, Any] = TORCH_OBJECTS,
+    passed_on: PassedOn | None = None,
 ) -> list[Output]:
     named = dict(tensors)
     outputs = []
@@ -45,22 +48,40 @@ def execute(
     for index, step in enumerate(case.steps):
         args, kwargs = arguments(step, named, device, symbols)
         spec = catalogue()[step.op]
-        results = _call(spec, step, args, kwargs, named, side)
-        if spec.policy.canonical is not None:
-            results = flatten(spec.policy.canonical(*(result.cpu() for result in results)))
+        results = canonical(step, _call(spec, step, args, kwargs, named, side))
+        results = results if passed_on is None else passed_on(index, results)
         named.update(zip(step.results, results, strict=False))
         for place, result in enumerate(results):
             # A later step may write over it.
             kept = result.detach() if step is case.step else result.detach().clone()
             views = _viewed(result, tensors) if alone else None
             outputs.append(Output(index, place, kept, views=views))
-        # A target's wrong shape is the finding, not the error that autograd would raise for it.
-        fed = zip(results, step.upstream, strict=False)
-        fits = side != "target" or all(named[n].shape == r.shape for r, n in fed if n is not None)
-        if step.variant == "backward" and fits:
-            for place, (name, gradient) in enumerate(_gradients(case, step, results, named)):
-                outputs.append(Output(index, place, gradient, name))
+        outputs += gradient_outputs(case, index, results, named, lenient=side == "target")
     return outputs
+
+
+def canonical(step: Step, results: list[torch.Tensor]) -> list[torch.Tensor]:
+    if (function := catalogue()[step.op].policy.canonical) is None:
+        return results
+    return flatten(function(*(result.cpu() for result in results)))
+
+
+def gradient_outputs(
+    case: Case,
+    index: int,
+    results: list[torch.Tensor],
+    named: Mapping[str, torch.Tensor],
+    *,
+    lenient: bool = True,
+) -> list[Output]:
+    if (step := case.steps[index]).variant != "backward":
+        return []
+    # A target's wrong shape is the finding, not the error that autograd would raise for it.
+    fed = zip(results, step.upstream, strict=False)
+    if lenient and any(named[name].shape != r.shape for r, name in fed if name is not None):
+        return []
+    gradients = enumerate(_gradients(case, step, results, named))
+    return [Output(index, place, gradient, name) for place, (name, gradient) in gradients]
 
 
 def _viewed(result: torch.Tensor, tensors: Mapping[str, torch.Tensor]) -> str | None:

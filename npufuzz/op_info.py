@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from npufuzz_strategies.case import Argument, Shape, Variant
 
 TRANSFER = "transfer"
+CHAIN = "a chain"
+"""Stands for an op or a variant where chains are counted apart."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +24,7 @@ class OpInfo:
     """Its operands play the same part, so a bug in one is a bug in the other."""
     aten: tuple[str, ...] = ()
     common: bool = False
+    chainable: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

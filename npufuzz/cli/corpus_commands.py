@@ -8,6 +8,7 @@ import typer
 from npufuzz.cli import options as o
 from npufuzz.cli.output import STDOUT, console_for, print_error, write_json
 from npufuzz.errors import UsageError, unknown_name
+from npufuzz.targets.stacks import STACKS, full_name, key_of
 
 if TYPE_CHECKING:
     from npufuzz.corpus.records import Record
@@ -18,7 +19,7 @@ SeenOn = Annotated[
 
 
 def _keys(targets: o.Names) -> list[str]:
-    return [target.partition(":")[0] for target in targets or ()]
+    return [key_of(target) for target in targets or ()]
 
 
 def _finish(problems: list[str]) -> None:
@@ -61,7 +62,7 @@ def list_cases(
 def show(
     name: Annotated[str, typer.Argument(metavar="ID", help="An ID, its start, or a case file.")],
     script: Annotated[
-        bool, typer.Option("--script", help="Print a reproducer that needs only torch.")
+        bool, typer.Option("--script", help="Print a reproducer that runs without npufuzz.")
     ] = False,
     target: Annotated[
         str | None, typer.Option(metavar="NAME", help="The target that the script is for.")
@@ -103,6 +104,12 @@ def _record_for_script(seen: dict[str, "Record"], target: str | None) -> "Record
     key = _keys([target or ""])[0]
     if key in seen or (seen and not key):
         return seen.get(key, other)
+    kind = key.partition(":")[0]
+    if kind in STACKS:
+        detail = full_name(target or "").partition(":")[2] or STACKS[kind].default
+        settings = {STACKS[kind].setting: detail}
+        return other.model_copy(update={"stack": kind, "device_type": "cpu", "settings": settings})
+    other = other.model_copy(update={"stack": None})
     if key in ("", "npu", "sim"):
         settings = other.settings if other.device_type == "npu" else {}
         update = {"device_type": "npu", "settings": {**settings, "allow_internal_format": "true"}}

@@ -25,8 +25,11 @@ from npufuzz.worker.messages import WorkerSettings
 from npufuzz_strategies.structure import DEFAULT_MAX_ELEMENTS
 
 
-def search_of(seed: int, max_cases: int | None, max_elements: int | None) -> Search:
-    return Search(seed=seed, max_cases=max_cases, max_elements=max_elements or DEFAULT_MAX_ELEMENTS)
+def search_of(
+    seed: int, max_cases: int | None, max_elements: int | None, chain_share: float | None
+) -> Search:
+    most = max_elements or DEFAULT_MAX_ELEMENTS
+    return Search(seed=seed, max_cases=max_cases, max_elements=most, chain_share=chain_share)
 
 
 @contextmanager

@@ -14,8 +14,9 @@ import typer
 from npufuzz.cli import options as o
 from npufuzz.cli.output import STDOUT, console_for, print_error, write_json
 from npufuzz.errors import UsageError
+from npufuzz.targets.stacks import STACKS
 
-_USUAL_TARGETS = ["npu", "sim", "cpu", "cuda", "xpu", "mps"]
+_USUAL_TARGETS = ["npu", "sim", "cpu", "cuda", "xpu", "mps", *STACKS]
 
 
 def ops(

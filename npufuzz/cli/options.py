@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,6 +10,7 @@ from typer import Option
 
 from npufuzz.errors import UsageError, unknown_name
 from npufuzz.targets.request import AUTO, TargetRequest
+from npufuzz.targets.stacks import full_name
 
 if TYPE_CHECKING:
     from npufuzz.engine.options import Selection
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 DEFAULT_CORPUS = Path("corpus")
 _TARGET, _WHAT, _LIMITS, _OUTPUT = "Target", "What to test", "Limits", "Results"
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
+_TAKERS = (("npu", "sim"), ("compile", "paddle", "mindspore"))
 _DTYPE_ALIASES = {"fp16": "float16", "fp32": "float32", "fp64": "float64", "bf16": "bfloat16"}
 
 
@@ -30,7 +33,8 @@ Targets = Annotated[
         "--target",
         "NAME",
         _TARGET,
-        "npu, npu:N, sim, or any torch device. Default: this machine's accelerator, else sim.",
+        "npu[:N], sim, any torch device, onnxruntime[-legacy][:PROVIDER], openvino[:DEVICE], "
+        "compile:BACKEND, paddle or mindspore. Default: this machine's accelerator, else sim.",
     ),
 ]
 TargetOptions = Annotated[
@@ -62,6 +66,16 @@ InvalidInputs = Annotated[
     ),
 ]
 Seed = Annotated[int | None, Option(rich_help_panel=_WHAT, help="Decides which cases are drawn.")]
+Chains = Annotated[
+    float | None,
+    Option(
+        min=0,
+        max=1,
+        metavar="SHARE",
+        rich_help_panel=_WHAT,
+        help="The share of the run for chains of ops. Default: 0.1, and more for graphs.",
+    ),
+]
 MaxElements = Annotated[
     int | None, Option(min=1, rich_help_panel=_LIMITS, help="The element budget of one case.")
 ]
@@ -75,7 +89,7 @@ CaseTimeout = Annotated[
 ]
 Workers = Annotated[
     int | None,
-    Option(min=1, rich_help_panel=_LIMITS, help="Default: 1 on a card, up to 4 on cpu and sim."),
+    Option(min=1, rich_help_panel=_LIMITS, help="Default: 1 on a card, up to 4 on the host."),
 ]
 CorpusFolder = Annotated[
     Path, Option("--corpus", metavar="DIR", rich_help_panel=_OUTPUT, help="The folder of cases.")
@@ -139,23 +153,25 @@ def failing_traits(fail_on: Names) -> tuple[str, ...]:
 def target_requests(
     targets: Names, options: Names, faults: Names, imports: Names
 ) -> list[TargetRequest]:
-    names = _items(targets) or (("sim",) if faults else (AUTO,))
-    if faults and not any(name.partition(":")[0] == "sim" for name in names):
-        raise UsageError("--fault plants faults in the simulated NPU, so it needs --target sim")
+    names = [*dict.fromkeys(map(full_name, _items(targets)))] or ["sim" if faults else AUTO]
     settings = {}
     for option in options or ():
         key, separator, value = option.partition("=")
         if not separator:
             raise UsageError(f"--target-option takes KEY=VALUE, not {option!r}")
         settings[key.strip()] = value.strip()
-    # Among several targets, the options are for those that have any.
-    takers = [name for name in names if name.partition(":")[0] in ("npu", "sim")] or names
-    return [
+    # Among several targets, the options are for those that are likeliest to take them.
+    groups = ([name for name in names if name.partition(":")[0] in kinds] for kinds in _TAKERS)
+    takers = next(filter(None, groups), names)
+    requests = [
         TargetRequest(
-            name=name,
-            options=settings if name in takers else {},
-            faults=_items(faults) if name == "sim" else (),
-            imports=tuple(imports or ()),
+            name=name, options=settings if name in takers else {}, imports=tuple(imports or ())
         )
         for name in names
+    ]
+    if faults and not any(each.torch_device.partition(":")[0] == "sim" for each in requests):
+        raise UsageError("--fault plants faults in the simulated NPU, so it needs --target sim")
+    return [
+        replace(each, faults=_items(faults)) if each.torch_device == "sim" else each
+        for each in requests
     ]

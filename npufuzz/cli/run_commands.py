@@ -22,6 +22,7 @@ def fuzz(
     dtype: o.DTypes = None,
     storage_format: o.Formats = None,
     invalid_inputs: o.InvalidInputs = False,
+    chains: o.Chains = None,
     seed: o.Seed = None,
     max_time: o.MaxTime = None,
     max_cases: o.MaxCases = None,
@@ -39,7 +40,9 @@ def fuzz(
     Launch(
         targets=o.target_requests(target, target_option, fault, imports),
         selection=o.selection(op, exclude_op, dtype, storage_format),
-        search=search_of(secrets.randbits(32) if seed is None else seed, max_cases, max_elements),
+        search=search_of(
+            secrets.randbits(32) if seed is None else seed, max_cases, max_elements, chains
+        ),
         limit_s=limit_s,
         case_timeout=o.seconds("--case-timeout", case_timeout),
         invalid_inputs=invalid_inputs,
@@ -62,6 +65,7 @@ def smoke(
     dtype: o.DTypes = None,
     storage_format: o.Formats = None,
     invalid_inputs: o.InvalidInputs = False,
+    chains: o.Chains = None,
     seed: o.Seed = _SMOKE_SEED,
     max_time: o.MaxTime = None,
     max_cases: o.MaxCases = _SMOKE_CASES,
@@ -82,7 +86,7 @@ def smoke(
     Launch(
         targets=o.target_requests(target, target_option, fault, imports),
         selection=o.selection(op, exclude_op, dtype, storage_format),
-        search=search_of(seed or _SMOKE_SEED, max_cases, max_elements),
+        search=search_of(seed or _SMOKE_SEED, max_cases, max_elements, chains),
         limit_s=o.seconds("--max-time", max_time),
         case_timeout=o.seconds("--case-timeout", case_timeout),
         invalid_inputs=invalid_inputs,

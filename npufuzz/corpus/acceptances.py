@@ -12,6 +12,7 @@ from tomlkit.exceptions import TOMLKitError
 from npufuzz.corpus.case_file import DamagedFile, check_version, first_problem
 from npufuzz.corpus.stored import Stored
 from npufuzz.corpus.writing import changing, write_atomically
+from npufuzz.targets.stacks import key_of
 from npufuzz.verdict import Failure, Kind, Severity
 
 FILE_NAME = "accepted.toml"
@@ -38,7 +39,7 @@ class Acceptance(Stored):
     versions: dict[str, str] = {}
 
     def names(self, ids: Collection[str], target: str) -> bool:
-        return self.target.partition(":")[0] == target and any(i.startswith(self.id) for i in ids)
+        return key_of(self.target) == target and any(i.startswith(self.id) for i in ids)
 
     def applies_on(self, device: str, versions: Mapping[str, str]) -> bool:
         return fnmatchcase(device, self.device) and all(

@@ -16,7 +16,7 @@ from npufuzz.errors import UsageError
 from npufuzz_strategies.case import Case
 from npufuzz_strategies.validation import MalformedCase
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _LINE_WIDTH = 100
 
 

@@ -71,6 +71,7 @@ class _Tensor(Stored):
     constant: StrictBool = False
     requires_grad: StrictBool = False
     shares: _Name | None = None
+    dynamic: _Ints = ()
 
 
 class _Step(Stored):
@@ -189,6 +190,7 @@ _PLAIN_FIELDS = (
     "constant",
     "requires_grad",
     "shares",
+    "dynamic",
 )
 
 

@@ -1,11 +1,20 @@
 """What was seen when a case ran on one target."""
 
-from pydantic import Field
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
 
 from npufuzz.corpus.case_format import StoredCase
 from npufuzz.corpus.stored import Stored
 from npufuzz.shrink.needs import Need
+from npufuzz.targets.stacks import STACKS
 from npufuzz.verdict import Failure, Kind, Label, Spot
+
+
+def _is_stack(name: str) -> str:
+    if name not in STACKS:
+        raise ValueError(f"choose from {', '.join(STACKS)}")
+    return name
 
 
 class Sighting(Stored):
@@ -34,6 +43,8 @@ class Record(Stored):
     """The wrong result hangs on what freed memory held."""
     flaky_rate: float | None = Field(default=None, ge=0, le=1)
     """The share of reruns that failed, if not all of them did."""
+    stack: Annotated[str, AfterValidator(_is_stack)] | None = None
+    """The third-party stack that ran it, if it was no eager torch device."""
     device_type: str
     device: str = ""
     versions: dict[str, str] = {}

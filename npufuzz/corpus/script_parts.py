@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 
 from npufuzz.corpus.records import Record
+from npufuzz.targets.stacks import STACKS
 from npufuzz_strategies.case import Number
 
 # The generators give the same bits as `npufuzz_strategies.values`, without NumPy.
@@ -44,6 +45,12 @@ def as_list(result):
         return [tensor for item in result for tensor in as_list(item)]
     return [] if result is None else [result if torch.is_tensor(result) else torch.tensor(result)]
 """,
+    "flat": """
+def flat(result):
+    if isinstance(result, (tuple, list)):
+        return [tensor for item in result for tensor in flat(item)]
+    return [result]
+""",
     "dirt_like": """
 def dirt_like(result):
     if result.dtype == torch.bool:
@@ -80,13 +87,19 @@ def preamble(record: Record, code: str) -> Iterator[str]:
     """Imports for the code, and the settings under which the failure was seen."""
     settings = record.settings
     standard = ["faulthandler"] * (record.kind == "hang")
-    standard += [module for module in ("math", "random") if f"{module}." in code]
+    standard += [
+        module for module in ("copy", "math", "random") if re.search(rf"\b{module}\.\w", code)
+    ]
     yield from (f"import {module}" for module in standard)
     if re.search(r"\bAny\b", code):
         yield "from typing import Any"
     if settings.get("inf_nan_mode") == "false":
         yield 'import os\n\nos.environ["INF_NAN_MODE_FORCE_DISABLE"] = "1"'
+    stack = STACKS.get(record.stack or "")
+    if stack and stack.environment:
+        yield f"import os\n\nos.environ.update({stack.environment!r})"
     yield "import torch"
+    yield from [f"import {record.stack}"] * (record.stack in ("paddle", "mindspore"))
     if re.search(r"\bF\.", code):
         yield "import torch.nn.functional as F"
     if "torch_npu" in record.versions:
@@ -94,6 +107,9 @@ def preamble(record: Record, code: str) -> Iterator[str]:
     elif record.device_type not in ("cpu", "cuda", "mps", "xpu"):
         yield f"\n# Import the package that registers the device {record.device_type!r} here."
     yield ""
+    if record.stack == "compile":
+        yield "torch.set_num_threads(1)"
+        yield "torch.backends.mkldnn.enabled = False"
     for key, value in settings.items():
         if key in _SWITCHES:
             yield _SWITCHES[key].format(value == "true")

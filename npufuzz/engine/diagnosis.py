@@ -4,13 +4,11 @@ from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 
-from npufuzz.engine.probing import transfer_of
+from npufuzz.engine.probing import addition, transfer_of
 from npufuzz.errors import UsageError
-from npufuzz.shrink.tensors import ordinary
 from npufuzz.targets.request import TargetRequest
 from npufuzz.worker.handle import Worker
 from npufuzz.worker.messages import WorkerSettings
-from npufuzz_strategies.case import Tensor
 
 
 @dataclass(frozen=True)
@@ -32,13 +30,19 @@ def diagnose(request: TargetRequest) -> Diagnosis:
             info = worker.ready().target
         except UsageError as error:
             return Diagnosis(request.name, works=False, problem=str(error))
-        result = worker.run(transfer_of(ordinary(Tensor((4,), "float32"))))
+        case = addition() if info.stack else transfer_of(addition().tensors["input"])
+        result = worker.run(case)
+    what = (
+        "it does not run an addition"
+        if info.stack
+        else "a tensor does not survive the trip to it and back"
+    )
     cause = result.failure.detail if result.failure else result.reason
     works = result.outcome == "passed"
     return Diagnosis(
         request.name,
         works,
-        None if works else f"a tensor does not survive the trip to it and back: {cause}",
+        None if works else f"{what}: {cause}",
         info.device,
         info.simulated,
         info.versions,

@@ -77,6 +77,7 @@ class Finding:
             seen_with=tuple(sorted(self.seen_with)),
             uninitialised=failure.uninitialised,
             flaky_rate=self.flaky_rate,
+            stack=target.stack,
             device_type=target.device_type,
             device=target.device,
             versions=dict(target.versions),

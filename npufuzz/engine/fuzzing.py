@@ -12,6 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import TypeAlias
 
+from npufuzz.engine.chains import cut_chains
 from npufuzz.engine.events import Activity
 from npufuzz.engine.options import Search
 from npufuzz.engine.pool import Pool
@@ -26,6 +27,8 @@ from npufuzz_strategies.storage_formats import is_private
 
 _CASES_PER_UNIT = 16
 _UNITS_PER_ROUND = 64
+# A unit of graphs may take seconds, and triage waits for the end of a round.
+_GRAPH_UNITS_PER_ROUND = 8
 # Planning further ahead means learning of a crash later, which is dear where restarts are slow.
 _ROUNDS_AHEAD, _ROUNDS_AHEAD_ON_A_CARD = 4, 2
 _COMPILING_SHARE = 1 / 3
@@ -44,7 +47,11 @@ class Fuzzer:
         self._clock, self._tally = session.run.clock, session.summary.tally
         self._ops = [op for op in ops if set(op.dtypes) & set(space.dtypes)]
         self._timed = self._clock.limit_s is not None and search.max_cases is None
-        self._scheduler = Scheduler(self._ops, search.seed, space, timed=self._timed)
+        share = search.chain_share
+        share = session.info.repertoire.chain_share if share is None else share
+        self._scheduler = Scheduler(
+            self._ops, search.seed, space, timed=self._timed, chain_share=share
+        )
         self._pool = Pool(session.workers)
         self._threads: ThreadPoolExecutor
         self._unseen: deque[UnitReport] = deque()
@@ -98,8 +105,11 @@ class Fuzzer:
         planned = sum(unit.count for units in self._rounds for unit, _ in units)
         taken = self._tally.cases - self._counted_before + planned
         # The first round reaches every op, before any failure is shrunk.
-        for _ in range(_UNITS_PER_ROUND if self._planned_units else len(self._ops)):
+        units = _UNITS_PER_ROUND if self._planned_units else len(self._ops)
+        for _ in range(_GRAPH_UNITS_PER_ROUND if self._space.graphs else units):
             count = _CASES_PER_UNIT
+            if self._space.graphs:
+                count *= self._space.value_sets // (1 + (self._planned_units < len(self._ops)))
             if limit is not None:
                 # A small limit is spread over all the ops.
                 count = min(count, limit - taken, max(limit // len(self._ops), 1))
@@ -142,7 +152,7 @@ class Fuzzer:
             report = self._unseen.popleft()
             triage.note(report.notable, report.past)
         self._hurrying |= triage.has_time and (
-            (used > _HURRY_FOR_NEW and bool(triage.raw))
+            (used > _HURRY_FOR_NEW and bool(triage.due))
             or (used > _HURRY_FOR_KNOWN and triage.has_lookalikes)
         )
 
@@ -153,7 +163,7 @@ class Fuzzer:
     def _run_unit(self, unit: Unit) -> list[UnitReport]:
         reports: list[UnitReport] = []
         with self._pool.borrowed() as worker:
-            skipped = self._hurrying and unit.index > 0
+            skipped = self._hurrying and unit.index > 0 and not self._triage.is_beside_fuzzing
             if self._ended or skipped or self._clock.used >= _LAST_START:
                 return reports
             try:
@@ -166,6 +176,7 @@ class Fuzzer:
                     if isinstance(self._ended, CardLost):
                         break
                     reports.append(report)
+                    cut_chains(report, worker)
                     self._compiling_s += report.compiling_s
                     worker.ready()
                     report.elapsed_s = time.monotonic() - started
@@ -178,7 +189,7 @@ class Fuzzer:
         compiles, space = self._session.info.profile.compiles, self._space
         worker_s = (self._clock.elapsed_s - self._began_s) * len(self._session.workers)
         over = self._clock.share(self._compiling_s) > _COMPILING_SHARE * self._clock.share(worker_s)
-        if compiles == "nothing" or (index > 0 and not over):
+        if compiles == "nothing" or space.graphs or (index > 0 and not over):
             return space
         if compiles == "everything" or space.insist:
             return replace(space, values_only=True)

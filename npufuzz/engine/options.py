@@ -51,6 +51,8 @@ class Search:
     seed: int
     max_cases: int | None = None
     max_elements: int = DEFAULT_MAX_ELEMENTS
+    chain_share: float | None = None
+    """None for the target's own."""
 
 
 class Clock:

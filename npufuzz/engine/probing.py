@@ -26,7 +26,7 @@ _VIEWS = {
 
 def transfer_of(tensor: Tensor) -> Case:
     alone = retyped(tensor, tensor.device_dtype or tensor.dtype)
-    alone = replace(alone, requires_grad=False, constant=False, device_dtype=None)
+    alone = replace(alone, requires_grad=False, constant=False, device_dtype=None, dynamic=())
     return Case({"input": alone}, (Step(TRANSFER, (Ref("input"),)),))
 
 
@@ -42,12 +42,19 @@ def transfers_of(case: Case, failure: Failure) -> list[Case]:
     return [transfer_of(tensor) for tensor in tensors]
 
 
+def addition() -> Case:
+    tensor = ordinary(Tensor((4,), "float32"))
+    return Case({"input": tensor}, (Step("add", (Ref("input"), Ref("input"))),))
+
+
 def choose_known_good(session: Session) -> None:
     """Give the workers a case that passes now, with which to test the card after a fault."""
-    tensor = ordinary(Tensor((4,), "float32"))
-    with_kernel = Case({"input": tensor}, (Step("add", (Ref("input"), Ref("input"))),))
-    for case in (with_kernel, transfer_of(tensor)):
-        if session.worker.run(case).outcome == "passed":
+    for case in (addition(), transfer_of(addition().tensors["input"])):
+        result = session.worker.run(case)
+        # A compiler that lacks its tools still passes the cases that need no code.
+        if session.info.stack == "compile" and not result.judged:
+            raise UsageError(f"{session.info.name} cannot run an addition: {result.reason}")
+        if result.outcome == "passed":
             for worker in session.workers:
                 worker.known_good = case
             return
@@ -70,7 +77,7 @@ def probe(session: Session, ops: Sequence[OpInfo], selection: Selection, search:
             result = session.worker.run(transfer_of(ordinary(tensor)))
             if result.failure is not None and result.failure.kind != "error":
                 failures.append(result)
-            elif result.outcome != "passed":
+            elif result.failure or not result.judged:
                 lacking[name] = result.failure.detail if result.failure else result.reason
             elif result.case.tensors["input"].format != tensor.format:
                 lacking[name] = "a cast to it gives another format"
@@ -91,7 +98,8 @@ def probe(session: Session, ops: Sequence[OpInfo], selection: Selection, search:
     if not dtypes:
         raise UsageError(f"{session.info.name} can hold none of the dtypes {', '.join(wanted)}")
     views = {kind: Tensor((2, 3), dtypes[0], view=view) for kind, view in _VIEWS.items()}
-    layouts = available("view layout", views)
+    repertoire = session.info.repertoire
+    layouts = available("view layout", views) if repertoire.views else ()
     formats: tuple[str, ...] = ()
     if session.info.has_formats:
         stored = {
@@ -110,6 +118,8 @@ def probe(session: Session, ops: Sequence[OpInfo], selection: Selection, search:
         missing_dtypes=tuple(dtype for dtype in DTYPES if dtype not in held),
         layouts=layouts,
         formats=formats,
+        variants=repertoire.variants,
+        graphs=repertoire.graphs,
         max_elements=search.max_elements,
         insist=bool(selection.formats),
         int32_indices=session.info.profile.int32_indices,

@@ -138,6 +138,8 @@ class Reducer:
         """A kernel call within the case that fails alone, and without which the case passes."""
         if failure.kind in ("declined", "missing_error", "wrong_alias") or len(case.steps) > 1:
             return None
+        if self._session.info.stack:
+            return None  # Its kernels are not torch's.
         failing: list[Result] = []
         for part in self._parts(case, on_target=not failure.fatal and failure.kind != "error"):
             if not self._has_time():

@@ -16,6 +16,8 @@ from npufuzz.engine.replaying import replay
 from npufuzz.engine.session import RunContext, Session
 from npufuzz.engine.triage import Triage
 from npufuzz.errors import NoAccelerator, UsageError
+from npufuzz.op_info import OpInfo
+from npufuzz.report.wording import listed
 from npufuzz.shrink.search import readable
 from npufuzz.targets.request import TargetRequest
 from npufuzz.worker.handle import CardLost, Stopped, Worker
@@ -134,9 +136,19 @@ def _replay_stored(session: Session, plan: Plan) -> None:
     replay(session, others, counted=False, dormant=True)
 
 
+def _expressible(session: Session, chosen: list[OpInfo]) -> list[OpInfo]:
+    name, repertoire = session.info.name, session.info.repertoire
+    if lacking := [op.name for op in chosen if not repertoire.has(op.name)]:
+        text = f"{name} has no counterpart of {listed(lacking, 3)}"
+        if len(lacking) == len(chosen):
+            raise UsageError(text)
+        session.run.note(f"{text}: {len(chosen) - len(lacking)} of {len(chosen)} ops are fuzzed")
+    return [op for op in chosen if repertoire.has(op.name)]
+
+
 def _search(session: Session, selection: Selection, search: Search, *, resume: bool) -> None:
     session.run.emit(Activity("probing"))
-    ops = selection.choose(session.ops)
+    ops = _expressible(session, selection.choose(session.ops))
     probed = probe(session, ops, selection, search)
     triage = Triage(session, probed.space, frozenset(op.name for op in ops))
     for finding in session.summary.findings:

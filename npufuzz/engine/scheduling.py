@@ -9,8 +9,9 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from random import Random
 
-from npufuzz.op_info import OpInfo
+from npufuzz.op_info import CHAIN, OpInfo
 from npufuzz.worker.messages import Unit, UnitReport
 from npufuzz_strategies.coverage import Coverage
 from npufuzz_strategies.space import Space
@@ -23,6 +24,7 @@ _UNKNOWN_NOVELTY = 6.0
 _SLOWNESS_ALLOWED = 2
 # How much of what earlier units showed is kept at each new one.
 _MEMORY = 0.6
+_SOUND, _MOSTLY = 0.4, 0.85
 
 
 @dataclass
@@ -32,6 +34,7 @@ class _Op:
     coverage: Coverage = field(default_factory=Coverage)
     cases: float = 0
     compared: float = 0
+    passed: float = 0
     new_pairs: float = 0
     lost_workers: float = 0
     seconds: float = 0
@@ -54,14 +57,30 @@ class _Op:
 
 
 class Scheduler:
-    def __init__(self, ops: Sequence[OpInfo], seed: int, space: Space, *, timed: bool) -> None:
+    def __init__(
+        self,
+        ops: Sequence[OpInfo],
+        seed: int,
+        space: Space,
+        *,
+        timed: bool,
+        chain_share: float = 0.0,
+    ) -> None:
         self._ops = {op.name: _Op(op) for op in ops}
         self._seed, self._space, self._timed = seed, space, timed
         self._cases, self._seconds = 0, 0.0
+        self._chain_share, self._units, self._chain_units = chain_share, 0, 0
+        if space.graphs:
+            # A run may end before it has reached every op, and the next should reach others.
+            ops = sorted(Random(seed).sample(list(ops), len(ops)), key=lambda op: not op.common)
         # All start level, so every op is reached before any gets a second unit.
         self._turns = [(0.0, place, op.name) for place, op in enumerate(ops)]
 
     def next_unit(self, count: int) -> Unit:
+        if self._chain_is_due() and len(links := self._links()) >= 2 - (self._chain_share == 1):
+            self._chain_units += 1
+            return Unit(self._seed, CHAIN, self._chain_units - 1, count, self._space, links=links)
+        self._units += 1
         turn, place, name = self._turns[0]
         op = self._ops[name]
         usual_case_s = self._seconds / max(self._cases, 1) if self._timed else None
@@ -70,12 +89,31 @@ class Scheduler:
         counts = op.coverage.counts
         return Unit(self._seed, name, op.units - 1, count, self._space, counts, op.lacking)
 
+    def _chain_is_due(self) -> bool:
+        """Where that is quick, every op is reached first."""
+        counted = self._units - (0 if self._space.graphs else len(self._ops))
+        share = self._chain_share
+        return share == 1 or self._chain_units + 1 <= share * (counted + self._chain_units + 1)
+
+    def _links(self) -> tuple[str, ...]:
+        """An op that often fails alone, or is declined, would waste the chain that it is in."""
+        ops = self._ops.values()
+        hopeful = sum(op.passed for op in ops) >= _MOSTLY * sum(op.cases for op in ops) > 0
+
+        def is_sound(op: _Op) -> bool:
+            if not op.cases:
+                return hopeful or self._chain_share == 1 or op.info.family == "views"
+            return op.passed >= _SOUND * op.cases and op.lost_workers < _SOUND
+
+        return tuple(op.info.name for op in ops if op.info.chainable and is_sound(op))
+
     def learn(self, unit: Unit, reports: Sequence[UnitReport]) -> None:
-        if not reports:
+        if not reports or unit.links:
             return
         op, lacking = self._ops[unit.op], self._ops[unit.op].lacking
         op.cases *= _MEMORY
         op.compared *= _MEMORY
+        op.passed *= _MEMORY
         op.new_pairs *= _MEMORY
         op.lost_workers *= _MEMORY
         op.seconds *= _MEMORY
@@ -83,6 +121,7 @@ class Scheduler:
             op.cases += report.outcomes.total()
             # A fallback is noticed only by the worker that saw its warning.
             op.compared += len(report.digests) + (0 if self._timed else report.fell_back)
+            op.passed += sum(n for key, n in report.outcomes.items() if key[1] == "passed")
             op.lost_workers += report.lost_worker
             # Compiling has a share of its own.
             op.seconds += (seconds := max(report.elapsed_s - report.compiling_s, 0))

@@ -71,6 +71,11 @@ class Session:
             self.restart_share < _CHEAP_SHARE
         )
 
+    @property
+    def confirms_each_afresh(self) -> bool:
+        """A stack takes a second or more to warm up, and gives findings by the hundred."""
+        return self.restarts_cheaply and not self.info.stack
+
     def crashes_the_cpu(self, case: Case) -> bool:
         """Asked of a spare process where a restart is dear: an edit can break a kernel's rules."""
         if self.restarts_cheaply or case.op not in self._scout.ready().ops:

@@ -14,6 +14,7 @@ class Tally:
     def __init__(self) -> None:
         self.cases = 0
         self.compared = 0
+        self.chains = 0
         self.signatures = DistinctCounter()
         self.formats: Counter[str] = Counter()
         self.cpu_wrong: Counter[str] = Counter()
@@ -32,6 +33,7 @@ class Tally:
             if outcome == "passed":
                 self.note_ran(signature)
         self.signatures.update(report.digests)
+        self.chains += report.chains
         self.formats += report.formats
         self.cpu_wrong += report.cpu_wrong
         for result in report.notable:

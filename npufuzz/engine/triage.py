@@ -24,7 +24,9 @@ from npufuzz_strategies.case import Case
 from npufuzz_strategies.space import Space
 
 _MAX_DEPTH = 4
-_TRIAGE_SHARE = 0.5
+# Of the time. On a stack, whose first run has many findings, the other workers go on meanwhile.
+_TRIAGE_SHARE, _TRIAGE_SHARE_BESIDE_FUZZING = 0.5, 1.0
+_MINOR_SHARE_AT_FIRST, _MINOR_SHARE_GAINED = 0.03, 0.12
 # A bug that spoils many ops has endless lookalikes. They must leave time for what comes later.
 _LOOKALIKE_SHARE_AT_FIRST, _LOOKALIKE_SHARE_GAINED = 0.05, 0.2
 # Where restarts are dear, findings wait for this share of the time to share one.
@@ -54,12 +56,19 @@ class Triage:
         """Declined cases that are failures if the target runs their like."""
         self._unconfirmed: list[Finding] = []
         self._confirmed_at = 0.0
-        self._spent_s = self._lookalikes_s = 0.0
+        self._spent_s = self._lookalikes_s = self._minor_s = 0.0
         self._began: float | None = None
 
     @property
     def raw(self) -> list[Finding]:
         return [f for f in self._findings if f.needs is None and f.flaky_rate is None]
+
+    @property
+    def due(self) -> list[Finding]:
+        """The raw findings whose turn has come. Minor ones leave time for major ones to come."""
+        allowed = _MINOR_SHARE_AT_FIRST + _MINOR_SHARE_GAINED * self._clock.used
+        in_turn = not self.paced or self._clock.share(self._minor_s) < allowed
+        return [each for each in self.raw if in_turn or each.failure.severity == "major"]
 
     @property
     def has_lookalikes(self) -> bool:
@@ -69,13 +78,18 @@ class Triage:
         return bool(self._queue) and in_turn
 
     @property
+    def is_beside_fuzzing(self) -> bool:
+        return self._session.info.stack is not None and len(self._session.workers) > 1
+
+    @property
     def has_time(self) -> bool:
         running = 0 if self._began is None else time.monotonic() - self._began
-        return self._clock.share(self._spent_s + running) < _TRIAGE_SHARE
+        allowed = _TRIAGE_SHARE_BESIDE_FUZZING if self.is_beside_fuzzing else _TRIAGE_SHARE
+        return self._clock.share(self._spent_s + running) < allowed
 
     @property
     def has_work(self) -> bool:
-        return bool(self.raw or self.has_lookalikes or self._unconfirmed or self._doubtful)
+        return bool(self.due or self.has_lookalikes or self._unconfirmed or self._doubtful)
 
     def _may_go_on(self) -> bool:
         self._meanwhile()
@@ -106,6 +120,7 @@ class Triage:
         case, failure, _ = suspect
         waiting = any(
             same_way(raw.failure, failure)
+            and raw.failure.severity <= failure.severity
             and (raw.case.op == case.op or failure.kind == "declined")
             for raw in self._findings
             if raw.needs is None
@@ -136,16 +151,18 @@ class Triage:
             self._began = None
 
     def _examine_raw(self) -> None:
-        for finding in sorted(self.raw, key=self._urgency):
-            if finding in self.raw:
+        for finding in sorted(self.due, key=self._urgency):
+            if finding in self.due:
+                began, minor = time.monotonic(), finding.failure.severity == "minor"
                 self._examine(_Suspect(finding.case, finding.failure, finding.past), finding)
+                self._minor_s += (time.monotonic() - began) * minor
 
     def _examine_lookalikes(self) -> None:
         """The smallest of the sorts that were examined least come first, as time may run out."""
         turns, seen = {}, self._examined.copy()
         for item in sorted(self._queue, key=lambda item: item.case.elements):
             seen[sort := traits(item.case)] += 1
-            turns[id(item)] = seen[sort], item.case.elements
+            turns[id(item)] = item.failure.severity, seen[sort], item.case.elements
         self._queue.sort(key=lambda item: turns[id(item)], reverse=True)
         while self.has_lookalikes:
             began, known = time.monotonic(), len(self._findings)
@@ -240,6 +257,8 @@ class Triage:
 
     def _broken_transfer(self, suspect: _Suspect) -> _Suspect | None:
         """If an input does not survive the trip to the device and back, no op is to blame."""
+        if self._session.info.repertoire.graphs:
+            return None  # Each would cost a graph of its own, and one with no node shows little.
         for transfer in transfers_of(suspect.case, suspect.failure):
             result = self._session.worker.run(transfer)
             if result.failure is not None:
@@ -259,7 +278,7 @@ class Triage:
         sort, cause = traits(finding.case), None
         # One that looks like a known one most often is, and then needs no restart.
         familiar = any(trigger.holds(finding.case) for trigger in known)
-        afresh = (session.restarts_cheaply and not familiar) or session.worker.fresh
+        afresh = (session.confirms_each_afresh and not familiar) or session.worker.fresh
         untraceable = self.known.flaky_twin(finding.case, finding.failure, but=finding)
         finding.flaky_rate = reducer.flaky_rate(finding, afresh=afresh)
         if finding.flaky_rate is None:
@@ -309,7 +328,8 @@ class Triage:
     def _confirm_together(self) -> None:
         """Rerun in one fresh worker the findings that were shrunk in a used one."""
         due = (
-            self._session.restarts_cheaply
+            self._session.confirms_each_afresh
+            or (not self.paced and self._session.restarts_cheaply)
             or self._clock.used >= self._confirmed_at + _CONFIRM_EVERY
         )
         if not (self._unconfirmed and due):

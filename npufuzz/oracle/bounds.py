@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from npufuzz.oracle.reference import Reference
-from npufuzz.oracle.sensitivity import input_sensitivity, kernel_sensitivity
+from npufuzz.oracle.sensitivity import input_sensitivity, kernel_sensitivity, step_sensitivity
 from npufuzz.targets.profile import Profile
 from npufuzz_strategies.building import DTYPE_NAMES
 from npufuzz_strategies.dtype_table import DTYPES
@@ -26,8 +26,8 @@ class Bounds:
         expected = self._expected = reference.outputs[output]
         self._step, self._gradient_of = expected.step, expected.gradient_of
         self.policy = reference.policy(expected.step)
-        chained = any(step.results for step in reference.case.steps[: expected.step])
-        several_kernels = chained or self._gradient_of is not None
+        self.chained = any(step.results for step in reference.case.steps[: expected.step])
+        several_kernels = self.chained or self._gradient_of is not None
         self.exact = self.policy.exact and not several_kernels
         self.composite = self.policy.composite or several_kernels
         # A gradient is no finer than the outputs that it was computed from.
@@ -72,6 +72,8 @@ class Bounds:
                     self._reference, self._output, self.narrowest, self._profile.saturates
                 )
             )
+        if self.chained:
+            sources.append(step_sensitivity(self._reference, self._output, self._earlier_bounds))
         changes: list[Any] = [0.0] * len(sources)
         for done in range(_MOST_RERUNS):
             near = _NEAR_WHEN_HASTY if done < _RERUNS else _NEAR
@@ -80,6 +82,18 @@ class Bounds:
             for place, source in enumerate(sources):
                 changes[place] = next(source)
                 yield base + 3 * sum(changes)
+
+    @cached_property
+    def _earlier_bounds(self) -> dict[tuple[int, int], torch.Tensor]:
+        """What each earlier step may be off by, with the terms that are its own."""
+        outputs, bounds = self._reference.outputs, {}
+        for place, output in enumerate(outputs):
+            rounded = DTYPES[DTYPE_NAMES[output.tensor.dtype]].inexact
+            if output.step < self._step and output.gradient_of is None and rounded:
+                own = Bounds(self._reference, place, self._profile)
+                if not own.policy.exact:
+                    bounds[output.step, output.place] = own._base() + next(own._conditioning(0))
+        return bounds
 
     def loosened(self, bound: torch.Tensor) -> torch.Tensor:
         """The bound within which a miss is only inaccurate."""

@@ -46,7 +46,7 @@ def has_special_input(reference: Reference) -> bool:
     arguments = leaves([(*step.args, *step.kwargs.values()) for step in reference.case.steps])
     if any(isinstance(number, float) and not math.isfinite(number) for number in arguments):
         return True
-    return not all(tensor.isfinite().all() for tensor in reference.inputs.values())
+    return not all(tensor.isfinite().all() for tensor in reference.operands)
 
 
 @dataclass(frozen=True)
@@ -134,6 +134,9 @@ class FloatCheck:
         overflows_on_the_way = bounds.policy.length is not None or bounds.composite
         # torch's own formula may round where float64 does not, as on a narrower operand.
         yield self._cpu_misses(bound) & ((got - self._cpu).abs() <= bound)
+        if bounds.chained:
+            # A rounding on the way decides whether the result is a number at all.
+            yield bound.isinf()
         if got.is_complex() and not bounds.exact:
             # No two libraries agree on which part is infinite, and which is NaN.
             yield ~self._rounded_ref.isfinite() | ~self._cpu.isfinite()
@@ -177,7 +180,7 @@ class FloatCheck:
     @cached_property
     def _magnitudes(self) -> torch.Tensor:
         """The inputs' finite, nonzero magnitudes."""
-        inputs = [tensor.reshape(-1) for tensor in self._reference.inputs.values()]
+        inputs = [tensor.reshape(-1) for tensor in self._reference.operands]
         parts = [each.abs() if each.is_complex() else each.double().abs() for each in inputs]
         magnitudes = torch.cat([torch.ones(1, dtype=torch.float64), *parts])
         return magnitudes[magnitudes.isfinite() & (magnitudes > 0)]

@@ -21,6 +21,7 @@ from npufuzz.targets.profile import Profile
 from npufuzz.targets.protocol import Observation
 from npufuzz.verdict import LABELS, Failure, Kind, Spot
 from npufuzz_strategies.building import DTYPE_NAMES, view_of
+from npufuzz_strategies.case import leaves
 from npufuzz_strategies.dtype_table import DTYPES
 
 # A scale, its reciprocal, the product and an offset may each be rounded on the way.
@@ -120,12 +121,32 @@ class Judgement:
         ):
             return None
         for step in range(len(reference.case.steps)):
+            if reference.case.is_chain and not self._is_determined(step):
+                break
             for gradients in (False, True):
                 failures = self._step_failures(step, gradients)
                 # Whatever follows a wrong result is wrong too, and says nothing new.
                 if failures:
                     return max(failures, key=lambda failure: LABELS.index(failure.label))
         return None
+
+    def _is_determined(self, step: int) -> bool:
+        """Not if a step before it had a choice, or rounded what this one decides on."""
+        reference = self._reference
+        inexact = {
+            output.step
+            for output in reference.outputs
+            if output.place == 0 and DTYPES[DTYPE_NAMES[output.tensor.dtype]].inexact
+        }
+        decides = step not in inexact or reference.policy(step).properties is not None
+        for earlier in range(step):
+            policy = reference.policy(earlier)
+            if policy.properties or (decides and earlier in inexact and not policy.exact):
+                return False
+            masks = reference.ask(earlier, policy.undefined) if policy.undefined else ()
+            if any(torch.as_tensor(mask).any() for mask in leaves(masks)):
+                return False
+        return True
 
     def _step_failures(self, step: int, gradients: bool) -> list[Failure]:
         reference, policy = self._reference, self._reference.policy(step)

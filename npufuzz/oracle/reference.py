@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from npufuzz.execution import Output, execute, written_by
+from npufuzz.execution import Output, PassedOn, execute, written_by
 from npufuzz_strategies.building import (
     CPU,
     TORCH_OBJECTS,
@@ -108,7 +108,15 @@ class Reference:
         used = {name for step in self.case.steps for name in (*step.operands(), *step.upstream)}
         return {name: tensor.detach() for name, tensor in tensors.items() if name in used}
 
-    def rerun(self, change: Change | None = None) -> list[Output]:
+    @cached_property
+    def operands(self) -> list[torch.Tensor]:
+        """The inputs, and the results that a chain passes on, as the CPU has them."""
+        passed_on = (o.tensor for o in self.outputs if self.case.steps[o.step].results)
+        return [*self.inputs.values(), *map(widen, passed_on)]
+
+    def rerun(
+        self, change: Change | None = None, passed_on: PassedOn | None = None
+    ) -> list[Output]:
         """Run in float64, after changing each buffer of floats."""
         case, narrow = self._written_out
         buffers = {name: widen(buffer) for name, buffer in narrow.items()}
@@ -118,7 +126,12 @@ class Reference:
                     buffers[name] = change(name, buffer)
         with _float64_by_default():
             return execute(
-                case, views_of(case, buffers), CPU, side="float64", symbols=_WIDE_SYMBOLS
+                case,
+                views_of(case, buffers),
+                CPU,
+                side="float64",
+                symbols=_WIDE_SYMBOLS,
+                passed_on=passed_on,
             )
 
     @cached_property

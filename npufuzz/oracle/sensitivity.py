@@ -4,7 +4,7 @@ Each function yields the largest change of every element so far, rerun after rer
 caller can stop as soon as the result is accounted for.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -58,6 +58,31 @@ def input_sensitivity(
     while True:
         change = (reference.rerun(nudge)[output].tensor - ref).abs()
         yield (largest := torch.maximum(largest, change.nan_to_num(0, 0, 0)))
+
+
+def step_sensitivity(
+    reference: Reference, output: int, allowed: Mapping[tuple[int, int], torch.Tensor]
+) -> Iterator[torch.Tensor]:
+    """The change when a chain's earlier results are off by what their steps are allowed.
+
+    It is infinite where that decides whether the result is finite.
+    """
+    random = torch.Generator().manual_seed(0)
+    ref = reference.wide[output].tensor
+    largest = torch.zeros(ref.shape, dtype=torch.float64)
+
+    def nudge(step: int, results: list[torch.Tensor]) -> list[torch.Tensor]:
+        reaches = (allowed.get((step, place)) for place in range(len(results)))
+        return [
+            result if reach is None else _moved(result, reach.nan_to_num(0, 0), random)
+            for result, reach in zip(results, reaches, strict=True)
+        ]
+
+    while True:
+        rerun = reference.rerun(passed_on=nudge)[output].tensor
+        change = (rerun - ref).abs().nan_to_num(0, 0)
+        change = change.masked_fill(rerun.isfinite() != ref.isfinite(), torch.inf)
+        yield (largest := torch.maximum(largest, change))
 
 
 def kernel_sensitivity(

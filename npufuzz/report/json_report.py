@@ -26,6 +26,7 @@ def run_report(summary: Summary, status: int) -> dict[str, Any]:
         "fuzz_s": round(sum(target.fuzz_s for target in targets), 3),
         "cases": sum(target.tally.cases for target in targets),
         "compared": sum(target.tally.compared for target in targets),
+        "chains": sum(target.tally.chains for target in targets),
         "signatures": sum(int(target.tally.signatures) for target in targets),
         "ops": _ops(targets),
         "findings": [_finding(finding) for finding in summary.findings],

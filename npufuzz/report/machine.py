@@ -42,12 +42,13 @@ def print_ops(
 
 
 def print_diagnoses(console: Console, diagnoses: Sequence[Diagnosis]) -> None:
+    width = max(len(each.name) for each in diagnoses)
     for each in diagnoses:
         if not each.works:
-            say(console, f"{each.name:<6} no   {each.problem}", "dim")
+            say(console, f"{each.name:<{width}} no   {each.problem}", "dim")
             continue
         versions = ", ".join(f"{name} {version}" for name, version in each.versions.items())
-        say(console, f"{each.name:<6} yes  {each.device}; {versions}", "green")
+        say(console, f"{each.name:<{width}} yes  {each.device}; {versions}", "green")
     for each in diagnoses:
         if each.faults:
             table = plain_table(f"--fault, for {each.name}", "what it does")

@@ -43,8 +43,10 @@ def tensor_text(tensor: Tensor) -> str:
     traits += [
         tensor.device_dtype and f"as {tensor.device_dtype}",
         "on host" if tensor.host else "",
+        "constant" if tensor.constant else "",
     ]
-    return " ".join([f"{tensor.dtype}{list(tensor.shape)}", *filter(None, traits)])
+    sizes = (f"{size}{'?' * (axis in tensor.dynamic)}" for axis, size in enumerate(tensor.shape))
+    return " ".join([f"{tensor.dtype}[{', '.join(sizes)}]", *filter(None, traits)])
 
 
 def call_text(case: Case) -> str:

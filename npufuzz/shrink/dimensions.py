@@ -97,8 +97,11 @@ def _with_numbers_following(case: Case, roles: Roles, old: int, size: int) -> Ca
 
         return value if key.startswith("dim") else map_leaves(number, value)
 
-    step = roles.map_named(case.step, follow)
-    return case.with_step(step) if step != case.step else None
+    steps = tuple(
+        roles.map_named(step, follow) if case.is_chain or step is case.step else step
+        for step in case.steps
+    )
+    return Case(case.tensors, steps) if steps != case.steps else None
 
 
 def _with_shape_arguments(old: Case, new: Case, roles: Roles) -> Case:

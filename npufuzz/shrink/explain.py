@@ -70,6 +70,9 @@ class _Explainer:
 
     def needs(self) -> Iterator[Need]:
         case = self._case
+        if case.is_chain:
+            yield Need("fed", values=tuple(dict.fromkeys(step.op for step in case.steps[:-1])))
+        yield from filter(self._needed, [Need("dynamic")])
         if case.step.variant != "functional":
             yield from filter(self._needed, [Need("variant", values=(case.step.variant,))])
         yield from self._dtype()
@@ -116,7 +119,7 @@ class _Explainer:
                 ]
                 yield replace(need, values=(tensor.format, *also))
             candidates = [Need("layout", subject, (kind,)) for kind in Layout.of(tensor).kinds()]
-            candidates.append(Need("host", subject))
+            candidates += [Need("host", subject), Need("constant", subject)]
             if tensor.device_dtype:
                 candidates.append(Need("device_dtype", subject, (tensor.device_dtype,)))
             yield from filter(self._needed, candidates)

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from npufuzz.shrink.roles import Roles, as_functional, with_keyword
 from npufuzz.shrink.tensors import is_small, ordinary, with_array
-from npufuzz_strategies.case import Case, Recipe, Ref, Step, Tensor, leaves, map_leaves
+from npufuzz_strategies.case import Case, Recipe, Ref, Step, Tensor, leaves
 from npufuzz_strategies.dtype_table import DTYPES
 from npufuzz_strategies.values import values_of
 
@@ -68,14 +67,9 @@ def _other(tensor: Tensor) -> Tensor:
 
 
 def _renamed(case: Case, prefix: str) -> Case:
-    def moved(leaf: Any) -> Any:
-        return Ref(prefix + leaf.name) if isinstance(leaf, Ref) else leaf
-
     def renamed(step: Step) -> Step:
         return replace(
-            step,
-            args=map_leaves(moved, step.args),
-            kwargs={key: map_leaves(moved, value) for key, value in step.kwargs.items()},
+            step.renamed({name: prefix + name for name in step.operands()}),
             out=tuple(prefix + name for name in step.out),
             upstream=tuple(name and prefix + name for name in step.upstream),
             results=tuple(prefix + name for name in step.results),

@@ -22,6 +22,12 @@ def describe(need: Need) -> str:
             return f"{subject} {'at an offset' if either == 'offset' else either}"
         case "host":
             return f"{subject} on the host"
+        case "constant":
+            return f"{subject} constant"
+        case "dynamic":
+            return "a dynamic size"
+        case "fed":
+            return f"the result of {' and '.join(map(str, need.values))}"
         case "device_dtype":
             return f"{subject} as {either}"
         case "argument":

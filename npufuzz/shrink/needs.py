@@ -42,6 +42,9 @@ Feature: TypeAlias = Literal[
     "repeat",
     "after",
     "kernel",
+    "constant",
+    "dynamic",
+    "fed",
 ]
 Setting: TypeAlias = bool | int | float | str | None
 ANY = "*"
@@ -99,7 +102,7 @@ class Need:
     @property
     def telling(self) -> bool:
         """Whether undoing it removes this failure alone. Replacing all values removes any."""
-        return self.first != PARTICULAR and self.feature not in OUTSIDE
+        return self.first != PARTICULAR and self.feature not in (*OUTSIDE, "fed")
 
     def _subjects(self, case: Case) -> Mapping[str, Tensor]:
         if self.subject == ANY:
@@ -128,6 +131,12 @@ class Need:
                 return any(t.view and self.first in Layout.of(t).kinds() for t in tensors)
             case "host":
                 return any(tensor.host for tensor in tensors)
+            case "constant":
+                return any(tensor.constant for tensor in tensors)
+            case "dynamic":
+                return any(tensor.dynamic for tensor in tensors)
+            case "fed":
+                return set(self.values) <= {step.op for step in case.steps if step.results}
             case "device_dtype":
                 return any(tensor.device_dtype in self.values for tensor in tensors)
             case "argument":
@@ -186,6 +195,10 @@ class Need:
                 )
             case "host":
                 yield case.with_tensors({n: replace(t, host=False) for n, t in subjects})
+            case "constant":
+                yield case.with_tensors({n: replace(t, constant=False) for n, t in subjects})
+            case "dynamic":
+                yield case.with_tensors({n: replace(t, dynamic=()) for n, t in subjects})
             case "device_dtype":
                 yield case.with_tensors({n: replace(t, device_dtype=None) for n, t in subjects})
             case "argument" | "mode":
@@ -251,7 +264,11 @@ class Trigger:
     roles: Roles
 
     def holds(self, case: Case) -> bool:
-        return all(need.holds(case, self.roles) for need in self.needs)
+        # A chain comes here only after each of its steps has passed alone.
+        of_chains = any(need.feature in ("fed", *OUTSIDE) for need in self.needs)
+        return (of_chains or not case.is_chain) and all(
+            need.holds(case, self.roles) for need in self.needs
+        )
 
 
 def steer_clear(case: Case, triggers: Sequence[Trigger], turn: int) -> Case:

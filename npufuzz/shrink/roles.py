@@ -14,14 +14,18 @@ class Roles:
     op: OpInfo
     arguments: OpArguments
 
-    def _is_fixed(self, name: str, tensor: Tensor) -> bool:
+    def _is_fixed(self, case: Case, name: str, tensor: Tensor) -> bool:
+        if case.is_chain:
+            # The op is only the last step's, so go by the dtype that the chain starts with.
+            first = next(iter(case.tensors.values())).dtype
+            return tensor.dtype in ("int64", "bool") and tensor.dtype != first
         return tensor.dtype in self.arguments.fixed_dtypes.get(name, ())
 
     def indices(self, case: Case) -> dict[str, Tensor]:
         return {
             name: tensor
             for name, tensor in case.tensors.items()
-            if self._is_fixed(name, tensor) and tensor.dtype in INTEGERS
+            if self._is_fixed(case, name, tensor) and tensor.dtype in INTEGERS
         }
 
     def data(self, case: Case) -> dict[str, Tensor]:
@@ -29,11 +33,11 @@ class Roles:
         return {
             name: tensor
             for name, tensor in case.inputs.items()
-            if tensor.dtype in INEXACT or not self._is_fixed(name, tensor)
+            if tensor.dtype in INEXACT or not self._is_fixed(case, name, tensor)
         }
 
     def _following(self, case: Case) -> dict[str, Tensor]:
-        return {name: t for name, t in case.inputs.items() if not self._is_fixed(name, t)}
+        return {name: t for name, t in case.inputs.items() if not self._is_fixed(case, name, t)}
 
     def strays(self, case: Case) -> int:
         """How far the ranks lie outside those that the op's strategy draws.

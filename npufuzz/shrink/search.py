@@ -49,6 +49,8 @@ class Shrinker:
                 self._repeat(simplifications.simpler_steps)
                 # Early, since each new shape in a private format may cost a compilation.
                 self._repeat(simplifications.without_formats)
+                # A graph is built anew for each value of a constant.
+                self._repeat(simplifications.without_graph_features)
                 self._repeat(simplifications.shorter_lists)
                 self._repeat(dimensions.ungroup)
                 if _has_dear_result(self.best):

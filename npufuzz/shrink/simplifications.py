@@ -42,6 +42,7 @@ def _placement_cost(tensor: Tensor) -> int:
     flags = (tensor.device_dtype, tensor.host, tensor.constant, tensor.requires_grad, tensor.shares)
     return (
         100 * (sum(map(bool, flags)) + len(layout.kinds()) + (tensor.view is not None))
+        + 50 * len(tensor.dynamic)
         + 10 * _FORMAT_ORDER.index(tensor.format)
         + (layout.step + layout.offset + layout.tail + sum(gap for _, gap in layout.gaps))
     )
@@ -84,10 +85,25 @@ def _all_then_each(case: Case, change: Callable[[Tensor], Tensor]) -> Iterator[C
 
 def simpler_steps(case: Case, roles: Roles) -> Iterator[Case]:
     for index, step in enumerate(case.steps):
-        if len(case.steps) > 1:
+        if case.is_chain:
+            yield from _bypassed(case, index)
+        elif len(case.steps) > 1:
             yield Case(case.tensors, case.steps[:index] + case.steps[index + 1 :]).pruned()
         if step.variant != "functional":
             yield as_functional(case, index)
+
+
+def _bypassed(case: Case, index: int) -> Iterator[Case]:
+    """The chain with one of a step's operands in the place of its result."""
+    before, (step, *after) = case.steps[:index], case.steps[index:]
+    for operand in step.operands() if after and len(case.steps) > 2 else ():
+        names = dict.fromkeys(step.results, operand)
+        yield Case(case.tensors, (*before, *(each.renamed(names) for each in after))).pruned()
+
+
+def without_graph_features(case: Case, roles: Roles) -> Iterator[Case]:
+    yield from _all_then_each(case, lambda tensor: replace(tensor, dynamic=()))
+    yield from _all_then_each(case, lambda tensor: replace(tensor, constant=False))
 
 
 def without_formats(case: Case, roles: Roles) -> Iterator[Case]:
@@ -119,7 +135,7 @@ def simpler_placements(case: Case, roles: Roles) -> Iterator[Case]:
         )
 
     yield from _all_then_each(case, lambda t: edit.plain(t) if t.view else t)
-    yield from _all_then_each(case, lambda t: replace(t, device_dtype=None, constant=False))
+    yield from _all_then_each(case, lambda t: replace(t, device_dtype=None))
     yield from _all_then_each(case, lambda t: replace(t, host=False))
     yield from _all_then_each(case, lambda t: replace(t, requires_grad=False))
     for kind in LAYOUTS:

@@ -88,6 +88,7 @@ def _rearranged(
     """A tensor of a new shape or layout. `pick` takes its values; `move` does so in a recipe."""
     fits = tensor.format in legal_formats(shape)
     new = replace(tensor, shape=shape, view=layout.view(shape), shares=None)
+    new = replace(new, dynamic=tuple(axis for axis in tensor.dynamic if shape[axis:][:1] > (1,)))
     new = new if fits else replace(new, format=None)
     values = tensor.values
     if 0 in tensor.shape:
@@ -121,8 +122,9 @@ def resized(tensor: Tensor, dim: int, size: int, start: int = 0) -> Tensor:
 
 def without_dim(tensor: Tensor, dim: int) -> Tensor:
     """Keep the first slice along a dimension."""
+    dynamic = tuple(axis - (axis > dim) for axis in tensor.dynamic if axis != dim)
     return _rearranged(
-        tensor,
+        replace(tensor, dynamic=dynamic),
         (*tensor.shape[:dim], *tensor.shape[dim + 1 :]),
         Layout.of(tensor).without_dim(dim),
         lambda values: np.asarray(np.take(values, 0, axis=dim)),
@@ -134,6 +136,7 @@ def reshaped(tensor: Tensor, shape: Shape) -> Tensor:
     """The values, repeated as needed, in another shape. A leading 1 keeps the layout."""
     view = tensor.view if shape[1:] == tensor.shape else None
     new = replace(tensor, shape=shape, view=view and replace(view, strides=(0, *view.strides)))
+    new = replace(new, dynamic=tuple(a for a, n in enumerate(shape) if tensor.dynamic and n > 1))
     new = new if tensor.format in legal_formats(shape) else replace(new, format=None)
     if isinstance(tensor.values, Recipe) and not is_small(new):
         return replace(new, values=replace(tensor.values, window=None))

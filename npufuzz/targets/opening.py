@@ -8,11 +8,15 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+import torch
+
 from npufuzz.errors import NoAccelerator, UsageError, unknown_name
 from npufuzz.targets.protocol import Target
 from npufuzz.targets.request import AUTO, TargetRequest
+from npufuzz.targets.stacks import STACKS
+from npufuzz.targets.torch_device import TorchDevice, open_torch_device
 
-_WELL_KNOWN = ("npu", "sim", "cpu", "cuda", "mps", "xpu")
+_WELL_KNOWN = ("npu", "sim", "cpu", "cuda", "mps", "xpu", "inductor", *STACKS)
 
 
 def import_modules(modules: Iterable[str]) -> None:
@@ -37,10 +41,15 @@ def _import_file(path: Path) -> None:
 
 
 def open_target(request: TargetRequest) -> Target:
-    import torch
+    if request.kind in STACKS:
+        from npufuzz.targets.stack_opening import open_stack
 
+        return open_stack(request, _open_device)
+    return _open_device(request)
+
+
+def _open_device(request: TargetRequest) -> TorchDevice:
     from npufuzz.targets import ascend, sim
-    from npufuzz.targets.torch_device import open_torch_device
 
     if request.kind == "sim":
         # First, so that an imported module can plant faults of its own in it.

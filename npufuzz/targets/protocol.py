@@ -3,17 +3,21 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import torch
 
-from npufuzz.execution import Output
+from npufuzz.execution import Output, written_by
 from npufuzz.targets.request import TargetInfo
 from npufuzz_strategies.case import Case
 
 
-class CannotExpress(Exception):
-    """The case needs something that this kind of target does not have."""
+class RanOnHost(Exception):
+    """The target handed this node of its graph back to the CPU."""
+
+
+class StackError(Exception):
+    """A stack broke on a case. The message is that of the innermost cause, with its type."""
 
 
 class LateError(Exception):
@@ -31,6 +35,25 @@ class Observation:
     """The format that an input really had, where it is not the one asked for."""
     aliases: Mapping[int, tuple[str, bool]] = field(default_factory=dict)
     """Results that differ from the CPU's in this: an input, and whether a write to it shows."""
+    batched: bool = False
+    """It shared a graph with other cases. Asked for again, it runs alone."""
+
+
+@dataclass(frozen=True)
+class Job:
+    case: Case
+    buffers: Mapping[str, torch.Tensor]
+    expected: Sequence[Output]
+
+    @property
+    def written(self) -> set[str]:
+        return {name for step in self.case.steps for name in written_by(step)}
+
+
+@runtime_checkable
+class Batching(Protocol):
+    def run_together(self, jobs: Sequence[Job], enter: Callable[[str], None]) -> None:
+        """Run cases ahead of their turns, so that `run` only hands over what they left."""
 
 
 class Target(Protocol):

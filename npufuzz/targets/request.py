@@ -2,8 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import get_args
 
+from npufuzz.errors import CannotExpress
 from npufuzz.targets.profile import Profile
+from npufuzz.targets.stacks import STACKS
+from npufuzz_strategies.case import Case, Variant
 
 AUTO = "auto"
 
@@ -21,8 +25,21 @@ class TargetRequest:
         return self.name.partition(":")[0]
 
     @property
+    def detail(self) -> str:
+        return self.name.partition(":")[2]
+
+    @property
+    def torch_device(self) -> str:
+        """Where torch holds its tensors."""
+        if self.kind == "compile":
+            return self.options.get("device", "cpu")
+        return "cpu" if self.kind in STACKS else self.name
+
+    @property
     def on_host(self) -> bool:
-        return self.kind in ("cpu", "sim")
+        if self.kind in STACKS and self.kind != "compile":
+            return self.options.get("device", self.detail or "cpu").lower().startswith("cpu")
+        return self.torch_device.partition(":")[0] in ("cpu", "sim")
 
     @property
     def forkable(self) -> bool:
@@ -30,7 +47,30 @@ class TargetRequest:
 
         torch_npu is imported after the fork. Other back ends rely on being loaded with torch.
         """
-        return self.on_host or self.kind == "npu"
+        return self.torch_device.partition(":")[0] in ("cpu", "sim", "npu")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Repertoire:
+    """Which cases a kind of target can be asked for at all."""
+
+    ops: frozenset[str] | None = None
+    """None for every op."""
+    variants: tuple[Variant, ...] = get_args(Variant)
+    views: bool = True
+    """If not, it gets the values of a strided input, and none are drawn for it."""
+    graphs: bool = False
+    chain_share: float = 0.1
+
+    def has(self, op: str) -> bool:
+        return self.ops is None or op in self.ops
+
+    def check(self, case: Case) -> None:
+        for step in case.steps:
+            if not self.has(step.op):
+                raise CannotExpress(f"the target has no counterpart of {step.op}")
+            if step.variant not in self.variants:
+                raise CannotExpress(f"the target has no counterpart of the variant {step.variant}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,11 +78,13 @@ class TargetInfo:
     name: str
     key: str
     """The name under which findings are stored and accepted: the same for every card."""
+    stack: str | None = None
     device_type: str
     device: str
     versions: Mapping[str, str]
     settings: Mapping[str, str] = field(default_factory=dict)
     profile: Profile
+    repertoire: Repertoire = Repertoire()
     has_formats: bool = False
     checks_fallback: bool = False
     simulated: bool = False

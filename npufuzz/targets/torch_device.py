@@ -8,12 +8,12 @@ from typing import Protocol
 
 import torch
 
-from npufuzz.errors import UsageError, unknown_name
+from npufuzz.errors import CannotExpress, UsageError, unknown_name
 from npufuzz.execution import Output, execute, written_by
 from npufuzz.targets.aliasing import confirmed_aliases, wrong_alias_suspects
 from npufuzz.targets.freed_memory import dirt_for
 from npufuzz.targets.profile import FallbackDetector, Profile, registration
-from npufuzz.targets.protocol import CannotExpress, LateError, Observation
+from npufuzz.targets.protocol import LateError, Observation
 from npufuzz.targets.request import TargetInfo, TargetRequest
 from npufuzz_strategies.building import CPU, TORCH_OBJECTS, views_of
 from npufuzz_strategies.case import Case, Symbol, Tensor, leaves
@@ -39,7 +39,7 @@ class TorchDevice:
         detect_fallback: FallbackDetector | None = None,
     ) -> None:
         registered = registration(device.type)
-        self._device, self._cast = device, cast
+        self.device, self._cast = device, cast
         self._detect_fallback = registered.detect_fallback or detect_fallback
         self._synchronize = getattr(getattr(torch, device.type, None), "synchronize", lambda: None)
         self.info = replace(
@@ -65,25 +65,19 @@ class TorchDevice:
         usual_dirt: bool = True,
         watch: contextlib.AbstractContextManager[object] | None = None,
     ) -> Observation:
-        self._check_dtype_arguments(case)
         enter("transfer")
-        placed, formats = {}, {}
-        for name, buffer in buffers.items():
-            spec = case.tensors[name]
-            placed[name], actual = self._place(spec, buffer)
-            if actual != spec.format:
-                formats[name] = actual
+        placed, formats = self.place(case, buffers)
         # Let go only now, so that a kernel which kept the last call's addresses reads old data.
         self._last_inputs = placed
         # Views are made here, since a transfer would compact them.
         tensors = views_of(case, placed)
         if not any(buffers[name].numel() for name in written_by(case.step) if name in buffers):
             dirt = [dirt_for(o.tensor, usual=usual_dirt) for o in expected if o.views is None]
-            dirt = [each.to(self._device) for each in dirt if each.numel()]
+            dirt = [each.to(self.device) for each in dirt if each.numel()]
             del dirt
         enter("op")
         with watch or contextlib.nullcontext():
-            outputs = execute(case, tensors, self._device)
+            outputs = execute(case, tensors, self.device)
             self._synchronize()
             # A copy even on the CPU, since probing for aliases writes to the inputs.
             probed = wrong_alias_suspects(case, expected, outputs)
@@ -97,6 +91,19 @@ class TorchDevice:
         )
         self._run_one_more_op()
         return observed
+
+    def place(
+        self, case: Case, buffers: Mapping[str, torch.Tensor]
+    ) -> tuple[dict[str, torch.Tensor], dict[str, str | None]]:
+        """Copies of the storages, and the formats that differ from those asked for."""
+        self._check_dtype_arguments(case)
+        placed, formats = {}, {}
+        for name, buffer in buffers.items():
+            spec = case.tensors[name]
+            placed[name], actual = self._place(spec, buffer)
+            if actual != spec.format:
+                formats[name] = actual
+        return placed, formats
 
     def _check_dtype_arguments(self, case: Case) -> None:
         profile = self.info.profile
@@ -124,7 +131,7 @@ class TorchDevice:
             if (spec.dtype, spec.device_dtype) == ("int64", "int32") and not profile.int32_indices:
                 raise CannotExpress("the target takes no int32 indices")
             buffer = buffer.to(TORCH_OBJECTS[spec.device_dtype])
-        placed = buffer.clone() if spec.host else buffer.to(self._device, copy=True)
+        placed = buffer.clone() if spec.host else buffer.to(self.device, copy=True)
         if spec.format is not None and self._cast is not None:
             return self._cast(placed, spec.format)
         if is_private(spec.format):
@@ -137,7 +144,7 @@ class TorchDevice:
     def healthy(self) -> bool:
         sent = torch.arange(4.0)
         try:
-            returned = sent.to(self._device, copy=True).cpu()
+            returned = sent.to(self.device, copy=True).cpu()
             self._synchronize()
         except Exception:
             return False

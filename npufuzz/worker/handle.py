@@ -179,8 +179,11 @@ class Worker:
             again = None
         except WorkerLost as lost:
             report = messages.UnitReport()
+            if lost.phase == "batch":
+                return report, replace(unit, batched=False)
             # The reference may have died while the case was still being drawn.
-            drawn = Case({}, (Step(unit.op),)) if lost.phase == "reference" else self._progress.case
+            undrawn = Case({}, (Step(unit.links[0] if unit.links else unit.op),))
+            drawn = undrawn if lost.phase == "reference" else self._progress.case
             report.add(replace(lost.result(drawn), position=lost.position))
             again = unit.up_to(lost.position) if lost.position else None
         report.lost_worker = self._process is None

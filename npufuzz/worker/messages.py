@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from npufuzz.corpus.records import Record
-from npufuzz.op_info import OpInfo
+from npufuzz.op_info import CHAIN, OpInfo
 from npufuzz.shrink.needs import Trigger
 from npufuzz.targets.request import TargetInfo, TargetRequest
 from npufuzz.verdict import Outcome, Result
@@ -45,6 +45,9 @@ class Unit:
     """The variants, dtypes and so on in which the target has only declined the op."""
     avoid: tuple[Trigger, ...] = ()
     """Known failures that are dear, which cases are steered just clear of."""
+    links: tuple[str, ...] = ()
+    """For a unit of chains, the ops that they are made of."""
+    batched: bool = True
 
     def up_to(self, position: int) -> "Unit":
         return replace(self, count=position)
@@ -72,6 +75,11 @@ class PartsOf:
     ops: frozenset[str]
     on_target: bool
     """Trace the target, which is exact, and not the CPU, which is safe."""
+
+
+@dataclass(frozen=True)
+class WindowsOf:
+    case: Case
 
 
 @dataclass(frozen=True)
@@ -114,6 +122,7 @@ Request = (
     | Run
     | CasesOf
     | PartsOf
+    | WindowsOf
     | Refit
     | ResultSizeOf
     | KernelsOf
@@ -139,7 +148,7 @@ class Signature(NamedTuple):
         symbols = [leaf.name for leaf in arguments if isinstance(leaf, Symbol)]
         return cls(
             case.op,
-            case.step.variant,
+            CHAIN if case.is_chain else case.step.variant,
             frozenset([*(t.device_dtype or t.dtype for _, t in tensors), *symbols]),
             frozenset(
                 (name, t.format or "host") for name, t in tensors if t.host or is_private(t.format)
@@ -150,11 +159,21 @@ class Signature(NamedTuple):
 def _digest(case: Case) -> int:
     """A hash of everything but the values."""
     tensors = [
-        (t.shape, t.dtype, t.view, t.format, t.device_dtype, t.host, t.requires_grad)
+        (
+            t.shape,
+            t.dtype,
+            t.view,
+            t.format,
+            t.device_dtype,
+            t.host,
+            t.requires_grad,
+            t.constant,
+            t.dynamic,
+        )
         for t in case.tensors.values()
     ]
-    step = case.step
-    return zlib.crc32(repr((step.op, step.variant, step.args, step.kwargs, tensors)).encode())
+    steps = [(step.op, step.variant, step.args, step.kwargs) for step in case.steps]
+    return zlib.crc32(repr((steps, tensors)).encode())
 
 
 @dataclass
@@ -173,6 +192,8 @@ class UnitReport:
     tried: Counts | None = None
     """What the unit adds to its op's coverage."""
     fell_back: int = 0
+    chains: int = 0
+    """How many of the compared cases were chains."""
     lost_worker: bool = False
     past: tuple[Unit, ...] = ()
     """If a case failed: recent units of its worker, and last of all this one."""
@@ -190,8 +211,14 @@ class UnitReport:
             self.cpu_wrong[result.case.op] += 1
         if result.compared:
             self.digests.append(_digest(result.case))
+            self.chains += result.case.is_chain
             for name in {tensor.format for tensor in result.case.tensors.values()}:
                 if name is not None:
                     self.formats[name] += 1
         if result.failure or result.decline:
             self.notable.append(result)
+
+    def recount(self, failed: Result, blamed: Result) -> None:
+        """Count a failure under the op that turned out to cause it."""
+        self.outcomes -= Counter([(Signature.of(failed.case), failed.outcome, "")])
+        self.outcomes[Signature.of(blamed.case), "failed", ""] += 1

@@ -88,18 +88,13 @@ class _Part:
         return (self._argument(f"{name}{place}", value) for place, value in enumerate(values))
 
     def _tensor(self, value: torch.Tensor) -> Tensor:
-        shape = tuple(value.shape)
-        view = View(value.stride(), int(value.storage_offset()))
-        tensor = Tensor(shape, _SYMBOL_NAMES[value.dtype], view=view)
-        tensor = replace(tensor, view=Layout.of(tensor).view(shape))
-        stored = value.detach().cpu()[tuple(slice(size) for size in tensor.stored_shape)]
-        stored = stored.resolve_conj().resolve_neg()
+        tensor, stored = tensor_like(value)
         for given in self._whole.inputs.values():
             # An input that was only passed on, or reshaped, keeps its recipe, format and place.
             if given.dtype == tensor.dtype and _has_values(given, stored):
                 host = given.host and value.is_cpu
                 strides = given.view.strides if given.view else dense_strides(given.shape)
-                if (given.shape, strides) == (shape, view.strides):
+                if (given.shape, strides) == (tensor.shape, value.stride()):
                     return replace(given, requires_grad=False, host=host)
                 return replace(tensor, values=given.values, host=host)
         if stored.numel() <= _MOST_LITERALS:
@@ -108,6 +103,16 @@ class _Part:
             raise ValueError("too large to spell out, and other indices may be out of range")
         # What only a large tensor sets off seldom hangs on its values.
         return ordinary(tensor)
+
+
+def tensor_like(value: torch.Tensor) -> tuple[Tensor, torch.Tensor]:
+    """Its shape, dtype and layout, and apart from them its distinct elements, on the host."""
+    shape = tuple(value.shape)
+    view = View(value.stride(), int(value.storage_offset()))
+    tensor = Tensor(shape, _SYMBOL_NAMES[value.dtype], view=view)
+    tensor = replace(tensor, view=Layout.of(tensor).view(shape))
+    stored = value.detach().cpu()[tuple(slice(size) for size in tensor.stored_shape)]
+    return tensor, stored.resolve_conj().resolve_neg()
 
 
 def _has_values(given: Tensor, stored: torch.Tensor) -> bool:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from npufuzz.errors import InternalError, UsageError
 from npufuzz.targets.request import AUTO
+from npufuzz.targets.stacks import TELEMETRY_OFF
 from npufuzz.worker.messages import WorkerSettings
 from npufuzz.worker.progress import Progress
 
@@ -34,7 +35,8 @@ def main(
     log: Path,
 ) -> None:
     _detach(lifeline, log)
-    if settings.target.kind in ("npu", AUTO):
+    os.environ.update(TELEMETRY_OFF)
+    if settings.target.torch_device.partition(":")[0] in ("npu", AUTO):
         # With autoload, a broken torch_npu breaks `import torch` and hides the cause.
         os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
     for name in _SILENCERS:
@@ -58,6 +60,8 @@ def main(
         request = connection.recv()
         try:
             reply = server.answer(request)
+        except UsageError as error:
+            reply = error
         except Exception:
             reply = InternalError(f"{traceback.format_exc()}while answering {request!r:.2000}")
         connection.send((reply, server.runner.spent))

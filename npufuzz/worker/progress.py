@@ -8,7 +8,7 @@ import time
 from npufuzz.worker.first_calls import FirstCalls
 from npufuzz_strategies.case import Case
 
-PHASES = ("reference", "transfer", "op")
+PHASES = ("reference", "transfer", "op", "batch")
 _CASE_BYTES = 1 << 23
 
 

@@ -3,17 +3,27 @@
 import os
 import re
 import time
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from npufuzz.error_text import LATE, error_text, gist, shortened
+from npufuzz.errors import CannotExpress
 from npufuzz.execution import Output
 from npufuzz.oracle.judge import Judgement
 from npufuzz.oracle.reference import Reference
 from npufuzz.targets.freed_memory import may_be_dirt
-from npufuzz.targets.protocol import CannotExpress, LateError, Observation, Target
+from npufuzz.targets.protocol import (
+    Batching,
+    Job,
+    LateError,
+    Observation,
+    RanOnHost,
+    StackError,
+    Target,
+)
 from npufuzz.verdict import Failure, Result
 from npufuzz.worker.fallbacks import Fallbacks
 from npufuzz.worker.messages import Signature, WorkerSettings
@@ -50,6 +60,26 @@ class CaseRunner:
         self.spent = False
         """The process can no longer be trusted, and must be replaced."""
 
+    def run_together(self, references: Iterable[Reference]) -> None:
+        """Let a target that builds graphs build one for many of the cases that are to come."""
+        if not isinstance(self._target, Batching):
+            return
+        jobs = []
+        for position, reference in enumerate(references):
+            self._progress.begin_case(position)
+            with suppress(Exception):
+                if self._lacking(reference.case, reference.outputs) is None:
+                    jobs.append(Job(reference.case, reference.buffers, reference.outputs))
+        started, allowed = time.monotonic(), self._profile.first_call_timeout
+        self._target.run_together(jobs, lambda phase: self._progress.enter(phase, allowed))
+        self.compiling_s += time.monotonic() - started
+
+    def _lacking(self, case: Case, expected: Sequence[Output]) -> str | None:
+        if not self.missing_dtypes:
+            return None
+        dtypes = {*Signature.of(case).dtypes, *(DTYPE_NAMES[o.tensor.dtype] for o in expected)}
+        return min(dtypes.intersection(self.missing_dtypes), default=None)
+
     def run(self, reference: Reference, patience: float = 1.0, valid_only: bool = False) -> Result:
         case = reference.case
         self._progress.enter("reference", REFERENCE_TIMEOUT_S)
@@ -64,15 +94,15 @@ class CaseRunner:
                 return Result(case, "invalid", reason=gist(shortened(rejection)))
         if any(output.tensor.dtype not in DTYPE_NAMES for output in expected):
             return Result(case, "invalid", reason="its result has a dtype that no case can name")
-        if self.missing_dtypes:
-            dtypes = {*Signature.of(case).dtypes, *(DTYPE_NAMES[o.tensor.dtype] for o in expected)}
-            if missing := sorted(dtypes.intersection(self.missing_dtypes)):
-                return Result(case, "unsupported", reason=f"the target has no {missing[0]}")
+        if (missing := self._lacking(case, expected)) is not None:
+            return Result(case, "unsupported", reason=f"the target has no {missing}")
         extra_s = (time.monotonic() - started) * _REFERENCE_TIME_FACTOR
         try:
             observed = self._observe(reference, expected, patience, extra_s)
         except CannotExpress as error:
             return Result(case, "unsupported", reason=str(error))
+        except RanOnHost as node:
+            return Result(case, "fallback", reason=f"{node} ran on the host")
         except Exception as error:
             return self._after_error(case, error, rejected=rejection is not None)
 
@@ -89,6 +119,8 @@ class CaseRunner:
             return Result(case, "invalid", reason=reason)
         # A remembered fallback may hold for other dtypes only, so a wrong result still fails.
         if (failure := judgement.failure) is not None:
+            if observed.batched:
+                return self.run(reference, patience, valid_only)
             if failure.kind.startswith("wrong") and not reference.is_repeatable():
                 return Result(
                     case, "invalid", reason="the CPU's own result changes from run to run"
@@ -121,7 +153,7 @@ class CaseRunner:
         self, reference: Reference, failure: Failure, observed: Observation, extra_s: float
     ) -> bool:
         """Whether the worst element is another wrong one after other dirt."""
-        if (spot := failure.spot) is None or reference.by_property:
+        if (spot := failure.spot) is None or reference.by_property or self._target.info.stack:
             return False
         got = observed.outputs[spot.output].tensor[spot.index].item()
         if not may_be_dirt(got):
@@ -183,6 +215,7 @@ class CaseRunner:
     def _after_error(self, case: Case, raised: Exception, *, rejected: bool) -> Result:
         late = isinstance(raised, LateError)
         error = error_text(raised.__cause__ or raised if late else raised)
+        error = str(raised) if isinstance(raised, StackError) else error
         error_class = self._profile.classify(error)
         self.spent = (
             error_class == "fault" or self._profile.poisons(error) or not self._target.healthy()
@@ -197,7 +230,8 @@ class CaseRunner:
         if rejected:
             return Result(case, "passed", rejected=True)
         if error_class == "unsupported":
-            declined = not self._profile.declares(error)
+            # In a chain, it could be any step's.
+            declined = not (self._profile.declares(error) or case.is_chain)
             failure = Failure("declined", detail) if declined else None
             return Result(case, "unsupported", reason=gist(detail), decline=failure)
         return Result(
@@ -224,7 +258,7 @@ class CaseRunner:
 
 def _must_reject(case: Case, rejection: str) -> bool:
     # A reference that stands in for a device's op has checks of its own.
-    own_kernel = catalogue()[case.op].reference is None
+    own_kernel = catalogue()[case.op].reference is None and not case.is_chain
     return own_kernel and bool(_INDEX_ERROR.search(rejection) or _SIZE_ERROR.search(rejection))
 
 

@@ -19,7 +19,9 @@ from npufuzz.worker.parts import parts_of
 from npufuzz.worker.progress import Progress
 from npufuzz.worker.runner import REFERENCE_TIMEOUT_S, CaseRunner
 from npufuzz.worker.tracing import Tracer
+from npufuzz.worker.windows import windows_of
 from npufuzz_strategies.case import Case
+from npufuzz_strategies.chains import Chains
 from npufuzz_strategies.coverage import Coverage
 from npufuzz_strategies.dress import Dress
 from npufuzz_strategies.units import Stream
@@ -56,6 +58,8 @@ class Server:
                 return [case for case, _ in self._draw(unit, Coverage(unit.tried))]
             case messages.PartsOf(case, ops, on_target):
                 return parts_of(case, ops, tracer.on_target if on_target else tracer.on_cpu)
+            case messages.WindowsOf(case):
+                return windows_of(case)
             case messages.ResultSizeOf(case):
                 return oversized_result(case)
             case messages.KernelsOf(case):
@@ -67,12 +71,22 @@ class Server:
             case messages.ScriptOf():
                 return reproducer(request.case, request.case_id, request.record)
 
-    def _draw(self, unit: messages.Unit, coverage: Coverage) -> Iterator[tuple[Case, Dress]]:
-        stream = iter(Stream(unit.seed, unit.op, unit.index, unit.space, coverage, unit.lacking))
+    def _draw(self, unit: messages.Unit, coverage: Coverage) -> Iterator[tuple[Case, Dress | None]]:
+        stream: Iterator[tuple[Case, Dress | None]]
+        if unit.links:
+            stream = (
+                (case, None) for case in Chains(unit.seed, unit.index, unit.links, unit.space)
+            )
+        else:
+            stream = iter(
+                Stream(unit.seed, unit.op, unit.index, unit.space, coverage, unit.lacking)
+            )
         for position in range(unit.count):
             self._progress.begin_case(position)
             drawn, dress = next(stream)
-            case = steer_clear(drawn, unit.avoid, turn=unit.index + position)
+            case = steer_clear(
+                drawn, unit.avoid, turn=unit.index + position // unit.space.value_sets
+            )
             yield case if case is drawn else refit(case), dress
 
     def _run_unit(self, unit: messages.Unit) -> messages.UnitReport:
@@ -84,12 +98,18 @@ class Server:
         self._progress.note_cases([case for case, _ in drawn])
         # Each is let go once it has run, with the float64 results that it has gathered.
         references = deque(Reference(case) for case, _ in drawn)
+        if unit.batched:
+            self.runner.run_together(references)
+        last = None
         for position, (_, dress) in enumerate(drawn):
             self._progress.begin_case(position)
             result = self.runner.run(references.popleft())
             report.add(replace(result, position=position) if result.failure else result)
-            if result.outcome != "invalid" and not result.rejected:
+            # A graph that is refused is refused for all its values.
+            again = dress is last and unit.space.graphs and not result.judged
+            if dress and result.outcome != "invalid" and not (result.rejected or again):
                 report.demands[dress.demands, result.judged] += 1
+            last = dress
             if self.runner.spent:
                 break
         report.tried = coverage.counts if unit.tried is None else coverage.counts - unit.tried

@@ -33,6 +33,8 @@ class Tracer:
             self.on_cpu(case, watcher)
 
     def passes_without(self, case: Case, kernels: Collection[str]) -> bool:
+        if self._target.stack:
+            return False
         called: list[str] = []
         watch = BeforeEachKernel(
             lambda name, _: called.append(name), self._target.device_type, kernels

@@ -91,4 +91,5 @@ def flatten(result: Any) -> list[torch.Tensor]:
     """An op's result as a list of tensors."""
     if isinstance(result, torch.Tensor):
         return [result]
-    return [torch.as_tensor(leaf) for leaf in leaves(result) if leaf is not None]
+    present = [leaf for leaf in leaves(result) if leaf is not None]
+    return [leaf if isinstance(leaf, torch.Tensor) else torch.tensor(leaf) for leaf in present]

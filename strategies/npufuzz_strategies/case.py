@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 Shape: TypeAlias = tuple[int, ...]
@@ -55,9 +55,12 @@ class Tensor:
     device_dtype: str | None = None
     host: bool = False
     constant: bool = False
+    """A graph has it baked in."""
     requires_grad: bool = False
     shares: str | None = None
     """The tensor whose storage this one views. Its own values are then unused."""
+    dynamic: Shape = ()
+    """The axes whose size a graph leaves open. It is built for one more than it is run with."""
 
     @property
     def elements(self) -> int:
@@ -111,6 +114,15 @@ class Step:
         arguments = leaves((*self.args, *self.kwargs.values()))
         return list(dict.fromkeys(leaf.name for leaf in arguments if isinstance(leaf, Ref)))
 
+    def renamed(self, names: Mapping[str, str]) -> Step:
+        """The step with other tensors as its arguments."""
+
+        def moved(leaf: Any) -> Any:
+            return Ref(names.get(leaf.name, leaf.name)) if isinstance(leaf, Ref) else leaf
+
+        kwargs = {key: map_leaves(moved, value) for key, value in self.kwargs.items()}
+        return replace(self, args=map_leaves(moved, self.args), kwargs=kwargs)
+
     def companions(self) -> list[str]:
         """The tensors that the variant adds, whose shapes follow the outputs."""
         return [*self.out, *(name for name in self.upstream if name is not None)]
@@ -131,6 +143,11 @@ class Case:
         return self.step.op
 
     @property
+    def is_chain(self) -> bool:
+        """Whether a step passes a result on."""
+        return any(step.results for step in self.steps[:-1])
+
+    @property
     def inputs(self) -> dict[str, Tensor]:
         """The tensors other than `out=` tensors and upstream gradients."""
         companions = {name for step in self.steps for name in step.companions()}
@@ -144,7 +161,7 @@ class Case:
     def wanting_gradients(self, step: Step) -> list[str]:
         """The tensors whose gradients a backward step gives."""
         # Unless outputs are passed on, each step is a call of its own.
-        reached = self.tensors if any(each.results for each in self.steps) else step.operands()
+        reached = self.tensors if self.is_chain else step.operands()
         return [name for name, t in self.tensors.items() if t.requires_grad and name in reached]
 
     def with_tensors(self, changed: Mapping[str, Tensor]) -> Case:

@@ -23,3 +23,10 @@ class Space:
     invalid_inputs: bool = False
     values_only: bool = False
     """Keep one signature for all the variations of a structure."""
+    graphs: bool = False
+    """The target builds graphs, so tensors may be constants and sizes dynamic."""
+
+    @property
+    def value_sets(self) -> int:
+        """How many cases share a signature. Feeding a graph costs next to nothing."""
+        return 8 if self.graphs else 3 if self.values_only else 1

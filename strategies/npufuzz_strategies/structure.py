@@ -138,9 +138,15 @@ class Draw:
     """
 
     def __init__(
-        self, draw: st.DrawFn, max_elements: int = DEFAULT_MAX_ELEMENTS, scale: Scale | None = None
+        self,
+        draw: st.DrawFn,
+        max_elements: int = DEFAULT_MAX_ELEMENTS,
+        scale: Scale | None = None,
+        offered: Shape | None = None,
     ) -> None:
+        """The first sizes that are asked for come from `offered`, as far as they fit."""
         self._draw = draw
+        self._offered = None if offered is None else list(offered)
         self._words: list[int] = []
         scale = scale or self.choice(*scales_within(max_elements))
         self._sizes: Shape = _SIZES.get(scale, _SMALL)
@@ -190,6 +196,8 @@ class Draw:
         return Random(self._below(1 << 32))
 
     def size(self, *, least: int = 0, most: int | None = None) -> int:
+        if self._offered and least <= self._offered[0] <= (most or self._offered[0]):
+            return self.factor(self._offered.pop(0))
         self._until_special -= 1
         if (
             self._special
@@ -207,6 +215,12 @@ class Draw:
         return size
 
     def shape(self, *, min_rank: int = 0, max_rank: int = MAX_RANK, least: int = 0) -> Shape:
+        if (offered := self._offered) is not None and len(offered) >= min_rank:
+            # The op may ask for the last sizes one by one.
+            rank = min(max(len(offered) - self.choice(0, 0, 0, 1, 2), min_rank), max_rank)
+            shape = tuple(self.size(least=least) for _ in range(rank))
+            self._offered = offered or None
+            return shape
         rank = self.choice(*[rank for rank in _RANKS if min_rank <= rank <= max_rank])
         # Drawn apart, most shapes of high rank would be empty.
         least = least if rank < 3 or self.choice(False, False, True) else max(least, 1)

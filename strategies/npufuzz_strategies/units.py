@@ -16,6 +16,7 @@ from npufuzz_strategies.choosing import CoveringChooser
 from npufuzz_strategies.coverage import Coverage, Pairs, codes, pairs
 from npufuzz_strategies.dress import Dress, Wardrobe
 from npufuzz_strategies.dtype_table import DTYPES
+from npufuzz_strategies.graphs import as_graph
 from npufuzz_strategies.options import with_another_option
 from npufuzz_strategies.registry import catalogue
 from npufuzz_strategies.sampling import sample
@@ -100,15 +101,21 @@ class Stream:
             others = others if free and random.random() < _REOPTIONED_SHARE else []
             for dress in self._dresses(skeleton, features):
                 case = vary(skeleton, dress, random, space)
+                case = as_graph(case, random) if space.graphs else case
                 yield spoil(skeleton, case, random) if space.invalid_inputs else case, dress
                 repeated = small and random.random() < _REPEATED_SHARE
-                for _ in range(_VARIATIONS - 1 if space.values_only else repeated):
+                for _ in range(self._repeats(case) if space.value_sets > 1 else repeated):
                     yield revalue(skeleton, dress, case, random, space), dress
-                if space.values_only:
+                if space.value_sets > 1:
                     break
                 if changed := with_another_option(case, others):
                     others = []
                     yield changed, dress
+
+    def _repeats(self, case: Case) -> int:
+        if not any(tensor.elements and not tensor.constant for tensor in case.inputs.values()):
+            return 0
+        return 1 if self._space.graphs and case.elements > LARGE else self._space.value_sets - 1
 
     def _newest_skeleton(self) -> tuple[Skeleton, Pairs, list[Step]]:
         """It, its features, and the calls that it was chosen over."""

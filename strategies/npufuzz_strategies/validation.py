@@ -65,6 +65,8 @@ def _check_geometry(tensor: Tensor) -> None:
     if view := tensor.view:
         _require(len(view.strides) == rank, f"it needs {rank} strides")
         _require(min(*view.strides, view.offset, view.tail) >= 0, "its view has a negative number")
+    _require(all(0 <= axis < rank for axis in tensor.dynamic), "a dynamic axis is none of its own")
+    _require(not (tensor.dynamic and tensor.constant), "a constant has no dynamic axis")
     if tensor.format is not None:
         _require(not tensor.host, "a host tensor has no storage format")
         _require(rank in FORMATS[tensor.format].ranks, f"{tensor.format} cannot hold rank {rank}")

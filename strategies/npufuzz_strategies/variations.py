@@ -45,7 +45,7 @@ def revalue(skeleton: Skeleton, dress: Dress, case: Case, random: Random, space:
     variation = _Variation(skeleton, dress, random, space)
     changed = {}
     for name, tensor in case.tensors.items():
-        if (operand := skeleton.operands.get(name)) is not None:
+        if (operand := skeleton.operands.get(name)) is not None and not tensor.constant:
             count = math.prod(tensor.stored_shape)
             values = variation.values(name, operand, tensor.dtype, count)
             changed[name] = replace(tensor, values=values)

@@ -1,0 +1,57 @@
+"""MindSpore, in PyNative mode."""
+
+from typing import Any
+
+import torch
+
+from npufuzz.targets.frameworks.framework import Framework
+from npufuzz.targets.frameworks.mindspore_ops import MS, TABLE
+from npufuzz.targets.profile import Profile
+from npufuzz.targets.refusals import Refusals
+from npufuzz_strategies.dtype_table import FLOAT8
+
+
+def start_mindspore(device: str) -> None:
+    import mindspore
+
+    kind, _, card = device.partition(":")
+    kind = {"cpu": "CPU", "gpu": "GPU", "ascend": "Ascend", "npu": "Ascend"}.get(kind.lower(), kind)
+    mindspore.set_device(kind, int(card) if card else None)
+    # Otherwise an error is raised by some later call.
+    mindspore.runtime.launch_blocking()
+
+
+def to_mindspore(tensor: Any) -> Any:
+    import mindspore
+
+    return mindspore.Tensor(tensor.detach().numpy().copy())
+
+
+def from_mindspore(tensor: Any) -> Any:
+    return torch.tensor(tensor.asnumpy())
+
+
+def differentiate_in_mindspore(function: Any, arguments: Any, upstream: Any) -> Any:
+    import mindspore
+
+    results = function(*arguments)
+    fed = [place for place, each in enumerate(upstream) if each is not None]
+
+    def fed_results(*given: Any) -> Any:
+        again = function(*given)
+        return tuple(again[place] for place in fed)
+
+    backward = mindspore.ops.GradOperation(get_all=True, sens_param=True)(fed_results)
+    return [*results, *backward(*arguments, tuple(upstream[place] for place in fed))]
+
+
+MINDSPORE = Framework(
+    package=MS,
+    table=TABLE,
+    start=start_mindspore,
+    send=to_mindspore,
+    fetch=from_mindspore,
+    differentiate=differentiate_in_mindspore,
+    profile=Profile(missing_dtypes=("bfloat16", *FLOAT8), half_accumulators=True),
+    refusals=Refusals(broken=r"Framework Unexpected Exception"),
+)

@@ -1,0 +1,1 @@
+"""Targets that turn a case into a graph first: exporters, converters and compilers."""

@@ -1,0 +1,66 @@
+"""The third-party stacks that can be targets, and how each is named and got. Free of torch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stack:
+    setting: str
+    """What the detail in NAME:DETAIL chooses."""
+    default: str
+    extra: str | None = None
+    modules: tuple[str, ...] = ()
+    environment: Mapping[str, str] = field(default_factory=dict)
+    """Set before its first import, to switch off telemetry and chatter."""
+
+
+_QUIET_ORT = {"ORT_DISABLE_TELEMETRY": "1"}
+STACKS = {
+    "onnxruntime": Stack(
+        setting="provider",
+        default="CPU",
+        extra="onnxruntime",
+        modules=("onnxruntime", "onnx", "onnxscript"),
+        environment=_QUIET_ORT,
+    ),
+    "onnxruntime-legacy": Stack(
+        setting="provider",
+        default="CPU",
+        extra="onnxruntime",
+        modules=("onnxruntime", "onnx"),
+        environment=_QUIET_ORT,
+    ),
+    "openvino": Stack(
+        setting="device",
+        default="CPU",
+        extra="openvino",
+        modules=("openvino",),
+        environment={"OPENVINO_TELEMETRY_OPTOUT": "1"},
+    ),
+    "compile": Stack(setting="backend", default="inductor"),
+    "paddle": Stack(setting="device", default="cpu", extra="paddle", modules=("paddle",)),
+    "mindspore": Stack(
+        setting="device",
+        default="CPU",
+        extra="mindspore",
+        modules=("mindspore",),
+        environment={"GLOG_v": "3"},
+    ),
+}
+TELEMETRY_OFF = {**_QUIET_ORT, **STACKS["openvino"].environment}
+
+
+def full_name(name: str) -> str:
+    return "compile:inductor" if name in ("inductor", "compile") else name
+
+
+def key_of(name: str) -> str:
+    """The name under which a target's findings are stored: the same for every card of a kind."""
+    kind, _, detail = full_name(name.lower()).partition(":")
+    if kind not in STACKS:
+        return name.partition(":")[0]
+    if kind != "compile":
+        detail = detail.removesuffix("executionprovider").partition(":")[0].partition(".")[0]
+        detail = "" if detail == "cpu" else detail
+    return f"{kind}:{detail}" if detail else kind

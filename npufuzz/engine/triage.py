@@ -68,7 +68,12 @@ class Triage:
         """The raw findings whose turn has come. Minor ones leave time for major ones to come."""
         allowed = _MINOR_SHARE_AT_FIRST + _MINOR_SHARE_GAINED * self._clock.used
         in_turn = not self.paced or self._clock.share(self._minor_s) < allowed
-        return [each for each in self.raw if in_turn or each.failure.severity == "major"]
+        return [each for each in self.raw if in_turn or not self._can_wait(each)]
+
+    def _can_wait(self, finding: Finding) -> bool:
+        """A stack has many errors, and an error at least tells its user that something is wrong."""
+        failure = finding.failure
+        return failure.severity == "minor" or bool(finding.target.stack and failure.kind == "error")
 
     @property
     def has_lookalikes(self) -> bool:
@@ -153,7 +158,7 @@ class Triage:
     def _examine_raw(self) -> None:
         for finding in sorted(self.due, key=self._urgency):
             if finding in self.due:
-                began, minor = time.monotonic(), finding.failure.severity == "minor"
+                began, minor = time.monotonic(), self._can_wait(finding)
                 self._examine(_Suspect(finding.case, finding.failure, finding.past), finding)
                 self._minor_s += (time.monotonic() - began) * minor
 

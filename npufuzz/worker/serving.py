@@ -100,10 +100,16 @@ class Server:
         references = deque(Reference(case) for case, _ in drawn)
         if unit.batched:
             self.runner.run_together(references)
-        last = None
-        for position, (_, dress) in enumerate(drawn):
+        last, settled = None, None
+        for position, (case, dress) in enumerate(drawn):
             self._progress.begin_case(position)
-            result = self.runner.run(references.popleft())
+            reference = references.popleft()
+            # Judging is dear, and more values would add nothing to a graph that is plainly wrong.
+            if unit.space.graphs and case.steps is settled:
+                continue
+            result = self.runner.run(reference)
+            if result.failure is not None and result.failure.severity == "major":
+                settled = case.steps
             report.add(replace(result, position=position) if result.failure else result)
             # A graph that is refused is refused for all its values.
             again = dress is last and unit.space.graphs and not result.judged

@@ -81,7 +81,10 @@ class Reducer:
                 return self._run(case, failure, patience)
             return result
 
-        return Trials(until_it_fails, budget, lambda: late() or not self._has_time())
+        # An error or a crash would end a whole batch.
+        plain = failure.kind.startswith("wrong") and tries == 1 and setting is _alone
+        together = self._session.worker.run_together if plain and self._space.graphs else None
+        return Trials(until_it_fails, budget, lambda: late() or not self._has_time(), together)
 
     def _run(
         self, case: Case, failure: Failure, patience: float = 1.0, setting: Setting = _alone

@@ -31,6 +31,7 @@ def explain(
 
     It raises if the trials run out: half the needs would match, and so hide, other failures.
     """
+    trials.rehearse(lambda dry: list(_Explainer(failing, roles, dry, dtypes, formats).needs()))
     explainer = _Explainer(failing, roles, trials, dtypes, formats)
     needs = tuple(dict.fromkeys(explainer.needs()))
     # With nothing else to go by, even a small size tells this failure from another.

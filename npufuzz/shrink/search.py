@@ -2,7 +2,8 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import islice
 
 from npufuzz.error_text import gist
 from npufuzz.shrink import dimensions, simplifications
@@ -71,6 +72,9 @@ class Shrinker:
         """Go through the edits once, and carry on from the same place after each success."""
         done = 0
         while True:
+            if edits is not simplifications.simpler_values:
+                ahead = islice(edits(self.best.case, self._roles), done, None)
+                self._trials.expect(filter(self._is_simpler, ahead))
             for place, candidate in enumerate(edits(self.best.case, self._roles)):
                 if place >= done and self._attempt(candidate):
                     done = place
@@ -78,10 +82,11 @@ class Shrinker:
             else:
                 return
 
+    def _is_simpler(self, candidate: Case) -> bool:
+        return complexity(candidate) < complexity(self.best.case)
+
     def _attempt(self, candidate: Case) -> bool:
-        return complexity(candidate) < complexity(self.best.case) and self._keep(
-            self._trials.run(candidate)
-        )
+        return self._is_simpler(candidate) and self._keep(self._trials.run(candidate))
 
     def _keep(self, result: Result, *, anywhere: bool = False) -> bool:
         old, new = self.best.failure, result.failure
@@ -103,6 +108,7 @@ class Shrinker:
         stuck: set[tuple[dimensions.Axes, int]] = set()
         while True:
             case = self.best.case
+            self._trials.expect(self._likely_cuts(case, stuck))
             sizes = (size for size in dimensions.sizes_of(case) if size > 1)
             for link in (
                 (axes, size) for size in sizes for axes in dimensions.linkings(case, size)
@@ -115,6 +121,12 @@ class Shrinker:
                     (self._stuck_for_good if link[1] > _DEAR_SIZE else stuck).add(link)
             else:
                 return
+
+    def _likely_cuts(self, case: Case, stuck: Collection[object]) -> Iterator[Case]:
+        for size in dimensions.sizes_of(case):
+            for axes in dimensions.linkings(case, size) if size > 1 else ():
+                for new in () if (axes, size) in stuck else dimensions.smaller_sizes(size)[:3]:
+                    yield from dimensions.resize(case, self._roles, axes, new)
 
     def _cut(self, axes: dimensions.Axes, size: int) -> bool:
         case = self.best.case

@@ -52,8 +52,8 @@ class Job:
 
 @runtime_checkable
 class Batching(Protocol):
-    def run_together(self, jobs: Sequence[Job], enter: Callable[[str], None]) -> None:
-        """Run cases ahead of their turns, so that `run` only hands over what they left."""
+    def run_together(self, jobs: Sequence[Job], enter: Callable[[str], None]) -> set[int]:
+        """Run cases ahead of their turns, and give the `id` of each for which that worked."""
 
 
 class Target(Protocol):

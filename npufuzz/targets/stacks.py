@@ -11,6 +11,8 @@ class Stack:
     default: str
     extra: str | None = None
     modules: tuple[str, ...] = ()
+    first_needs: tuple[str, ...] = ()
+    """What its first case would import, in every new worker."""
     environment: Mapping[str, str] = field(default_factory=dict)
     """Set before its first import, to switch off telemetry and chatter."""
 
@@ -22,6 +24,7 @@ STACKS = {
         default="CPU",
         extra="onnxruntime",
         modules=("onnxruntime", "onnx", "onnxscript"),
+        first_needs=("torch.onnx", "torch._dynamo", "onnxscript.function_libs.torch_lib.ops"),
         environment=_QUIET_ORT,
     ),
     "onnxruntime-legacy": Stack(
@@ -29,6 +32,7 @@ STACKS = {
         default="CPU",
         extra="onnxruntime",
         modules=("onnxruntime", "onnx"),
+        first_needs=("torch.onnx", "torch._dynamo"),
         environment=_QUIET_ORT,
     ),
     "openvino": Stack(
@@ -38,7 +42,9 @@ STACKS = {
         modules=("openvino",),
         environment={"OPENVINO_TELEMETRY_OPTOUT": "1"},
     ),
-    "compile": Stack(setting="backend", default="inductor"),
+    "compile": Stack(
+        setting="backend", default="inductor", first_needs=("torch._inductor.compile_fx",)
+    ),
     "paddle": Stack(setting="device", default="cpu", extra="paddle", modules=("paddle",)),
     "mindspore": Stack(
         setting="device",

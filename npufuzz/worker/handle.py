@@ -2,13 +2,12 @@
 
 import contextlib
 import math
-import multiprocessing
 import signal
 import tempfile
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection, wait
@@ -19,7 +18,7 @@ from typing import Any
 from npufuzz.error_text import shortened
 from npufuzz.errors import UsageError
 from npufuzz.verdict import Failure, Result
-from npufuzz.worker import messages, process
+from npufuzz.worker import messages, process, starting
 from npufuzz.worker.progress import Progress
 from npufuzz_strategies.case import Case, Step
 
@@ -88,10 +87,7 @@ class Worker:
         """Start the process without waiting for it, so that several can start at once."""
         if self._process is not None:
             return
-        context: Any = multiprocessing.get_context("spawn")
-        if self._settings.target.forkable:
-            context = multiprocessing.get_context("forkserver")
-            context.set_forkserver_preload(["npufuzz.worker.preload"])
+        context = starting.context_for(self._settings.target)
         self._log.write_bytes(b"")
         self._connection, theirs = context.Pipe()
         their_lifeline, self._lifeline = context.Pipe(duplex=False)
@@ -103,7 +99,7 @@ class Worker:
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
             with _REAPING:
-                started.start()
+                starting.start(started, self._settings.target)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         self._process, self._ready, self._used = started, None, False
@@ -143,7 +139,7 @@ class Worker:
             raise Stopped
         self.ready()
         self._progress.reset()
-        self._used |= isinstance(request, messages.Run | messages.Unit)
+        self._used |= isinstance(request, messages.Run | messages.RunTogether | messages.Unit)
         try:
             self._connection.send(request)
         except OSError:
@@ -171,6 +167,12 @@ class Worker:
         if self._process is None:
             self.last_fatal = result.case
         return result
+
+    def run_together(self, cases: Sequence[Case]) -> list[Result | None]:
+        """The results of those that could share a graph."""
+        with contextlib.suppress(WorkerLost):
+            return list(self.ask(messages.RunTogether(tuple(cases))))
+        return [None] * len(cases)
 
     def run_unit(self, unit: messages.Unit) -> tuple[messages.UnitReport, messages.Unit | None]:
         """The unit's report. If the worker was lost, also the part of the unit to run again."""

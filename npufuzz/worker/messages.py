@@ -65,6 +65,11 @@ class Run:
 
 
 @dataclass(frozen=True)
+class RunTogether:
+    cases: tuple[Case, ...]
+
+
+@dataclass(frozen=True)
 class CasesOf:
     unit: Unit
 
@@ -120,6 +125,7 @@ class ScriptOf:
 Request = (
     Unit
     | Run
+    | RunTogether
     | CasesOf
     | PartsOf
     | WindowsOf

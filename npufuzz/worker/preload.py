@@ -1,9 +1,13 @@
-"""Imported by the fork server, so that a worker starts with torch loaded."""
+"""Imported by a fork server, so that a worker starts with torch and its stack loaded."""
 
+import contextlib
 import importlib
 import os
 
-os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
+from npufuzz.targets.stacks import STACKS, TELEMETRY_OFF
+from npufuzz.worker.starting import STACK_VARIABLE
+
+os.environ.update(TELEMETRY_OFF, TORCH_DEVICE_BACKEND_AUTOLOAD="0")
 
 for _module in (
     "npufuzz.cli",
@@ -15,3 +19,12 @@ for _module in (
 ):
     importlib.import_module(_module)
 importlib.import_module("npufuzz.worker.describing").describe_ops()
+
+if _stack := STACKS.get(os.environ.get(STACK_VARIABLE, "")):
+    os.environ.update(_stack.environment)
+    for _descriptor in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), _descriptor)
+    for _module in (*_stack.modules, *_stack.first_needs):
+        # A worker meets the same error, and reports it.
+        with contextlib.suppress(Exception):
+            importlib.import_module(_module)

@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -60,10 +60,13 @@ class CaseRunner:
         self.spent = False
         """The process can no longer be trusted, and must be replaced."""
 
-    def run_together(self, references: Iterable[Reference]) -> None:
-        """Let a target that builds graphs build one for many of the cases that are to come."""
+    def run_together(self, references: Iterable[Reference]) -> Collection[int]:
+        """Let a target that builds graphs build one for many of the cases that are to come.
+
+        It returns the `id` of each case that ran so.
+        """
         if not isinstance(self._target, Batching):
-            return
+            return ()
         jobs = []
         for position, reference in enumerate(references):
             self._progress.begin_case(position)
@@ -71,8 +74,9 @@ class CaseRunner:
                 if self._lacking(reference.case, reference.outputs) is None:
                     jobs.append(Job(reference.case, reference.buffers, reference.outputs))
         started, allowed = time.monotonic(), self._profile.first_call_timeout
-        self._target.run_together(jobs, lambda phase: self._progress.enter(phase, allowed))
+        ran = self._target.run_together(jobs, lambda phase: self._progress.enter(phase, allowed))
         self.compiling_s += time.monotonic() - started
+        return ran
 
     def _lacking(self, case: Case, expected: Sequence[Output]) -> str | None:
         if not self.missing_dtypes:
@@ -80,7 +84,15 @@ class CaseRunner:
         dtypes = {*Signature.of(case).dtypes, *(DTYPE_NAMES[o.tensor.dtype] for o in expected)}
         return min(dtypes.intersection(self.missing_dtypes), default=None)
 
-    def run(self, reference: Reference, patience: float = 1.0, valid_only: bool = False) -> Result:
+    def run(
+        self,
+        reference: Reference,
+        patience: float = 1.0,
+        valid_only: bool = False,
+        *,
+        confirmed: bool = True,
+    ) -> Result:
+        """`confirmed` runs a case again alone, if it failed in a graph that it shared."""
         case = reference.case
         self._progress.enter("reference", REFERENCE_TIMEOUT_S)
         started = time.monotonic()
@@ -119,7 +131,7 @@ class CaseRunner:
             return Result(case, "invalid", reason=reason)
         # A remembered fallback may hold for other dtypes only, so a wrong result still fails.
         if (failure := judgement.failure) is not None:
-            if observed.batched:
+            if observed.batched and confirmed:
                 return self.run(reference, patience, valid_only)
             if failure.kind.startswith("wrong") and not reference.is_repeatable():
                 return Result(

@@ -54,6 +54,12 @@ class Server:
                 return self.runner.run(
                     Reference(case, hasty=request.hasty), request.patience, request.valid_only
                 )
+            case messages.RunTogether(cases):
+                ran = self.runner.run_together(references := [Reference(case) for case in cases])
+                return [
+                    self.runner.run(each, confirmed=False) if id(each.case) in ran else None
+                    for each in references
+                ]
             case messages.CasesOf(unit):
                 return [case for case, _ in self._draw(unit, Coverage(unit.tried))]
             case messages.PartsOf(case, ops, on_target):

@@ -26,8 +26,9 @@ def convert_to_openvino(model: Any, examples: Any, dynamic: Any, settings: Any) 
     traced = torch.jit.trace(model, examples, check_trace=False)
     converted = openvino.convert_model(traced, example_input=examples, input=shapes or None)
     config = {key: value for key, value in settings.items() if key != "device"}
-    compiled = openvino.compile_model(converted, settings["device"], config)
-    request = compiled.create_infer_request()
+    request = (
+        openvino.Core().compile_model(converted, settings["device"], config).create_infer_request()
+    )
     return lambda *inputs: [torch.tensor(x) for x in request.infer(as_arrays(inputs)).to_tuple()]
 
 

@@ -75,7 +75,7 @@ class GraphTarget:
             raise
         return observed
 
-    def run_together(self, jobs: Sequence[Job], enter: Callable[[str], None]) -> None:
+    def run_together(self, jobs: Sequence[Job], enter: Callable[[str], None]) -> set[int]:
         self._batched.clear()
         programs: dict[str, list[_Run]] = {}
         for job in jobs if self._route.batches else ():
@@ -90,6 +90,7 @@ class GraphTarget:
             together = [[r for r in together[0] if r[0].program.dynamic == d] for d in (0, 1)]
         for batch in together:
             self._run_batch(batch, enter)
+        return set(self._batched)
 
     def _run_batch(self, programs: list[list[_Run]], enter: Callable[[str], None]) -> None:
         """Whatever this leaves out runs alone when its turn comes."""

@@ -25,6 +25,8 @@ class OpInfo:
     aten: tuple[str, ...] = ()
     common: bool = False
     chainable: bool = False
+    links_chains: bool = False
+    """It is one of the views that go between the ops of a chain."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,6 +8,7 @@ from npufuzz.corpus.acceptances import Acceptance
 from npufuzz.engine.finding import Finding
 from npufuzz.engine.tally import Tally
 from npufuzz.targets.request import TargetInfo, TargetRequest
+from npufuzz.verdict import Result
 
 
 @dataclass
@@ -20,6 +21,10 @@ class TargetSummary:
     unchecked: int = 0
     """Failures that look like known ones, which there was no time to make sure of."""
     fuzz_s: float = 0.0
+    verdicts: dict[str, Result] = field(default_factory=dict)
+    """By ID, for stored cases and for other targets' findings."""
+    lost: bool = False
+    """Its card stopped working."""
 
 
 @dataclass

@@ -29,6 +29,7 @@ _CASES_PER_UNIT = 16
 _UNITS_PER_ROUND = 64
 # A unit of graphs may take seconds, and triage waits for the end of a round.
 _GRAPH_UNITS_PER_ROUND = 8
+_FIRST_GRAPHS, _GRAPHS_PER_UNIT = 8, 12
 # Planning further ahead means learning of a crash later, which is dear where restarts are slow.
 _ROUNDS_AHEAD, _ROUNDS_AHEAD_ON_A_CARD = 4, 2
 _COMPILING_SHARE = 1 / 3
@@ -109,7 +110,8 @@ class Fuzzer:
         for _ in range(_GRAPH_UNITS_PER_ROUND if self._space.graphs else units):
             count = _CASES_PER_UNIT
             if self._space.graphs:
-                count *= self._space.value_sets // (1 + (self._planned_units < len(self._ops)))
+                first = self._planned_units < len(self._ops)
+                count = self._space.value_sets * (_FIRST_GRAPHS if first else _GRAPHS_PER_UNIT)
             if limit is not None:
                 # A small limit is spread over all the ops.
                 count = min(count, limit - taken, max(limit // len(self._ops), 1))

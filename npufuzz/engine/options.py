@@ -64,7 +64,7 @@ class Clock:
         self._started = time.monotonic()
         self._turn_start, self._turn_s = 0.0, limit_s
 
-    def begin_turn(self, turns_left: int) -> None:
+    def begin_turn(self, turns_left: float) -> None:
         if self.limit_s is not None:
             self._turn_start = self.elapsed_s
             self._turn_s = max(self.limit_s - self._turn_start, 1e-9) / turns_left

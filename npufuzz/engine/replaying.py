@@ -36,6 +36,7 @@ def replay(
         result = _run(session, file, record)
         if result.outcome == "passed" and record is not None:
             result = _run_siblings(session, record, result)
+        session.summary.verdicts[file.id] = result
         if counted:
             report = UnitReport()
             report.add(result)

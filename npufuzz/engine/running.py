@@ -2,12 +2,14 @@
 
 import os
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 from npufuzz.corpus.case_file import CaseFile
 from npufuzz.corpus.case_format import case_id
+from npufuzz.engine.crosschecking import crosscheck, unasked
 from npufuzz.engine.events import Activity, Started
 from npufuzz.engine.fuzzing import Fuzzer
 from npufuzz.engine.options import Search, Selection
@@ -24,6 +26,7 @@ from npufuzz.worker.handle import CardLost, Stopped, Worker
 from npufuzz.worker.messages import WorkerSettings
 
 _MOST_DEFAULT_WORKERS = 4
+_CROSSCHECK_SHARE = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,22 +42,45 @@ class Plan:
 
 def run(plan: Plan, context: RunContext) -> None:
     """Fill in the context's summary. Whatever goes wrong, what was found stays in it."""
-    summary, clock = context.summary, context.clock
+    summary, clock, count = context.summary, context.clock, len(plan.targets)
+    reserve = _CROSSCHECK_SHARE * count if count > 1 else 0
     for turn, settings in enumerate(plan.targets):
-        clock.begin_turn(len(plan.targets) - turn)
-        try:
-            with _session(context, settings, plan) as session:
-                _run_target(session, plan)
-        except Stopped:
-            if not clock.interrupted:
-                context.problem(f"time ran out before {settings.target.name} had started")
-        except UsageError as error:
-            context.problem(str(error))
-        except Exception:
-            summary.internal_error = traceback.format_exc()
-        if clock.interrupted or summary.internal_error:
-            break
+        clock.begin_turn(count - turn + reserve)
+        late = f"time ran out before {settings.target.name} had started"
+        _take_turn(context, settings, plan, lambda session: _run_target(session, plan), late)
+    for turn, target in enumerate(summary.targets):
+        clock.begin_turn(len(summary.targets) - turn)
+        if unasked(summary, target):
+            settings = replace(plan.targets[0], target=target.request)
+            _take_turn(
+                context, settings, replace(plan, search=None), partial(crosscheck, target=target)
+            )
     summary.interrupted, summary.elapsed_s = clock.interrupted, clock.elapsed_s
+
+
+def _take_turn(
+    context: RunContext,
+    settings: WorkerSettings,
+    plan: Plan,
+    work: Callable[[Session], None],
+    if_late: str | None = None,
+) -> None:
+    if context.clock.interrupted or context.summary.internal_error:
+        return
+    try:
+        with _session(context, settings, plan) as session:
+            work(session)
+    except Stopped:
+        if if_late and not context.clock.interrupted:
+            context.problem(if_late)
+    except CardLost as error:
+        context.problem(
+            f"{settings.target.name} stopped working, and was left alone since: {error}"
+        )
+    except UsageError as error:
+        context.problem(str(error))
+    except Exception:
+        context.summary.internal_error = traceback.format_exc()
 
 
 @contextmanager
@@ -102,6 +128,7 @@ def _run_target(session: Session, plan: Plan) -> None:
     except Stopped:
         pass
     except CardLost as error:
+        summary.lost = True
         last = next((w.last_fatal for w in session.workers if w.last_fatal is not None), None)
         after = f" after {last.op} case {case_id(readable(last))}" if last else ""
         context.problem(f"{name} stopped working{after}, and was left alone since: {error}")

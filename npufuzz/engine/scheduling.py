@@ -77,7 +77,7 @@ class Scheduler:
         self._turns = [(0.0, place, op.name) for place, op in enumerate(ops)]
 
     def next_unit(self, count: int) -> Unit:
-        if self._chain_is_due() and len(links := self._links()) >= 2 - (self._chain_share == 1):
+        if self._chain_is_due() and (links := self._links()):
             self._chain_units += 1
             return Unit(self._seed, CHAIN, self._chain_units - 1, count, self._space, links=links)
         self._units += 1
@@ -102,10 +102,12 @@ class Scheduler:
 
         def is_sound(op: _Op) -> bool:
             if not op.cases:
-                return hopeful or self._chain_share == 1 or op.info.family == "views"
+                return hopeful or self._chain_share == 1 or op.info.links_chains
             return op.passed >= _SOUND * op.cases and op.lost_workers < _SOUND
 
-        return tuple(op.info.name for op in ops if op.info.chainable and is_sound(op))
+        links = [op.info for op in ops if op.info.chainable and is_sound(op)]
+        enough = self._chain_share == 1 or sum(not op.links_chains for op in links) > 1
+        return tuple(op.name for op in links if enough)
 
     def learn(self, unit: Unit, reports: Sequence[UnitReport]) -> None:
         if not reports or unit.links:

@@ -8,6 +8,7 @@ from npufuzz.corpus.case_format import encode
 from npufuzz.engine.events import Summary, TargetSummary
 from npufuzz.engine.finding import Finding
 from npufuzz.report import wording
+from npufuzz.report.disagreements import disagreements
 from npufuzz.shrink.need_words import describe
 from npufuzz.verdict import OUTCOMES
 
@@ -30,6 +31,7 @@ def run_report(summary: Summary, status: int) -> dict[str, Any]:
         "signatures": sum(int(target.tally.signatures) for target in targets),
         "ops": _ops(targets),
         "findings": [_finding(finding) for finding in summary.findings],
+        "disagreements": disagreements(summary),
         "fixed": [entry.model_dump(exclude_defaults=True) for t in targets for entry in t.fixed],
         "by_target": {target.info.name: _target(target) for target in targets},
         "notes": summary.notes,

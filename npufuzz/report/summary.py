@@ -11,6 +11,7 @@ from rich.text import Text
 from npufuzz.engine.events import Summary, TargetSummary
 from npufuzz.engine.finding import Finding
 from npufuzz.report.cards import headline, plain_table, print_card, say, say_briefly
+from npufuzz.report.disagreements import print_disagreements
 from npufuzz.report.wording import call_text, counted, listed, needs_text, printable
 from npufuzz.verdict import OUTCOMES, Outcome
 
@@ -28,6 +29,7 @@ def print_summary(
             console.print()
             _print_ops(console, target)
             _print_totals(console, target)
+        print_disagreements(console, summary)
         if summary.interrupted:
             say(console, "interrupted: the findings so far are kept", "yellow")
         elif status == 0 and any(finding.acceptance is None for finding in summary.findings):
@@ -73,7 +75,8 @@ def _print_ops(console: Console, target: TargetSummary) -> None:
         counts = ", ".join(
             f"{totals[outcome]:,} {outcome}" for outcome in OUTCOMES if totals[outcome]
         )
-        say(console, f"{counted(len(tally.ops), 'op')}: {counts}")
+        chains = f"; {counted(tally.chains, 'chain')} compared" * bool(tally.chains)
+        say(console, f"{counted(len(tally.ops), 'op')}: {counts}{chains}")
         if idle:
             say_briefly(console, Text(f"never compared: {listed(idle, _NAMES_SHOWN)}", "yellow"))
     elif tally.ops:

@@ -52,7 +52,7 @@ def open_stack(
         versions={**opened.versions, **base_versions()},
         settings=opened.route.settings,
         profile=opened.profile,
-        repertoire=repertoire_of(opened.route),
+        repertoire=repertoire_of(opened.route, device.info.device_type),
     )
     return GraphTarget(opened.route, device, info)
 

@@ -13,6 +13,8 @@ class Stack:
     modules: tuple[str, ...] = ()
     first_needs: tuple[str, ...] = ()
     """What its first case would import, in every new worker."""
+    tuning: Mapping[str, str] = field(default_factory=dict)
+    """Set before its process starts, for speed alone."""
     environment: Mapping[str, str] = field(default_factory=dict)
     """Set before its first import, to switch off telemetry and chatter."""
 
@@ -40,6 +42,8 @@ STACKS = {
         default="CPU",
         extra="openvino",
         modules=("openvino",),
+        # Compiling is mostly small allocations, and takes a third less time so.
+        tuning={"GLIBC_TUNABLES": "glibc.malloc.tcache_count=2000"},
         environment={"OPENVINO_TELEMETRY_OPTOUT": "1"},
     ),
     "compile": Stack(

@@ -9,7 +9,7 @@ from typing import Any
 from npufuzz.corpus.sources import source_of
 from npufuzz.op_info import OpArguments, OpInfo, rank_gaps
 from npufuzz_strategies.case import Argument
-from npufuzz_strategies.chains import is_chainable
+from npufuzz_strategies.chains import VIEWS, is_chainable
 from npufuzz_strategies.registry import OpSpec, catalogue
 from npufuzz_strategies.sampling import sample
 from npufuzz_strategies.units import skeletons
@@ -38,6 +38,7 @@ def _describe(spec: OpSpec) -> OpInfo:
         aten=spec.aten,
         common=spec.common,
         chainable=is_chainable(spec),
+        links_chains=spec.name in VIEWS,
     )
 
 

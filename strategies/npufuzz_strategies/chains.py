@@ -29,7 +29,7 @@ from npufuzz_strategies.variations import vary
 
 MOST_CHAIN_ELEMENTS = 4096
 _LENGTHS = (2, 2, 3, 3, 3, 4, 4, 5, 6)
-_VIEWS = ("transpose", "permute", "reshape", "slice", "select", "unsqueeze", "squeeze", "view")
+VIEWS = ("transpose", "permute", "reshape", "slice", "select", "unsqueeze", "squeeze", "view")
 _VIEW_SHARE, _BACKWARDS_SHARE, _REUSE_SHARE = 0.4, 0.25, 0.4
 _COMMON_WEIGHT = 8
 _TRIES = 12
@@ -76,7 +76,7 @@ class Chains:
         self._random, self._space = Random(f"{seed}/chains/{index}"), space
         specs = [catalogue()[op] for op in ops]
         self._ops = [spec for spec in specs for _ in range(_COMMON_WEIGHT if spec.common else 1)]
-        self._views = [spec for spec in specs if spec.name in _VIEWS]
+        self._views = [spec for spec in specs if spec.name in VIEWS]
         self._most = min(space.max_elements, MOST_CHAIN_ELEMENTS // 4)
         self._links = 0
 

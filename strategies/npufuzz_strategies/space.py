@@ -29,4 +29,4 @@ class Space:
     @property
     def value_sets(self) -> int:
         """How many cases share a signature. Feeding a graph costs next to nothing."""
-        return 16 if self.graphs else 3 if self.values_only else 1
+        return 32 if self.graphs else 3 if self.values_only else 1

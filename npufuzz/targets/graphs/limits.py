@@ -7,7 +7,7 @@ from npufuzz.targets.graphs.route import Route
 from npufuzz.targets.protocol import Job
 from npufuzz.targets.request import Repertoire, TargetInfo
 from npufuzz_strategies.building import DTYPE_NAMES
-from npufuzz_strategies.registry import OpSpec, VendorOp, catalogue
+from npufuzz_strategies.registry import OpSpec, catalogue
 
 # A seed is no node of a graph, so a sample in one never repeats.
 _SEEDED = ("sampling", "choices")
@@ -23,13 +23,12 @@ _ABOUT_STORAGE = (
 def _has_graph(spec: OpSpec, *, leaves_torch: bool) -> bool:
     if spec.family in _SEEDED and spec.policy.properties:
         return False
-    return not (
-        leaves_torch and (spec.name in _ABOUT_STORAGE or isinstance(spec.function, VendorOp))
-    )
+    return not (leaves_torch and spec.name in _ABOUT_STORAGE)
 
 
-def repertoire_of(route: Route) -> Repertoire:
-    specs = catalogue().values()
+def repertoire_of(route: Route, device_type: str) -> Repertoire:
+    # An op with a stand-in on the CPU is a device's own.
+    specs = [spec for spec in catalogue().values() if not spec.reference or device_type != "cpu"]
     ops = frozenset(
         spec.name for spec in specs if _has_graph(spec, leaves_torch=route.leaves_torch)
     )

@@ -11,12 +11,13 @@ from npufuzz.targets.profile import Profile
 from npufuzz.targets.refusals import Refusals
 
 _REFUSALS = Refusals(
-    noise=r"Exception from :|Check '.*?' failed at :|While validating node '.*?' with friendly_name"
+    noise=r"FrontEnd API failed with .* Summary: --|"
+    r"Exception from :|Check '.*?' failed at :|While validating node '.*?' with friendly_name"
     r" '.*?':|(with )?name:? '[^']*'|\[CPU\]",
 )
 
 
-def convert_to_openvino(model: Any, examples: Any, dynamic: Any, settings: Any) -> Any:
+def read_into_openvino(model: Any, examples: Any, dynamic: Any, settings: Any) -> Any:
     import openvino
 
     shapes = [
@@ -24,7 +25,13 @@ def convert_to_openvino(model: Any, examples: Any, dynamic: Any, settings: Any) 
         for x, axes in zip(examples, dynamic, strict=True)
     ]
     traced = torch.jit.trace(model, examples, check_trace=False)
-    converted = openvino.convert_model(traced, example_input=examples, input=shapes or None)
+    return openvino.convert_model(traced, example_input=examples, input=shapes or None)
+
+
+def convert_to_openvino(model: Any, examples: Any, dynamic: Any, settings: Any) -> Any:
+    import openvino
+
+    converted = read_into_openvino(model, examples, dynamic, settings)
     config = {key: value for key, value in settings.items() if key != "device"}
     request = (
         openvino.Core().compile_model(converted, settings["device"], config).create_infer_request()
@@ -58,6 +65,7 @@ def open_openvino(wanted: str, options: Mapping[str, str]) -> Opened:
         ) from None
     route = Route(
         convert=convert_to_openvino,
+        screen=read_into_openvino,
         settings={**settings, **options},
         refusals=_REFUSALS,
         integer_bits=32,

@@ -27,6 +27,8 @@ class Convert(Protocol):
 @dataclass(frozen=True, kw_only=True)
 class Route:
     convert: Convert
+    screen: Convert | None = None
+    """The cheap start of `convert`, in which most refusals come."""
     settings: Mapping[str, str]
     refusals: Refusals
     leaves_torch: bool = True

@@ -13,7 +13,7 @@ from npufuzz.errors import CannotExpress
 from npufuzz.execution import Output, canonical, gradient_outputs
 from npufuzz.targets.graphs.limits import check_expressible
 from npufuzz.targets.graphs.program import ModuleBuilder, Program, shown_steps
-from npufuzz.targets.graphs.route import Route, Runnable
+from npufuzz.targets.graphs.route import Convert, Route, Runnable
 from npufuzz.targets.protocol import Job, Observation, RanOnHost, StackError
 from npufuzz.targets.request import TargetInfo
 from npufuzz.targets.torch_device import TorchDevice
@@ -92,7 +92,9 @@ class GraphTarget:
             self._run_batch(batch, enter)
         return set(self._batched)
 
-    def _run_batch(self, programs: list[list[_Run]], enter: Callable[[str], None]) -> None:
+    def _run_batch(
+        self, programs: list[list[_Run]], enter: Callable[[str], None], *, screened: bool = False
+    ) -> None:
         """Whatever this leaves out runs alone when its turn comes."""
         programs = [runs for runs in programs if _sort(runs[0].job.case) not in self._refused]
         if len(programs) < 2:
@@ -105,12 +107,24 @@ class GraphTarget:
                 for run, observed in zip(fed, self._feed(graph, fed), strict=True):
                     self._batched[id(run.job.case)] = run.job.case, replace(observed, batched=True)
         except _REFUSED:
-            if len(programs) >= _LEAST_TO_HALVE:
-                self._run_batch(programs[: len(programs) // 2], enter)
-                self._run_batch(programs[len(programs) // 2 :], enter)
+            taken = programs if screened else [runs for runs in programs if self._screen(runs[0])]
+            if len(taken) < len(programs):
+                self._run_batch(taken, enter, screened=True)
+            elif len(programs) >= _LEAST_TO_HALVE:
+                self._run_batch(programs[: len(programs) // 2], enter, screened=True)
+                self._run_batch(programs[len(programs) // 2 :], enter, screened=True)
         finally:
             if self._route.graphs_kept == 1:
                 self._graphs.clear()
+
+    def _screen(self, run: _Run) -> bool:
+        try:
+            if self._route.screen is not None:
+                self._build([run], self._route.screen)
+        except _REFUSED as error:
+            self._graphs[run.program.key] = error
+            return False
+        return True
 
     def _checked(self, job: Job) -> _Run:
         check_expressible(job, self.info, self._route)
@@ -123,13 +137,13 @@ class GraphTarget:
             except _REFUSED as error:
                 self._graphs[key] = error
         self._graphs.move_to_end(key)
-        if len(self._graphs) > self._route.graphs_kept:
+        while len(self._graphs) > self._route.graphs_kept:
             self._graphs.popitem(last=False)
         if isinstance(graph := self._graphs[key], Exception):
             raise graph.with_traceback(None)
         return graph
 
-    def _build(self, runs: Sequence[_Run]) -> Runnable:
+    def _build(self, runs: Sequence[_Run], convert: Convert | None = None) -> Runnable:
         route = self._route
         builder = ModuleBuilder(self._device.device, writes_inputs=not route.leaves_torch)
         examples, dynamic = [], []
@@ -149,7 +163,9 @@ class GraphTarget:
             warnings.simplefilter("ignore")
             warnings.filterwarnings("always", _BAKED_IN, module="npufuzz")
             try:
-                graph: Runnable = route.convert(model, tuple(examples), dynamic, route.settings)
+                graph: Runnable = (convert or route.convert)(
+                    model, tuple(examples), dynamic, route.settings
+                )
             except Exception as error:
                 raise self._verdict(error, taken=False) from None
         if warned:

@@ -1,4 +1,4 @@
-"""Watch the kernels that a computation calls. The only use of torch's private API outside `sim`."""
+"""All uses of torch's private API outside `sim`, most of them to watch which kernels are called."""
 
 import functools
 from collections.abc import Callable, Collection
@@ -93,6 +93,14 @@ def _decomposing_key(name: str, device_key: str) -> Any:
     has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, name)
     keys = () if has_kernel(device_key) else filter(has_kernel, _DECOMPOSING_KEYS)
     return next((getattr(torch._C.DispatchKey, key) for key in keys), None)
+
+
+def keep_onnx_registry() -> None:
+    """The exporter reads the same functions from their source at each call: half of its time."""
+    from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+    kept = staticmethod(functools.cache(ONNXRegistry.from_torchlib))
+    ONNXRegistry.from_torchlib = kept  # type: ignore[method-assign]
 
 
 def kernel_name(qualified: str) -> str:

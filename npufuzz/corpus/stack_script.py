@@ -15,7 +15,7 @@ from npufuzz.targets.frameworks import FRAMEWORKS
 from npufuzz.targets.frameworks.calls import spell
 from npufuzz.targets.frameworks.framework import Framework
 from npufuzz.targets.graphs.compiling import compile_with_torch
-from npufuzz.targets.graphs.onnx_runtime import EXPORTERS
+from npufuzz.targets.graphs.onnx_runtime import CONVERTERS
 from npufuzz.targets.graphs.openvino_runtime import convert_to_openvino
 from npufuzz.targets.graphs.program import graph_inputs, shown_steps
 from npufuzz.targets.stacks import STACKS
@@ -24,7 +24,7 @@ from npufuzz_strategies.graphs import as_example
 from npufuzz_strategies.registry import Function
 
 _CONVERTERS: dict[str, Function] = {
-    **EXPORTERS,
+    **CONVERTERS,
     "openvino": convert_to_openvino,
     "compile": compile_with_torch,
 }

@@ -7,9 +7,12 @@ from npufuzz.error_text import error_text, gist, shortened
 from npufuzz.errors import CannotExpress
 from npufuzz.targets.protocol import StackError
 
-_DELIBERATE = r"(?i)not.implemented|unsupported|(not|n't|only|no)( \w+)? support|supports only"
+_DELIBERATE = (
+    r"(?i)not.implemented|unsupported|(not|n't|no)( \w+)? support|only.* support|supports? only"
+)
 _INTERNAL = (
-    r"^(Assertion|Attribute|Index|Key|Name|Overflow|Recursion|Type|UnboundLocal|ZeroDivision)Error"
+    r"^(Attribute|Index|Key|Name|Overflow|Recursion|Type|UnboundLocal|ZeroDivision)Error"
+    r"|^AssertionError:$"
 )
 _LOCATION = r"/?([\w.+-]+/)+[\w.+-]+\.(cc|cpp|hpp|h|py)\b(\"?(, line |:)\d+)?"
 

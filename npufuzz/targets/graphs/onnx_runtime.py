@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from npufuzz.errors import UsageError
-from npufuzz.targets.graphs.route import NOT_EXCHANGED, Opened, Route, as_arrays
+from npufuzz.kernel_hooks import keep_onnx_registry
+from npufuzz.targets.graphs.route import NOT_EXCHANGED, Opened, Part, Route, as_arrays
 from npufuzz.targets.profile import Profile
 from npufuzz.targets.protocol import RanOnHost
 from npufuzz.targets.refusals import Refusals, also_broken
@@ -25,7 +26,7 @@ _REFUSALS = Refusals(
 )
 
 
-def export_with_dynamo(model: Any, examples: Any, dynamic: Any, settings: Any) -> Any:
+def export_with_dynamo(model: Any, examples: Any, dynamic: Any) -> Any:
     shapes = [dict.fromkeys(axes, torch.export.Dim.AUTO) or None for axes in dynamic]
     program: Any = torch.onnx.export(
         model,
@@ -35,10 +36,10 @@ def export_with_dynamo(model: Any, examples: Any, dynamic: Any, settings: Any) -
         dynamic_shapes=shapes if any(dynamic) else None,
         verbose=False,
     )
-    return load_in_onnxruntime(program.model_proto.SerializeToString(), settings)
+    return program.model_proto.SerializeToString()
 
 
-def export_with_torchscript(model: Any, examples: Any, dynamic: Any, settings: Any) -> Any:
+def export_with_torchscript(model: Any, examples: Any, dynamic: Any) -> Any:
     import io
 
     file: Any = io.BytesIO()
@@ -53,10 +54,10 @@ def export_with_torchscript(model: Any, examples: Any, dynamic: Any, settings: A
         output_names=["output"],
         dynamic_axes={name: each for name, each in axes.items() if each},
     )
-    return load_in_onnxruntime(file.getvalue(), settings)
+    return file.getvalue()
 
 
-def load_in_onnxruntime(data: bytes, settings: Any) -> Any:
+def load_in_onnxruntime(data: bytes, settings: Any, first_input: int = 0) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -69,7 +70,7 @@ def load_in_onnxruntime(data: bytes, settings: Any) -> Any:
     wanted = {each.name for each in session.get_inputs()}
 
     def run(*inputs: Any) -> Any:
-        fed = {f"input{place}": array for place, array in enumerate(as_arrays(inputs))}
+        fed = {f"input{n}": array for n, array in enumerate(as_arrays(inputs), first_input)}
         results = session.run(None, {name: fed[name] for name in wanted})
         return [torch.tensor(result) for result in results]
 
@@ -77,7 +78,15 @@ def load_in_onnxruntime(data: bytes, settings: Any) -> Any:
     return run
 
 
-EXPORTERS = {"onnxruntime": export_with_dynamo, "onnxruntime-legacy": export_with_torchscript}
+def convert_with_dynamo(model: Any, examples: Any, dynamic: Any, settings: Any) -> Any:
+    return load_in_onnxruntime(export_with_dynamo(model, examples, dynamic), settings)
+
+
+def convert_with_torchscript(model: Any, examples: Any, dynamic: Any, settings: Any) -> Any:
+    return load_in_onnxruntime(export_with_torchscript(model, examples, dynamic), settings)
+
+
+CONVERTERS = {"onnxruntime": convert_with_dynamo, "onnxruntime-legacy": convert_with_torchscript}
 
 
 def open_onnxruntime(kind: str, wanted: str, options: Mapping[str, str]) -> Opened:
@@ -100,19 +109,18 @@ def open_onnxruntime(kind: str, wanted: str, options: Mapping[str, str]) -> Open
     ):
         raise UsageError("this onnxruntime cannot tell which provider ran a node: upgrade it")
 
-    def convert(model: Any, examples: Any, dynamic: Any, settings: Any) -> Any:
-        run = EXPORTERS[kind](model, examples, dynamic, settings)
-        if provider != _HOST:
-            _check_placement(run.session, provider)
-        return run
-
+    export = export_with_dynamo if kind == "onnxruntime" else export_with_torchscript
+    settings = {**options, "provider": provider}
     route = Route(
-        convert=convert,
-        settings={**options, "provider": provider},
+        convert=lambda *graph: _loaded(export(*graph[:3]), settings),
+        # Exporting is what is dear. Loaded apart, no case is refused for another's sake, and one
+        # that was folded away cannot pass for one that the provider ran.
+        take_apart=lambda *graph: _taken_apart(export(*graph[:3]), settings),
+        settings=settings,
         refusals=_REFUSALS,
-        # In a batch, a case that was folded away would pass for one that the provider ran.
-        batches=provider == _HOST,
     )
+    if kind == "onnxruntime":
+        keep_onnx_registry()
     packages = ("onnx", "onnxscript") if kind == "onnxruntime" else ("onnx",)
     versions = {name: importlib.metadata.version(name) for name in packages}
     profile = Profile(
@@ -123,9 +131,28 @@ def open_onnxruntime(kind: str, wanted: str, options: Mapping[str, str]) -> Open
     return Opened(route, provider, {"onnxruntime": onnxruntime.__version__, **versions}, profile)
 
 
-def _check_placement(session: Any, provider: str) -> None:
-    parts = session.get_provider_graph_assignment_info()
-    if handed_back := [n for part in parts if part.ep_name != provider for n in part.get_nodes()]:
-        raise RanOnHost(handed_back[0].op_type)
-    if not parts:
-        raise RanOnHost("the whole graph")
+def _taken_apart(data: bytes, settings: Mapping[str, str]) -> Part:
+    import onnx
+
+    model = onnx.load_from_string(data)
+    extractor, present = onnx.utils.Extractor(model), {each.name for each in model.graph.input}
+
+    def part(inputs: range, outputs: range) -> Any:
+        names = [name for place in inputs if (name := f"input{place}") in present]
+        own = extractor.extract_model(names, [model.graph.output[n].name for n in outputs])
+        return _loaded(own.SerializeToString(), settings, inputs.start)
+
+    return part
+
+
+def _loaded(data: bytes, settings: Mapping[str, str], first_input: int = 0) -> Any:
+    run = load_in_onnxruntime(data, settings, first_input)
+    if (provider := settings["provider"]) != _HOST:
+        parts = run.session.get_provider_graph_assignment_info()
+        for node in (
+            node for part in parts if part.ep_name != provider for node in part.get_nodes()
+        ):
+            raise RanOnHost(node.op_type)
+        if not parts:
+            raise RanOnHost("the whole graph")
+    return run

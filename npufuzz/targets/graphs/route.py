@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 
@@ -13,15 +13,13 @@ from npufuzz_strategies.dtype_table import COMPLEX, FLOAT8
 Runnable: TypeAlias = Callable[..., Sequence[torch.Tensor]]
 NOT_EXCHANGED = ("bfloat16", *FLOAT8, *COMPLEX)
 """Runtimes are fed through NumPy, and take no complex numbers."""
+Convert: TypeAlias = Callable[[Any, Any, Any, Any], Any]
+"""It gets a module, examples of its inputs, the dynamic axes of each, and a route's settings.
 
-
-class Convert(Protocol):
-    """Reproducers hold its source, so it imports for itself and uses only `torch` and `Any`.
-
-    `dynamic` has the axes of each example whose size may differ later.
-    """
-
-    def __call__(self, model: Any, examples: Any, dynamic: Any, settings: Any) -> Any: ...
+Reproducers hold the source of those that give a `Runnable`, so these import for themselves.
+"""
+Part: TypeAlias = Callable[[range, range], Runnable]
+"""The part of a graph between some of its inputs and some of its outputs."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,11 +27,12 @@ class Route:
     convert: Convert
     screen: Convert | None = None
     """The cheap start of `convert`, in which most refusals come."""
+    take_apart: Convert | None = None
+    """Gives a `Part`, where the cases of a batch can be loaded one by one."""
     settings: Mapping[str, str]
     refusals: Refusals
     leaves_torch: bool = True
     """Its graphs see values alone: no strides, no writes to inputs and no gradients."""
-    batches: bool = True
     graphs_kept: int = 64
     integer_bits: int = 64
     """The width in which it is documented to compute int64."""

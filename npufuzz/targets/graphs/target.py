@@ -1,58 +1,40 @@
 """Run cases as graphs: each graph is built once, and independent cases share one."""
 
 import contextlib
-import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
+from typing import TypeAlias
 
 import torch
 
 from npufuzz.errors import CannotExpress
-from npufuzz.execution import Output, canonical, gradient_outputs
+from npufuzz.execution import Output
 from npufuzz.targets.graphs.limits import check_expressible
-from npufuzz.targets.graphs.program import ModuleBuilder, Program, shown_steps
-from npufuzz.targets.graphs.route import Convert, Route, Runnable
-from npufuzz.targets.protocol import Job, Observation, RanOnHost, StackError
+from npufuzz.targets.graphs.route import Part, Route, Runnable
+from npufuzz.targets.graphs.running import REFUSED, GraphRunner, Run
+from npufuzz.targets.protocol import Job, Observation, StackError
 from npufuzz.targets.request import TargetInfo
 from npufuzz.targets.torch_device import TorchDevice
-from npufuzz_strategies.building import CPU, views_of
 from npufuzz_strategies.case import Case
-from npufuzz_strategies.graphs import as_example
+from npufuzz_strategies.registry import catalogue
 
-_REFUSED = (CannotExpress, RanOnHost, StackError)
-_BAKED_IN = ".* might cause the trace to be incorrect"
 # Below this, halving a batch that failed costs more than it saves.
 _LEAST_TO_HALVE = 5
 
-
-@dataclass(frozen=True)
-class _Run:
-    job: Job
-    device: TorchDevice
-    keeps_strides: bool
-
-    @cached_property
-    def program(self) -> Program:
-        return Program.of(self.job.case, self.job.expected)
-
-    def placed(self) -> tuple[dict[str, torch.Tensor], dict[str, torch.Tensor], Observation]:
-        """Fresh storages, the tensors that view them, and the formats that were read back."""
-        case = self.job.case
-        storages, formats = self.device.place(case, self.job.buffers)
-        tensors = views_of(case, storages)
-        if not self.keeps_strides:
-            tensors = {name: tensor.contiguous() for name, tensor in tensors.items()}
-        return storages, tensors, Observation([], {}, formats)
+_Batch: TypeAlias = list[list[Run]]
+"""For each program, the cases that differ only in their values."""
 
 
 class GraphTarget:
     def __init__(self, route: Route, device: TorchDevice, info: TargetInfo) -> None:
         self._route, self._device, self.info = route, device, info
-        self._graphs: OrderedDict[str, Runnable | Exception] = OrderedDict()
+        self._runner = GraphRunner(route, device)
+        self._graphs: OrderedDict[str, Runnable] = OrderedDict()
+        self._refusals: dict[str, Exception] = {}
+        """Of the programs in the last batch, and of those that ran alone since."""
         self._batched: dict[int, tuple[Case, Observation]] = {}
-        self._refused: set[object] = set()
+        self._refused_sorts: set[object] = set()
 
     def run(
         self,
@@ -66,132 +48,100 @@ class GraphTarget:
     ) -> Observation:
         if id(case) in self._batched:
             return self._batched.pop(id(case))[1]
-        run = self._checked(Job(case, buffers, expected))
+        check_expressible(run := Run(case, buffers, expected), self.info, self._route)
         enter("op")
-        try:
-            (observed,) = self._feed(self._graph_of(run), [run])
-        except _REFUSED:
-            self._refused.add(_sort(case))
-            raise
-        return observed
+        return self._runner.feed(self._graph_of(run), [run])[0]
+
+    def _graph_of(self, run: Run) -> Runnable:
+        if (key := run.program.key) in self._refusals:
+            raise self._refusals[key].with_traceback(None)
+        if key not in self._graphs:
+            self._keep_at_most(self._route.graphs_kept - 1)
+            try:
+                self._graphs[key] = self._runner.build([run])
+            except REFUSED as error:
+                self._refusals[key] = error
+                self._refused_sorts.add(_sort(run.case))
+                raise
+        self._graphs.move_to_end(key)
+        return self._graphs[key]
+
+    def _keep_at_most(self, count: int) -> None:
+        while len(self._graphs) > count:
+            self._graphs.popitem(last=False)
 
     def run_together(self, jobs: Sequence[Job], enter: Callable[[str], None]) -> set[int]:
         self._batched.clear()
-        programs: dict[str, list[_Run]] = {}
-        for job in jobs if self._route.batches else ():
-            plain = all(step.variant == "functional" for step in job.case.steps)
-            if plain or self._route.leaves_torch:
-                with contextlib.suppress(CannotExpress):
-                    run = self._checked(job)
+        self._refusals.clear()
+        programs: dict[str, list[Run]] = {}
+        for run in (Run(job.case, job.buffers, job.expected) for job in jobs):
+            with contextlib.suppress(CannotExpress):
+                check_expressible(run, self.info, self._route)
+                if self._can_share(run.case):
                     programs.setdefault(run.program.key, []).append(run)
-        # A compiler treats all of a graph's shapes in one way.
-        together = [list(programs.values())]
-        if not self._route.leaves_torch:
-            together = [[r for r in together[0] if r[0].program.dynamic == d] for d in (0, 1)]
-        for batch in together:
+        batches: dict[bool, _Batch] = {}
+        for runs in programs.values():
+            # A compiler treats all of a graph's shapes in one way.
+            dynamic = runs[0].program.dynamic and not self._route.leaves_torch
+            batches.setdefault(dynamic, []).append(runs)
+        for batch in batches.values():
             self._run_batch(batch, enter)
         return set(self._batched)
 
+    def _can_share(self, case: Case) -> bool:
+        plain = self._route.leaves_torch or all(s.variant == "functional" for s in case.steps)
+        # The CPU's results must tell how many of the graph's are this case's.
+        counted = catalogue()[case.op].policy.canonical is None
+        return plain and counted and _sort(case) not in self._refused_sorts
+
     def _run_batch(
-        self, programs: list[list[_Run]], enter: Callable[[str], None], *, screened: bool = False
+        self, batch: _Batch, enter: Callable[[str], None], screened: bool = False
     ) -> None:
         """Whatever this leaves out runs alone when its turn comes."""
-        programs = [runs for runs in programs if _sort(runs[0].job.case) not in self._refused]
-        if len(programs) < 2:
+        if len(batch) < 2:
             return
         enter("batch")
+        self._keep_at_most(self._route.graphs_kept - 1)
         try:
-            graph = self._build([runs[0] for runs in programs])
-            for turn in range(max(map(len, programs))):
-                fed = [runs[min(turn, len(runs) - 1)] for runs in programs]
-                for run, observed in zip(fed, self._feed(graph, fed), strict=True):
-                    self._batched[id(run.job.case)] = run.job.case, replace(observed, batched=True)
-        except _REFUSED:
-            taken = programs if screened else [runs for runs in programs if self._screen(runs[0])]
-            if len(taken) < len(programs):
+            built = self._runner.build([runs[0] for runs in batch], self._route.take_apart)
+            (self._feed_apart if self._route.take_apart else self._feed_whole)(built, batch)
+        except REFUSED:
+            taken = batch if screened else [runs for runs in batch if self._screen(runs[0])]
+            if len(taken) < len(batch):
                 self._run_batch(taken, enter, screened=True)
-            elif len(programs) >= _LEAST_TO_HALVE:
-                self._run_batch(programs[: len(programs) // 2], enter, screened=True)
-                self._run_batch(programs[len(programs) // 2 :], enter, screened=True)
-        finally:
-            if self._route.graphs_kept == 1:
-                self._graphs.clear()
+            elif len(batch) >= _LEAST_TO_HALVE:
+                self._run_batch(batch[: len(batch) // 2], enter, screened=True)
+                self._run_batch(batch[len(batch) // 2 :], enter, screened=True)
 
-    def _screen(self, run: _Run) -> bool:
+    def _screen(self, run: Run) -> bool:
         try:
             if self._route.screen is not None:
-                self._build([run], self._route.screen)
-        except _REFUSED as error:
-            self._graphs[run.program.key] = error
+                self._runner.build([run], self._route.screen)
+        except REFUSED as error:
+            self._refusals[run.program.key] = error
             return False
         return True
 
-    def _checked(self, job: Job) -> _Run:
-        check_expressible(job, self.info, self._route)
-        return _Run(job, self._device, not self._route.leaves_torch)
+    def _feed_whole(self, graph: Runnable, batch: _Batch) -> None:
+        for turn in range(max(map(len, batch))):
+            fed = [runs[min(turn, len(runs) - 1)] for runs in batch]
+            for run, observed in zip(fed, self._runner.feed(graph, fed), strict=True):
+                self._batched[id(run.case)] = run.case, replace(observed, batched=True)
 
-    def _graph_of(self, run: _Run) -> Runnable:
-        if (key := run.program.key) not in self._graphs:
+    def _feed_apart(self, part: Part, batch: _Batch) -> None:
+        inputs = outputs = range(0)
+        for runs in batch:
+            inputs = range(inputs.stop, inputs.stop + len(runs[0].program.inputs))
+            outputs = range(outputs.stop, outputs.stop + runs[0].result_count)
             try:
-                self._graphs[key] = self._build([run])
-            except _REFUSED as error:
-                self._graphs[key] = error
-        self._graphs.move_to_end(key)
-        while len(self._graphs) > self._route.graphs_kept:
-            self._graphs.popitem(last=False)
-        if isinstance(graph := self._graphs[key], Exception):
-            raise graph.with_traceback(None)
-        return graph
-
-    def _build(self, runs: Sequence[_Run], convert: Convert | None = None) -> Runnable:
-        route = self._route
-        builder = ModuleBuilder(self._device.device, writes_inputs=not route.leaves_torch)
-        examples, dynamic = [], []
-        for run in runs:
-            _, tensors, _ = run.placed()
-            builder.add(case := run.job.case, tensors)
-            for name in run.program.inputs:
-                dynamic.append(case.tensors[name].dynamic)
-                examples.append(as_example(tensors[name], dynamic[-1]))
-        try:
-            model = builder.module()
-            if any(dynamic):
-                model(*(example.clone() for example in examples))
-        except Exception:
-            raise CannotExpress("it is no valid graph at the size that is compiled for") from None
-        with warnings.catch_warnings(record=True) as warned:
-            warnings.simplefilter("ignore")
-            warnings.filterwarnings("always", _BAKED_IN, module="npufuzz")
-            try:
-                graph: Runnable = (convert or route.convert)(
-                    model, tuple(examples), dynamic, route.settings
-                )
+                graph = part(inputs, outputs)
             except Exception as error:
-                raise self._verdict(error, taken=False) from None
-        if warned:
-            raise CannotExpress("the tracer warns that its graph may hold for one input only")
-        return graph
-
-    def _verdict(self, error: Exception, *, taken: bool) -> Exception:
-        if isinstance(error, RanOnHost):
-            return error
-        return self._route.refusals.verdict(error, taken=taken)
-
-    def _feed(self, graph: Runnable, runs: Sequence[_Run]) -> list[Observation]:
-        placed = [run.placed() for run in runs]
-        pairs = list(zip(runs, placed, strict=True))
-        fed = [tensors[name] for run, (_, tensors, _) in pairs for name in run.program.inputs]
-        try:
-            results = list(graph(*fed))
-            observations = []
-            for run, (storages, tensors, observed) in pairs:
-                outputs = _outputs(run.job, tensors, results, last=run is runs[-1])
-                kept = {} if self._route.leaves_torch else storages
-                buffers = {name: storage.to(CPU) for name, storage in kept.items()}
-                observations.append(replace(observed, outputs=outputs, buffers=buffers))
-        except Exception as error:
-            raise self._verdict(error, taken=True) from None
-        return observations
+                # An error is a finding only if it comes again when the case is alone.
+                if not isinstance(verdict := self._runner.verdict(error, taken=False), StackError):
+                    self._refusals[runs[0].program.key] = verdict
+                continue
+            with contextlib.suppress(*REFUSED):
+                self._feed_whole(graph, [runs])
 
     def stop_following_up(self) -> None:
         self._device.stop_following_up()
@@ -206,25 +156,5 @@ class GraphTarget:
 def _sort(case: Case) -> object:
     """Cases of one sort are mostly refused together, and one refusal fails a whole batch."""
     calls = tuple((step.op, step.variant, *step.kwargs) for step in case.steps)
-    return calls, frozenset(
-        (t.dtype, bool(t.elements), bool(t.shape)) for t in case.inputs.values()
-    )
-
-
-def _outputs(
-    job: Job, tensors: Mapping[str, torch.Tensor], results: list[torch.Tensor], *, last: bool
-) -> list[Output]:
-    """Take a case's share off the results. The CPU's stand in for those that stay in the graph."""
-    case, outputs = job.case, []
-    shown = shown_steps(case)
-    for index, step in enumerate(case.steps):
-        own = [each for each in job.expected if each.step == index and each.gradient_of is None]
-        if index not in shown:
-            outputs += own
-            continue
-        count = len(results) if last and index == shown[-1] else len(own)
-        taken, results[:count] = canonical(step, results[:count]), []
-        outputs += [Output(index, n, each.detach().to(CPU)) for n, each in enumerate(taken)]
-        gradients = gradient_outputs(case, index, taken, tensors)
-        outputs += [replace(each, tensor=each.tensor.to(CPU)) for each in gradients]
-    return outputs
+    inputs = case.inputs.values()
+    return calls, frozenset((t.dtype, bool(t.elements), bool(t.shape)) for t in inputs)

@@ -1,11 +1,15 @@
 """The catalogue's ops as calls of Paddle."""
 
-from npufuzz.targets.frameworks.calls import Entry, Name, alike
+from npufuzz.targets.frameworks.calls import Entry
+from npufuzz.targets.frameworks.paddle_common import P
+from npufuzz.targets.frameworks.paddle_indexing import INDEXING
+from npufuzz.targets.frameworks.paddle_layers import LAYERS
+from npufuzz.targets.frameworks.paddle_linalg import LINALG
+from npufuzz.targets.frameworks.paddle_losses import LOSSES
+from npufuzz.targets.frameworks.paddle_pointwise import POINTWISE
+from npufuzz.targets.frameworks.paddle_reductions import REDUCTIONS
+from npufuzz.targets.frameworks.paddle_shaping import SHAPING
 
-P = Name("paddle")
+__all__ = ["TABLE", "P"]
 
-TABLE: dict[str, Entry] = {
-    "transfer": lambda input: input,
-    **alike(P, "add abs sin cos tanh"),
-    **alike(P, "sum mean cumsum", "keepdim", "dtype", dim="axis"),
-}
+TABLE: dict[str, Entry] = POINTWISE | REDUCTIONS | SHAPING | INDEXING | LINALG | LAYERS | LOSSES

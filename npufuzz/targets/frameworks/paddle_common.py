@@ -1,0 +1,33 @@
+"""What the families of Paddle's table share."""
+
+from typing import Any
+
+from npufuzz.targets.frameworks.calls import Entry, Name, Value, only, require
+from npufuzz_strategies.dtype_table import DTYPES
+
+P = Name("paddle")
+F = P.nn.functional
+
+
+def kind(value: Value) -> str:
+    return DTYPES[value.dtype].kind
+
+
+def number_like(operand: Any, other: Value) -> Any:
+    """Where Paddle documents only a tensor, a number becomes one of the other operand's dtype."""
+    return operand if isinstance(operand, Value) else P.to_tensor(operand, dtype=other.dtype)
+
+
+def require_one_dtype(*operands: Any) -> None:
+    dtypes = {each.dtype for each in operands if isinstance(each, Value)}
+    require(len(dtypes) <= 1, "Paddle wants operands of one dtype")
+
+
+def up_to_rank(most: int, entry: Entry) -> Entry:
+    why = f"Paddle takes at most {most} dimensions"
+    return only(entry, lambda input, *args, **kwargs: input.ndim <= most, why)
+
+
+def per_axis(value: Any, rank: int) -> tuple[Any, ...]:
+    values = value if isinstance(value, tuple) else (value,)
+    return values * rank if len(values) == 1 else values

@@ -28,6 +28,12 @@ def up_to_rank(most: int, entry: Entry) -> Entry:
     return only(entry, lambda input, *args, **kwargs: input.ndim <= most, why)
 
 
+def floats_only(entry: Entry) -> Entry:
+    """For an op that runs on other dtypes too, with no promise of what it gives."""
+    why = "Paddle documents only real floats"
+    return only(entry, lambda input, *args, **kwargs: kind(input) == "float", why)
+
+
 def per_axis(value: Any, rank: int) -> tuple[Any, ...]:
     values = value if isinstance(value, tuple) else (value,)
     return values * rank if len(values) == 1 else values

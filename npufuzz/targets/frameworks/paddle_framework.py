@@ -51,5 +51,9 @@ PADDLE = Framework(
     fetch=from_paddle,
     differentiate=differentiate_in_paddle,
     profile=Profile(missing_dtypes=FLOAT8, half_accumulators=True, first_call_timeout=20),
-    refusals=Refusals(broken=r"\(Fatal\)|\(External\)"),
+    refusals=Refusals(
+        # This is how it says that a result has no gradient.
+        deliberate="Null autograd_meta",
+        broken=r"\(Fatal\)|\(External\)",
+    ),
 )

@@ -4,6 +4,7 @@ from typing import Any
 
 from npufuzz.targets.frameworks.calls import Call, Entry, Name, Value, like, only, require
 from npufuzz.targets.frameworks.paddle_common import F, P, per_axis
+from npufuzz_strategies.case import Shape
 
 _WINDOW = {
     "kernel_size": "kernel_sizes",
@@ -36,9 +37,7 @@ def _require_same_windows(
     options = (per_axis(each, rank) for each in (kernel_size, stride or kernel_size, padding))
     for side, kernel, step, pad in zip(input.shape[2:], *options, strict=True):
         last = -(-(side + 2 * pad - kernel) // step) * step
-        require(
-            not ceil_mode or last < side + pad, "Paddle keeps a window that starts past the end"
-        )
+        require(not ceil_mode or last < side + pad, "Paddle keeps a window past the end")
 
 
 def _average_pool(function: Name, rank: int) -> Entry:
@@ -79,8 +78,7 @@ def _batch_norm(
 ) -> Any:
     require(input.ndim <= 5, "Paddle takes at most 5 dimensions")
     if running_mean is not None:
-        # Torch's running variance is unbiased.
-        require(not training, "Paddle tracks the biased variance")
+        require(not training, "Paddle tracks the biased variance, and torch the unbiased")
         output = F.batch_norm(input, running_mean, running_var, **affine, epsilon=eps)
         return output, running_mean, running_var
     unused = (fill(input.shape[1:2], input.dtype) for fill in (P.zeros, P.ones))
@@ -92,9 +90,12 @@ def _instance_norm(input: Value, momentum: float = 0.1, **options: Any) -> Any:
     return like(F.instance_norm, "weight", "bias", "eps")(input, **options)
 
 
-def _rms_norm(input: Value, eps: float | None = None, **options: Any) -> Any:
-    require(eps is not None, "torch's default eps depends on the dtype")
-    return F.rms_norm(input, **options, eps=eps)[0]
+def _layer_norm(
+    input: Value, normalized_shape: Shape, eps: float | None = None, **affine: Value
+) -> Call:
+    # Paddle's weight and bias are vectors.
+    flat = {name: P.flatten(each) if each.ndim > 1 else each for name, each in affine.items()}
+    return F.layer_norm(input, normalized_shape, **flat, epsilon=eps)
 
 
 def _interpolate(input: Value, mode: str = "nearest", **options: Any) -> Call:
@@ -131,14 +132,13 @@ LAYERS: dict[str, Entry] = {
     "adaptive_avg_pool2d": _adaptive_pool(F.adaptive_avg_pool2d, 2),
     "adaptive_avg_pool3d": _adaptive_pool(F.adaptive_avg_pool3d, 3),
     "adaptive_max_pool2d": _adaptive_pool(F.adaptive_max_pool2d, 2),
-    "layer_norm": like(F.layer_norm, "normalized_shape", "weight", "bias", eps="epsilon"),
+    "layer_norm": _layer_norm,
     "group_norm": like(F.group_norm, "num_groups", "weight", "bias", eps="epsilon"),
     "batch_norm": _batch_norm,
     "instance_norm": _instance_norm,
-    "rms_norm": _rms_norm,
     **dict.fromkeys(
         [
-            *(f"upsample_nearest{rank}d" for rank in (1, 2, 3)),
+            *("upsample_nearest2d", "upsample_nearest3d"),
             *("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"),
             *("upsample_bicubic2d", "_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa"),
         ],

@@ -3,13 +3,19 @@
 from typing import Any
 
 from npufuzz.targets.frameworks.calls import Call, Entry, Value, alike, like, require
-from npufuzz.targets.frameworks.paddle_common import F, P
+from npufuzz.targets.frameworks.paddle_common import F, P, floats_only
 
 
 def _linear(input: Value, weight: Value, bias: Value | None = None) -> Call:
     require(weight.ndim == 2, "Paddle's weight is a matrix")
     require(bias is None or bias.shape == weight.shape[:1], "Paddle's bias does not broadcast")
     return F.linear(input, P.t(weight), bias=bias)
+
+
+def _solve(input: Value, other: Value, left: bool | None = None) -> Call:
+    vectors = other.ndim > 1 and other.shape == input.shape[:-1]
+    require(not vectors, "Paddle reads a batch of vectors as matrices")
+    return P.linalg.solve(input, other, left=left)
 
 
 def _solve_triangular(input: Value, other: Value, left: bool = True, **options: Any) -> Call:
@@ -36,21 +42,22 @@ LINALG: dict[str, Entry] = {
     **alike(P, "matmul mm bmm mv dot outer einsum trace"),
     **alike(P, "addmm baddbmm", "beta", "alpha"),
     "vdot": like(P.linalg.vecdot),
-    "linear": _linear,
+    "linear": floats_only(_linear),
     **alike(P.linalg, "det inv svdvals"),
     **alike(P.linalg, "eigh eigvalsh", "UPLO"),
     "slogdet": like(P.compat.slogdet),
-    "matrix_power": like(P.linalg.matrix_power, "n"),
-    "solve": like(P.linalg.solve, "left"),
+    "matrix_power": floats_only(like(P.linalg.matrix_power, "n")),
+    "solve": _solve,
     "solve_triangular": _solve_triangular,
     "cholesky": _cholesky,
     "qr": like(P.linalg.qr, "mode"),
     "svd": lambda input, full_matrices=True: P.linalg.svd(input, full_matrices=full_matrices),
-    "matrix_norm": _matrix_norm,
+    "matrix_norm": floats_only(_matrix_norm),
     "cross": _cross,
     **alike(P, "cdist pdist", "p", "compute_mode"),
     "normalize": like(F.normalize, "p", dim="axis", eps="epsilon"),
-    "cosine_similarity": like(F.cosine_similarity, "eps", dim="axis"),
+    # Paddle's eps bounds the product of the norms, and torch's bounds each.
+    "cosine_similarity": like(F.cosine_similarity, dim="axis"),
     **alike(P.fft, "fft ifft rfft irfft", "n", "norm", dim="axis"),
     **alike(P.fft, "fft2 rfftn", "s", "norm", dim="axes"),
 }

@@ -45,6 +45,8 @@ def _ctc_loss(
     scores: Value, target: Value, input_lengths: Any, target_lengths: Any, **options: Any
 ) -> Call:
     require(target.ndim == 2, "Paddle's labels are padded")
+    divides = options.get("reduction", "mean") == "mean"
+    require(all(target_lengths) or not divides, "Paddle's mean divides even by a length of 0")
     lengths = (P.to_tensor(each, dtype=P.int64) for each in (input_lengths, target_lengths))
     # Paddle takes the softmax itself, as the catalogue's op does.
     return F.ctc_loss(scores, P.cast(target, P.int32), *lengths, **options)

@@ -50,14 +50,18 @@ def _clamp(input: Value, min: Any = None, max: Any = None) -> Call:
 
 def _where_scalar(condition: Value, input: Any, other: Any) -> Call:
     given = [each for each in (input, other) if isinstance(each, Value)]
-    require(given and kind(given[0]) == "float", "it needs torch's type promotion")
-    require(complex not in (type(input), type(other)), "it needs torch's type promotion")
-    return P.where(condition, input, other)
+    keeps_dtype = given and kind(given[0]) == "float" and complex not in (type(input), type(other))
+    require(keeps_dtype, "it needs torch's type promotion")
+    return P.where(condition, number_like(input, other), number_like(other, input))
 
 
 def _lerp(input: Value, end: Value, weight: Any) -> Call:
     require_one_dtype(input, end, weight)
-    return P.lerp(input, end, weight)
+    return P.lerp(input, end, weight if isinstance(weight, Value) else float(weight))
+
+
+def _nan_to_num(input: Value, **replacements: float) -> Call:
+    return P.nan_to_num(input, **{name: float(each) for name, each in replacements.items()})
 
 
 def _logit(input: Value, eps: float | None = None) -> Call:
@@ -84,7 +88,7 @@ POINTWISE: dict[str, Entry] = {
     "abs_complex": like(P.abs),
     "conj_physical": like(P.conj),
     "round_decimals": like(P.round, "decimals"),
-    "nan_to_num": like(P.nan_to_num, "nan", "posinf", "neginf"),
+    "nan_to_num": _nan_to_num,
     "logit": _logit,
     "add": _operator(P.add, "add", "alpha"),
     "sub": _operator(P.subtract, "sub", "alpha"),

@@ -1,15 +1,17 @@
 """Reductions, scans, sorting and searching in Paddle."""
 
+import math
 from typing import Any
 
 from npufuzz.targets.frameworks.calls import Call, Entry, Name, Value, alike, like, require
 from npufuzz.targets.frameworks.paddle_common import (
     P,
+    floats_only,
     kind,
-    number_like,
     require_one_dtype,
     up_to_rank,
 )
+from npufuzz_strategies.case import leaves
 
 
 def _reduction(function: Name, *kept: str, **renamed: str) -> Entry:
@@ -25,7 +27,7 @@ def _reduction(function: Name, *kept: str, **renamed: str) -> Entry:
 def _truth(function: Name) -> Entry:
     def entry(input: Value, dim: Any = None, keepdim: bool | None = None) -> Call:
         require(dim != (), "Paddle cannot reduce over no dimension")
-        require(input.dtype != "uint8", "torch's result is uint8, and Paddle's is bool")
+        require(input.dtype != "uint8", "Paddle's result is always bool")
         return function(input, axis=dim, keepdim=keepdim)
 
     return entry
@@ -40,6 +42,18 @@ def _widening(entry: Entry) -> Entry:
         return entry(input, dtype=dtype, **options)
 
     return widened
+
+
+def _var(input: Value, dim: Any = None, **options: Any) -> Call:
+    dims = range(input.ndim) if dim is None or not input.ndim else leaves(dim)
+    length = math.prod(input.shape[each] for each in dims)
+    require(options.get("correction", 0) < max(length, 1), "only torch clamps the divisor at 0")
+    return P.var(input, axis=dim, **options)
+
+
+def _std(input: Value, dim: Any = None, correction: float = 1, **options: Any) -> Call:
+    require(correction in (0, 1), "Paddle's std is either biased or unbiased")
+    return P.std(input, axis=dim, **{"unbiased": correction == 1, **options})
 
 
 def _extreme(indexed: Name, sharing: Name) -> Entry:
@@ -75,8 +89,9 @@ def _bucketize(input: Value, boundaries: Value, **options: Any) -> Call:
 
 
 def _isin(elements: Any, tests: Any, **options: Any) -> Call:
+    require(isinstance(elements, Value) and isinstance(tests, Value), "Paddle takes only tensors")
     require_one_dtype(elements, tests)
-    return P.isin(number_like(elements, tests), number_like(tests, elements), **options)
+    return P.isin(elements, tests, **options)
 
 
 REDUCTIONS: dict[str, Entry] = {
@@ -84,9 +99,9 @@ REDUCTIONS: dict[str, Entry] = {
     "mean": _reduction(P.mean, "dtype"),
     "nansum": _widening(_reduction(P.nansum, "dtype")),
     "prod": _widening(_reduction(P.prod, "dtype")),
-    "var": _reduction(P.var, "unbiased", "correction"),
-    "std": _reduction(P.std, "unbiased", "correction"),
-    "vector_norm": _reduction(P.linalg.vector_norm, "dtype", ord="p"),
+    "var": floats_only(_var),
+    "std": floats_only(_std),
+    "vector_norm": floats_only(_reduction(P.linalg.vector_norm, "dtype", ord="p")),
     "logsumexp": up_to_rank(4, _reduction(P.logsumexp)),
     "count_nonzero": _reduction(P.count_nonzero),
     "any": _truth(P.any),
@@ -95,7 +110,6 @@ REDUCTIONS: dict[str, Entry] = {
     "amin": up_to_rank(4, _reduction(P.amin)),
     "max": _extreme(P.compat.max, P.amax),
     "min": _extreme(P.compat.min, P.amin),
-    "aminmax": lambda input, **where: tuple(_reduction(f)(input, **where) for f in (P.min, P.max)),
     **alike(P, "argmax argmin", "keepdim", dim="axis"),
     "cumsum": _widening(like(P.cumsum, "dtype", dim="axis")),
     "cumprod": _widening(like(P.cumprod, "dtype", "dim")),

@@ -20,7 +20,7 @@ def _reshaped(function: Name, input: Any, shape: Shape) -> Call:
 
 
 def _view(input: Value, size: Shape, contiguous: bool = False) -> Call:
-    return _reshaped(P.view, P.Tensor.contiguous(input), size)
+    return _reshaped(P.view, P.Tensor.contiguous(input) if contiguous else input, size)
 
 
 def _as_strided(input: Value, size: Shape, stride: Shape, offset: int = 0) -> Call:
@@ -46,19 +46,17 @@ def _transpose(input: Value, dim0: int, dim1: int) -> Call:
     return P.transpose(input, order)
 
 
-def _bounds(size: int, start: int | None = None, end: int | None = None, step: int = 1) -> Any:
-    return [start or 0], [size if end is None else end], [step]
+def _slice(input: Value, dim: int, start: int = 0, end: int | None = None, step: int = 1) -> Call:
+    where = [dim % input.ndim], [start], [input.shape[dim] if end is None else end]
+    return P.slice(input, *where) if step == 1 else P.strided_slice(input, *where, [step])
 
 
-def _slice(input: Value, dim: int, **bounds: Any) -> Call:
-    starts, ends, steps = _bounds(input.shape[dim], **bounds)
-    if steps == [1]:
-        return P.slice(input, [dim], starts, ends)
-    return P.strided_slice(input, [dim % input.ndim], starts, ends, steps)
-
-
-def _slice_scatter(input: Value, src: Value, dim: int, **bounds: Any) -> Call:
-    return P.slice_scatter(input, src, [dim % input.ndim], *_bounds(input.shape[dim], **bounds))
+def _slice_scatter(
+    input: Value, src: Value, dim: int, start: Any = None, end: Any = None, step: Any = None
+) -> Call:
+    # Paddle documents no bounds that are negative or out of range.
+    start, end, step = slice(start, end, step).indices(input.shape[dim])
+    return P.slice_scatter(input, src, [dim % input.ndim], [start], [max(start, end)], [step])
 
 
 def _select(input: Value, dim: int, index: int) -> Any:

@@ -100,6 +100,8 @@ def _layer_norm(
 
 def _interpolate(input: Value, mode: str = "nearest", **options: Any) -> Call:
     require(mode != "nearest-exact", "Paddle has no nearest-exact")
+    filters_corners = options.get("antialias") and options.get("align_corners")
+    require(not filters_corners, "Paddle defines antialiasing only without align_corners")
     for name in options.keys() & {"size", "scale_factor"}:
         options[name] = list(per_axis(options[name], input.ndim - 2))
     return F.interpolate(input, mode=mode, **options)

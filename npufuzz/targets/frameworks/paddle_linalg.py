@@ -3,7 +3,7 @@
 from typing import Any
 
 from npufuzz.targets.frameworks.calls import Call, Entry, Value, alike, like, require
-from npufuzz.targets.frameworks.paddle_common import F, P, floats_only
+from npufuzz.targets.frameworks.paddle_common import F, P, floats_only, kind
 
 
 def _linear(input: Value, weight: Value, bias: Value | None = None) -> Call:
@@ -33,13 +33,19 @@ def _matrix_norm(input: Value, dtype: Any = None, **options: Any) -> Any:
     return like(P.linalg.matrix_norm, "keepdim", ord="p", dim="axis")(input, **options)
 
 
+def _trace(input: Value) -> Call:
+    # Paddle adds integers in their own dtype, and torch in int64.
+    return P.trace(P.cast(input, P.int64) if kind(input) == "int" else input)
+
+
 def _cross(input: Value, other: Value, dim: int = -1) -> Call:
     require(input.shape == other.shape, "Paddle's cross does not broadcast")
     return P.cross(input, other, axis=dim)
 
 
 LINALG: dict[str, Entry] = {
-    **alike(P, "matmul mm bmm mv dot outer einsum trace"),
+    **alike(P, "matmul mm bmm mv dot outer einsum"),
+    "trace": _trace,
     **alike(P, "addmm baddbmm", "beta", "alpha"),
     "vdot": like(P.linalg.vecdot),
     "linear": floats_only(_linear),
@@ -56,8 +62,6 @@ LINALG: dict[str, Entry] = {
     "cross": _cross,
     **alike(P, "cdist pdist", "p", "compute_mode"),
     "normalize": like(F.normalize, "p", dim="axis", eps="epsilon"),
-    # Paddle's eps bounds the product of the norms, and torch's bounds each.
-    "cosine_similarity": like(F.cosine_similarity, dim="axis"),
     **alike(P.fft, "fft ifft rfft irfft", "n", "norm", dim="axis"),
     **alike(P.fft, "fft2 rfftn", "s", "norm", dim="axes"),
 }

@@ -29,10 +29,14 @@ def _nll_loss(input: Value, target: Value, **options: Any) -> Call:
 def _cross_entropy(input: Value, target: Value, **options: Any) -> Call:
     # This rules out torch's soft labels, which need not add up to 1 as Paddle's must.
     _require_classes(input, target)
-    weighted_apart = "weight" in options and "label_smoothing" in options
-    require(not weighted_apart, "Paddle weights smoothed labels by sample, and torch by class")
     classes_last = P.moveaxis(input, 1, -1) if input.ndim > 2 else input
-    return F.cross_entropy(classes_last, target, **options)
+    loss = F.cross_entropy(classes_last, target, **options)
+    if "label_smoothing" not in options:
+        return loss
+    # Smoothed labels are soft labels to Paddle, whose losses keep a dimension for the classes.
+    require("weight" not in options, "Paddle weights soft labels by sample, and torch by class")
+    require("ignore_index" not in options, "Paddle ignores no soft label")
+    return P.squeeze(loss, axis=-1) if options.get("reduction") == "none" else loss
 
 
 def _multi_margin_loss(input: Value, target: Value, **options: Any) -> Call:

@@ -54,6 +54,6 @@ PADDLE = Framework(
     refusals=Refusals(
         # This is how it says that a result has no gradient.
         deliberate="Null autograd_meta",
-        broken=r"\(Fatal\)|\(External\)",
+        broken=r"\(Fatal\)|\(External\)|shall not be nullptr|negative dimensions are not allowed",
     ),
 )

@@ -5,6 +5,8 @@ from typing import Any
 from npufuzz.targets.frameworks.calls import Call, Entry, Value, alike, like, only, require
 from npufuzz.targets.frameworks.paddle_common import F, P
 
+_IGNORED_BY_DEFAULT = -100
+
 
 def _elementwise(entry: Entry) -> Entry:
     why = "Paddle's labels have the shape of the input"
@@ -26,17 +28,24 @@ def _nll_loss(input: Value, target: Value, **options: Any) -> Call:
     return F.nll_loss(input, target, **options)
 
 
-def _cross_entropy(input: Value, target: Value, **options: Any) -> Call:
+def _cross_entropy(
+    input: Value, target: Value, ignore_index: int = _IGNORED_BY_DEFAULT, **options: Any
+) -> Call:
     # This rules out torch's soft labels, which need not add up to 1 as Paddle's must.
     _require_classes(input, target)
-    classes_last = P.moveaxis(input, 1, -1) if input.ndim > 2 else input
-    loss = F.cross_entropy(classes_last, target, **options)
-    if "label_smoothing" not in options:
-        return loss
-    # Smoothed labels are soft labels to Paddle, whose losses keep a dimension for the classes.
-    require("weight" not in options, "Paddle weights soft labels by sample, and torch by class")
-    require("ignore_index" not in options, "Paddle ignores no soft label")
-    return P.squeeze(loss, axis=-1) if options.get("reduction") == "none" else loss
+    scores = P.moveaxis(input, 1, -1) if input.ndim > 2 else input
+    if "label_smoothing" in options:
+        # Smoothed labels are soft labels to Paddle, whose losses keep a dimension for the classes.
+        require("weight" not in options, "Paddle weights soft labels by sample, and torch by class")
+        require(ignore_index == _IGNORED_BY_DEFAULT, "Paddle ignores no soft label")
+        loss = F.cross_entropy(scores, target, **options)
+        return P.squeeze(loss, axis=-1) if options.get("reduction") == "none" else loss
+    if ignore_index >= 0:
+        return F.cross_entropy(scores, target, ignore_index=ignore_index, **options)
+    # A negative index tells Paddle to ignore nothing, so those labels move past the last class.
+    classes = input.shape[1]
+    labels = P.masked_fill(target, P.equal(target, ignore_index), classes)
+    return F.cross_entropy(scores, labels, ignore_index=classes, **options)
 
 
 def _multi_margin_loss(input: Value, target: Value, **options: Any) -> Call:

@@ -60,10 +60,6 @@ def _lerp(input: Value, end: Value, weight: Any) -> Call:
     return P.lerp(input, end, weight if isinstance(weight, Value) else float(weight))
 
 
-def _nan_to_num(input: Value, **replacements: float) -> Call:
-    return P.nan_to_num(input, **{name: float(each) for name, each in replacements.items()})
-
-
 def _logit(input: Value, eps: float | None = None) -> Call:
     require(eps != 0, "Paddle does not clamp when eps is 0")
     return P.logit(input, eps=eps)
@@ -88,7 +84,7 @@ POINTWISE: dict[str, Entry] = {
     "abs_complex": like(P.abs),
     "conj_physical": like(P.conj),
     "round_decimals": like(P.round, "decimals"),
-    "nan_to_num": _nan_to_num,
+    "nan_to_num": like(P.nan_to_num, "nan", "posinf", "neginf"),
     "logit": _logit,
     "add": _operator(P.add, "add", "alpha"),
     "sub": _operator(P.subtract, "sub", "alpha"),

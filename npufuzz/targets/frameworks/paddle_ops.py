@@ -7,9 +7,11 @@ from npufuzz.targets.frameworks.paddle_layers import LAYERS
 from npufuzz.targets.frameworks.paddle_linalg import LINALG
 from npufuzz.targets.frameworks.paddle_losses import LOSSES
 from npufuzz.targets.frameworks.paddle_pointwise import POINTWISE
-from npufuzz.targets.frameworks.paddle_reductions import REDUCTIONS
+from npufuzz.targets.frameworks.paddle_reductions import REDUCTIONS, SORTING
 from npufuzz.targets.frameworks.paddle_shaping import SHAPING
 
 __all__ = ["TABLE", "P"]
 
-TABLE: dict[str, Entry] = POINTWISE | REDUCTIONS | SHAPING | INDEXING | LINALG | LAYERS | LOSSES
+TABLE: dict[str, Entry] = (
+    POINTWISE | REDUCTIONS | SORTING | SHAPING | INDEXING | LINALG | LAYERS | LOSSES
+)

@@ -114,6 +114,9 @@ REDUCTIONS: dict[str, Entry] = {
     "cumsum": _widening(like(P.cumsum, "dtype", dim="axis")),
     "cumprod": _widening(like(P.cumprod, "dtype", "dim")),
     **alike(P, "logcumsumexp cummax cummin", dim="axis"),
+}
+
+SORTING: dict[str, Entry] = {
     "sort": like(P.compat.sort, "dim", "descending", "stable"),
     "argsort": like(P.argsort, "descending", "stable", dim="axis"),
     "topk": like(P.topk, "k", "largest", "sorted", dim="axis"),

@@ -77,21 +77,13 @@ def _unique(function: Name) -> Entry:
     return entry
 
 
-def _searchsorted(sorted_sequence: Value, input: Any, **options: Any) -> Call:
-    require(isinstance(input, Value), "Paddle searches only for tensors")
-    require_one_dtype(sorted_sequence, input)
-    return P.searchsorted(sorted_sequence, input, **options)
+def _search(function: Name) -> Entry:
+    def entry(first: Any, second: Any, **options: Any) -> Call:
+        require(isinstance(first, Value) and isinstance(second, Value), "Paddle takes only tensors")
+        require_one_dtype(first, second)
+        return function(first, second, **options)
 
-
-def _bucketize(input: Value, boundaries: Value, **options: Any) -> Call:
-    require_one_dtype(input, boundaries)
-    return P.bucketize(input, boundaries, **options)
-
-
-def _isin(elements: Any, tests: Any, **options: Any) -> Call:
-    require(isinstance(elements, Value) and isinstance(tests, Value), "Paddle takes only tensors")
-    require_one_dtype(elements, tests)
-    return P.isin(elements, tests, **options)
+    return entry
 
 
 REDUCTIONS: dict[str, Entry] = {
@@ -123,10 +115,10 @@ SORTING: dict[str, Entry] = {
     "kthvalue": like(P.kthvalue, "k", "keepdim", dim="axis"),
     "median": like(P.compat.median, "dim", "keepdim"),
     "nonzero": like(P.nonzero, "as_tuple"),
-    "searchsorted": _searchsorted,
-    "bucketize": _bucketize,
+    "searchsorted": _search(P.searchsorted),
+    "bucketize": _search(P.bucketize),
     "unique": _unique(P.unique),
     "unique_consecutive": _unique(P.unique_consecutive),
     "bincount": like(P.bincount, "weights", "minlength"),
-    "isin": _isin,
+    "isin": _search(P.isin),
 }

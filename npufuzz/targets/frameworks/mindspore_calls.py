@@ -45,5 +45,20 @@ def not_0d(entry: Entry) -> Entry:
     )
 
 
+def of_one_shape(entry: Entry) -> Entry:
+    why = "MindSpore documents operands of one shape"
+    return only(entry, lambda input, other, **_: input.shape == other.shape, why)
+
+
+def real_valued(entry: Entry) -> Entry:
+    """MindSpore gives the magnitude of a complex input in the input's own dtype."""
+
+    def real(input: Value, **options: Any) -> Any:
+        result = entry(input, **options)
+        return OPS.real(result) if DTYPES[input.dtype].kind == "complex" else result
+
+    return real
+
+
 def per_axis(value: Any, rank: int) -> tuple[Any, ...]:
     return value if isinstance(value, tuple) else (value,) * rank

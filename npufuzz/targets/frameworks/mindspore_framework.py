@@ -12,6 +12,9 @@ from npufuzz_strategies.dtype_table import FLOAT8
 
 
 def start_mindspore(device: str) -> None:
+    import contextlib
+    import io
+
     import mindspore
 
     kind, _, card = device.partition(":")
@@ -19,6 +22,9 @@ def start_mindspore(device: str) -> None:
     mindspore.set_device(kind, int(card) if card else None)
     # Otherwise an error is raised by some later call.
     mindspore.runtime.launch_blocking()
+    # The first tuple of axes makes it load NumPy 1's C API. Under NumPy 2 that call alone fails.
+    with contextlib.suppress(SystemError), contextlib.redirect_stderr(io.StringIO()):
+        mindspore.ops.sum(mindspore.Tensor([[1.0]]), (0, 1))
 
 
 def to_mindspore(tensor: Any) -> Any:
@@ -53,5 +59,10 @@ MINDSPORE = Framework(
     fetch=from_mindspore,
     differentiate=differentiate_in_mindspore,
     profile=Profile(missing_dtypes=("bfloat16", *FLOAT8), half_accumulators=True),
-    refusals=Refusals(broken=r"Framework Unexpected Exception"),
+    refusals=Refusals(
+        deliberate=r"which is not allowed",
+        broken=r"Framework Unexpected Exception",
+        noise=r"-{8,} (- )?|Framework Unexpected.*?get help\. |\(For framework developers\) "
+        r"|C\+\+ Call Stack.*|node: .*",
+    ),
 )

@@ -1,6 +1,7 @@
 """Products, convolutions, pools, normalisations, resampling and losses as calls of MindSpore."""
 
 import math
+import operator
 from typing import Any
 
 from npufuzz.targets.frameworks.calls import Call, Entry, Name, Value, alike, like, only, require
@@ -10,10 +11,17 @@ from npufuzz.targets.frameworks.mindspore_calls import (
     OPS,
     applied,
     dtype_of,
+    is_inexact,
+    of_one_shape,
     of_rank,
     per_axis,
     taking,
 )
+
+
+def _linear(input: Value, weight: Value, bias: Value | None = None) -> Call:
+    require(not bias or bias.shape == weight.shape[:1], "MindSpore documents a bias per channel")
+    return OPS.dense(input, weight, bias)
 
 
 def _both_sides(padding: Any, rank: int) -> tuple[int, ...]:
@@ -59,7 +67,13 @@ def _conv_transpose2d(
     padding: Any = 0,
     dilation: Any = 1,
     groups: int = 1,
+    output_padding: tuple[int, ...] = (0, 0),
 ) -> Call:
+    """The primitive is the gradient of a convolution, and is given that one's input shape."""
+    require(
+        all(map(operator.lt, output_padding, per_axis(stride, 2))),
+        "no convolution of an image so large has this shape",
+    )
     settings = (per_axis(each, 2) for each in (stride, padding, dilation))
     axes = zip(input.shape[2:], weight.shape[2:], *settings, strict=True)
     sides = [(side - 1) * s - 2 * p + d * (kernel - 1) + 1 for side, kernel, s, p, d in axes]
@@ -72,7 +86,7 @@ def _conv_transpose2d(
         dilation=dilation,
         group=groups,
     )
-    shape = (input.shape[0], weight.shape[1] * groups, *sides)
+    shape = (input.shape[0], weight.shape[1] * groups, *map(operator.add, sides, output_padding))
     return _biased(applied(layer, input, weight, shape), bias)
 
 
@@ -160,6 +174,7 @@ def _interpolate(
     align_corners: bool | None = None,
     recompute_scale_factor: bool | None = None,
 ) -> Call:
+    require(mode != "bicubic" or align_corners, "MindSpore then uses another cubic than torch")
     old = input.shape[2:]
     if scale_factor is None:
         new = per_axis(size, len(old))
@@ -186,14 +201,6 @@ def _class_loss(function: Name) -> Entry:
     return taking(HALF_OR_SINGLE, entry)
 
 
-def _same_shapes(entry: Entry) -> Entry:
-    return only(
-        entry,
-        lambda input, other, **_: input.shape == other.shape,
-        "MindSpore documents operands of one shape",
-    )
-
-
 def _smooth_l1_loss(
     input: Value, target: Value, beta: float = 1.0, reduction: str = "mean"
 ) -> Call:
@@ -208,12 +215,19 @@ def _multi_margin_loss(input: Value, target: Value, margin: float = 1, **options
 
 
 LAYERS: dict[str, Entry] = {
-    **alike(OPS, "matmul mm bmm mv outer trace"),
-    "linear": like(OPS.dense, "bias"),
+    **alike(OPS, "matmul mm bmm mv outer"),
+    # Torch sums integers in int64.
+    "trace": lambda input: OPS.trace(input if is_inexact(input) else OPS.cast(input, MS.int64)),
+    "linear": _linear,
     # Its `dot` is for matrices.
     "dot": like(OPS.inner),
-    **alike(OPS, "addmm addmv baddbmm addbmm addr", "beta", "alpha"),
-    "cross": _same_shapes(lambda input, other, dim=-1: OPS.cross(input, other, dim)),
+    **alike(OPS, "addmm baddbmm addbmm addr", "beta", "alpha"),
+    "addmv": only(
+        like(OPS.addmv, "beta", "alpha"),
+        lambda input, mat, vec, **_: mat.shape[0] or input.shape == (0,),
+        "torch does not broadcast the addend to an empty result",
+    ),
+    "cross": of_one_shape(lambda input, other, dim=-1: OPS.cross(input, other, dim)),
     "cdist": taking(
         HALF_OR_SINGLE, lambda x1, x2, p=2, compute_mode=None: OPS.cdist(x1, x2, float(p))
     ),
@@ -252,13 +266,11 @@ LAYERS: dict[str, Entry] = {
     "cross_entropy": _class_loss(OPS.cross_entropy),
     "multi_margin_loss": of_rank(2, _multi_margin_loss),
     **alike(OPS, "mse_loss l1_loss", "reduction"),
-    "smooth_l1_loss": _same_shapes(_smooth_l1_loss),
+    "smooth_l1_loss": of_one_shape(_smooth_l1_loss),
     "huber_loss": like(OPS.huber_loss, "reduction", "delta"),
-    "binary_cross_entropy": taking(
-        HALF_OR_SINGLE, like(OPS.binary_cross_entropy, "weight", "reduction")
-    ),
+    # Not binary_cross_entropy, whose logarithm of 0 is each framework's own choice, and not
+    # kl_div, whose labels are constants to MindSpore.
     "binary_cross_entropy_with_logits": like(
         OPS.binary_cross_entropy_with_logits, "weight", "pos_weight", "reduction"
     ),
-    "kl_div": _same_shapes(like(OPS.kl_div, "reduction")),
 }

@@ -7,10 +7,14 @@ from npufuzz.targets.frameworks.mindspore_calls import (
     FLOATS,
     HALF_OR_SINGLE,
     MINT,
+    MS,
     OPS,
     applied,
+    dtype_of,
     is_inexact,
     not_0d,
+    of_one_shape,
+    real_valued,
     taking,
 )
 
@@ -20,6 +24,17 @@ def _arithmetic(entry: Entry) -> Entry:
         return any(isinstance(each, Value) and each.dtype != "bool" for each in operands)
 
     return only(entry, some_number, "MindSpore documents that not both operands may be bool")
+
+
+def _with_numbers(entry: Entry) -> Entry:
+    """Beside a Python number, a 0-d tensor takes the number's dtype, and not the reverse."""
+
+    def promotes_alike(*args: Any, **kwargs: Any) -> bool:
+        given = (*args, *kwargs.values())
+        shaped = any(isinstance(each, Value) and each.ndim for each in given)
+        return shaped or not any(isinstance(each, int | float | complex) for each in given)
+
+    return only(entry, promotes_alike, "it needs torch's type promotion")
 
 
 def _scaled(plain: Name, scaled: Name) -> Entry:
@@ -40,6 +55,10 @@ def _softplus(input: Value, beta: float = 1, threshold: float = 20) -> Call:
 
 
 def _log_softmax(input: Value, dim: int, dtype: Name | None = None) -> Call:
+    require(
+        (dtype or dtype_of(input)) in (MS.float16, MS.float32),
+        "MindSpore documents it for float16, float32",
+    )
     return OPS.log_softmax(input if dtype is None else OPS.cast(input, dtype), dim)
 
 
@@ -57,19 +76,7 @@ def _lerp(input: Value, end: Value, weight: Any) -> Call:
     return OPS.lerp(input, end, float(weight) if isinstance(weight, int) else weight)
 
 
-POINTWISE: dict[str, Entry] = {
-    **alike(OPS, "abs neg angle sign ceil floor round trunc frac reciprocal sqrt rsqrt"),
-    **alike(OPS, "exp exp2 expm1 log log2 log10 log1p erf erfc erfinv lgamma"),
-    **alike(OPS, "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"),
-    **alike(OPS, "isfinite isinf isnan signbit view_as_real polar"),
-    "abs_complex": like(OPS.abs),
-    "conj_physical": like(OPS.conj),
-    "complex": lambda real, imag: applied(OPS.Complex(), real, imag),
-    "round_decimals": only(
-        like(OPS.round, "decimals"), lambda input, **_: is_inexact(input), "it rounds floats"
-    ),
-    "logit": like(OPS.logit, "eps"),
-    "nan_to_num": like(OPS.nan_to_num, "nan", "posinf", "neginf"),
+_OF_SEVERAL: dict[str, Entry] = {
     "add": _scaled(OPS.add, MINT.add),
     "sub": _scaled(OPS.sub, MINT.sub),
     "rsub": _arithmetic(lambda input, other: OPS.sub(other, input)),
@@ -78,7 +85,12 @@ POINTWISE: dict[str, Entry] = {
         for op in ("mul", "div", "floor_divide", "maximum", "minimum")
     },
     "div_rounding": like(OPS.div, "rounding_mode"),
-    **alike(OPS, "remainder fmod pow atan2 hypot logaddexp xlogy copysign fmax"),
+    "remainder": only(
+        like(OPS.remainder),
+        lambda input, other: not is_inexact(input),
+        "MindSpore documents that it is inaccurate above 2048",
+    ),
+    **alike(OPS, "fmod pow atan2 hypot logaddexp xlogy copysign fmax"),
     **alike(OPS, "eq ne le gt ge logical_and logical_or logical_xor logical_not"),
     "lt": like(OPS.less),
     **alike(OPS, "bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift"),
@@ -88,6 +100,25 @@ POINTWISE: dict[str, Entry] = {
     "where_scalar": _where_scalar,
     **alike(OPS, "addcmul addcdiv", "value"),
     "lerp": _lerp,
+}
+
+POINTWISE: dict[str, Entry] = {
+    **alike(OPS, "abs neg angle sign ceil floor round trunc frac reciprocal sqrt rsqrt"),
+    **alike(OPS, "exp exp2 expm1 log log2 log10 log1p erf erfc erfinv lgamma"),
+    **alike(OPS, "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"),
+    **alike(OPS, "isfinite isinf isnan view_as_real"),
+    "signbit": only(
+        like(OPS.signbit),
+        lambda input: not is_inexact(input),
+        "MindSpore documents a comparison with 0, which -0.0 fails",
+    ),
+    "polar": taking(("float32",), of_one_shape(like(OPS.polar))),
+    "abs_complex": real_valued(like(OPS.abs)),
+    "conj_physical": like(OPS.conj),
+    "complex": of_one_shape(lambda real, imag: applied(OPS.Complex(), real, imag)),
+    "logit": like(OPS.logit, "eps"),
+    "nan_to_num": like(OPS.nan_to_num, "nan", "posinf", "neginf"),
+    **{op: _with_numbers(entry) for op, entry in _OF_SEVERAL.items()},
     **alike(OPS, "relu sigmoid silu mish logsigmoid hardswish hardsigmoid prelu"),
     "gelu": like(OPS.gelu, "approximate"),
     "elu": taking(HALF_OR_SINGLE, _elu),

@@ -1,9 +1,22 @@
 """Reductions, scans, sorting and searching as calls of MindSpore."""
 
+import math
 from typing import Any
 
 from npufuzz.targets.frameworks.calls import Call, Entry, Name, Value, alike, like, only, require
-from npufuzz.targets.frameworks.mindspore_calls import MINT, MS, OPS, is_inexact, not_0d
+from npufuzz.targets.frameworks.mindspore_calls import (
+    FLOATS,
+    HALF_OR_SINGLE,
+    MINT,
+    MS,
+    OPS,
+    is_inexact,
+    not_0d,
+    per_axis,
+    real_valued,
+    taking,
+)
+from npufuzz_strategies.dtype_table import INTEGERS
 
 
 def _accumulator(input: Value, dtype: Name | None) -> Name | None:
@@ -20,6 +33,12 @@ def _total(function: Name) -> Entry:
         return function(input, _axes(dim), keepdim, dtype=_accumulator(input, dtype))
 
     return entry
+
+
+def _nansum(input: Value, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Call:
+    # Its `dtype` is that of the output alone, where torch's is that of the sum too.
+    dtype = _accumulator(input, dtype)
+    return OPS.nansum(OPS.cast(input, dtype) if dtype else input, _axes(dim), keepdim)
 
 
 def _running_total(function: Name) -> Entry:
@@ -46,9 +65,8 @@ def _spread(function: Name) -> Entry:
         correction: float = 1,
         unbiased: bool = True,
     ) -> Call:
-        count = 1
-        for axis in range(input.ndim) if dim is None else dim if isinstance(dim, tuple) else (dim,):
-            count *= input.shape[axis]
+        axes = range(input.ndim) if dim is None else per_axis(dim, 1)
+        count = math.prod(input.shape[axis] for axis in axes)
         ddof = correction if unbiased else 0
         require(isinstance(ddof, int), "MindSpore's ddof is an integer")
         require(0 <= ddof < count, "MindSpore divides by N - ddof, whatever its sign")
@@ -75,6 +93,7 @@ def _extremum(function: Name) -> Entry:
 
 def _place_of_extremum(function: Name) -> Entry:
     def entry(input: Value, dim: int | None = None, keepdim: bool = False) -> Call:
+        require(dim is not None or not keepdim, "MindSpore keeps only a dimension that is named")
         return function(input, dim, keepdim)
 
     return entry
@@ -99,19 +118,23 @@ def _searchsorted(rows: Value, input: Any, **options: Any) -> Call:
 
 
 def _bincount(input: Value, weights: Value | None = None, minlength: int = 0) -> Call:
-    require(input.shape[0] or not minlength, "MindSpore documents no bins for an empty input")
-    return OPS.bincount(input, weights, minlength)
+    require(input.shape[0], "MindSpore documents no bins for an empty input")
+    # It counts in float32.
+    counts = OPS.bincount(input, weights, minlength)
+    return counts if weights else OPS.cast(counts, MS.int64)
 
 
 _ALONG_AXES: dict[str, Entry] = {
     "sum": _total(OPS.sum),
-    "nansum": _total(OPS.nansum),
+    "nansum": _nansum,
     "prod": _total(OPS.prod),
     "mean": _mean,
-    "var": _spread(OPS.var),
-    "std": _spread(OPS.std),
-    "var_mean": _spread(OPS.var_mean),
-    "vector_norm": like(OPS.vector_norm, "ord", "dtype", dim="axis", keepdim="keepdims"),
+    "var": real_valued(_spread(OPS.var)),
+    "std": real_valued(_spread(OPS.std)),
+    "var_mean": taking(FLOATS, _spread(OPS.var_mean)),
+    "vector_norm": real_valued(
+        like(OPS.vector_norm, "ord", "dtype", dim="axis", keepdim="keepdims")
+    ),
     "logsumexp": like(OPS.logsumexp, "dim", "keepdim"),
     "any": _truth(OPS.any),
     "all": _truth(OPS.all),
@@ -129,7 +152,7 @@ _ALONG_AXES: dict[str, Entry] = {
     "cumsum": _running_total(OPS.cumsum),
     "cumprod": _running_total(OPS.cumprod),
     **alike(OPS, "logcumsumexp cummax cummin", dim="axis"),
-    "sort": _ordering(OPS.sort),
+    "sort": taking((*HALF_OR_SINGLE, *INTEGERS), _ordering(OPS.sort)),
     "argsort": _ordering(OPS.argsort),
     "topk": like(OPS.topk, "k", "dim", "largest", "sorted"),
     "median": _median,

@@ -58,15 +58,22 @@ def _index_add(input: Value, dim: int, index: Value, source: Value) -> Call:
     return OPS.index_add(OPS.deepcopy(input), OPS.cast(index, MS.int32), source, dim)
 
 
+def _index_fill(input: Value, dim: int, index: Value, value: Any) -> Call:
+    # It takes int32 indices, and no number of another kind than its input's.
+    value = value if isinstance(value, Value) else MS.Tensor(value, dtype_of(input))
+    return OPS.index_fill(input, dim, OPS.cast(index, MS.int32), value)
+
+
 def _index_put(
     input: Value, indices: tuple[Value | None, ...], values: Value, accumulate: bool = False
 ) -> Call:
     require(
         all(each and each.ndim == 1 and each.dtype != "bool" for each in indices)
-        and values.ndim == 1,
+        and values.ndim <= 1,
         "MindSpore documents 1-d integer indices and 1-d values",
     )
-    return MS.Tensor.index_put(input, indices, values, accumulate)
+    vector = values if values.ndim else OPS.reshape(values, (1,))
+    return MS.Tensor.index_put(input, indices, vector, accumulate)
 
 
 def _one_hot(input: Value, num_classes: int = -1) -> Call:
@@ -74,9 +81,13 @@ def _one_hot(input: Value, num_classes: int = -1) -> Call:
     return OPS.one_hot(input, num_classes)
 
 
-def _embedding(input: Value, weight: Value) -> Call:
-    # Its `embedding` is for Ascend only, and its embedding layer gathers rows.
-    return OPS.gather(weight, input, 0)
+def _slice_scatter(input: Value, src: Value, dim: int, **bounds: int) -> Call:
+    size = input.shape[dim]
+    require(
+        all(-size <= bounds.get(key, 0) <= size for key in ("start", "end")),
+        "torch alone clamps bounds to the axis",
+    )
+    return OPS.slice_scatter(input, src, dim, **bounds)
 
 
 def _padded(mode: str) -> Entry:
@@ -108,7 +119,7 @@ SHAPING: dict[str, Entry] = {
     "split_with_sizes": lambda input, split_sizes, dim: OPS.split(input, split_sizes, dim),
     **alike(OPS, "diagonal diag_embed diagonal_scatter", "offset", "dim1", "dim2"),
     "select_scatter": like(OPS.select_scatter, "index", dim="axis"),
-    "slice_scatter": like(OPS.slice_scatter, "start", "end", "step", dim="axis"),
+    "slice_scatter": _slice_scatter,
     "cat": _joined(OPS.cat),
     "stack": _joined(OPS.stack),
     "flip": like(OPS.flip, "dims"),
@@ -124,11 +135,10 @@ SHAPING: dict[str, Entry] = {
     "take": lambda input, index: MS.Tensor.take(input, index, mode="wrap"),
     "masked_select": like(OPS.masked_select),
     "one_hot": _one_hot,
-    "embedding": _embedding,
     "scatter": not_0d(_scatter),
     "scatter_add": not_0d(_scatter_add),
     "index_add": not_0d(_index_add),
-    "index_fill": not_0d(like(OPS.index_fill)),
+    "index_fill": not_0d(_index_fill),
     "index_put": _index_put,
     "masked_scatter": like(MS.Tensor.masked_scatter),
     "constant_pad_nd": like(OPS.pad, "value", pad="padding"),

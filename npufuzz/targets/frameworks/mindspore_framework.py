@@ -20,6 +20,9 @@ def start_mindspore(device: str) -> None:
     kind, _, card = device.partition(":")
     kind = {"cpu": "CPU", "gpu": "GPU", "ascend": "Ascend", "npu": "Ascend"}.get(kind.lower(), kind)
     mindspore.set_device(kind, int(card) if card else None)
+    if kind == "CPU":
+        # Its pool halves the rate of small cases, and its threads take subnormal numbers for 0.
+        mindspore.device_context.cpu.op_tuning.threads_num(1)
     # Otherwise an error is raised by some later call.
     mindspore.runtime.launch_blocking()
     # The first tuple of axes makes it load NumPy 1's C API. Under NumPy 2 that call alone fails.
@@ -63,6 +66,6 @@ MINDSPORE = Framework(
         deliberate=r"which is not allowed",
         broken=r"Framework Unexpected Exception",
         noise=r"-{8,} (- )?|Framework Unexpected.*?get help\. |\(For framework developers\) "
-        r"|C\+\+ Call Stack.*|node: .*",
+        r"|C\+\+ Call Stack: |node: .*",
     ),
 )

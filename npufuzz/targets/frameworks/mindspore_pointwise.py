@@ -87,10 +87,15 @@ _OF_SEVERAL: dict[str, Entry] = {
     "div_rounding": like(OPS.div, "rounding_mode"),
     "remainder": only(
         like(OPS.remainder),
-        lambda input, other: not is_inexact(input),
+        lambda input, other: not is_inexact(input) and input.dtype != "int64",
         "MindSpore documents that it is inaccurate above 2048",
     ),
-    **alike(OPS, "fmod pow atan2 hypot logaddexp xlogy copysign fmax"),
+    **alike(OPS, "fmod pow atan2 hypot logaddexp copysign fmax"),
+    "xlogy": only(
+        like(OPS.xlogy),
+        lambda input, other: isinstance(other, Value) or input.dtype != "float16",
+        "it needs torch's type promotion",
+    ),
     **alike(OPS, "eq ne le gt ge logical_and logical_or logical_xor logical_not"),
     "lt": like(OPS.less),
     **alike(OPS, "bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift"),

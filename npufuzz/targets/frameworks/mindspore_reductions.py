@@ -38,7 +38,7 @@ def _total(function: Name) -> Entry:
 def _nansum(input: Value, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Call:
     # Its `dtype` is that of the output alone, where torch's is that of the sum too.
     dtype = _accumulator(input, dtype)
-    return OPS.nansum(OPS.cast(input, dtype) if dtype else input, _axes(dim), keepdim)
+    return OPS.nansum(OPS.cast(input, dtype) if dtype else input, _axes(dim), keepdim, dtype=dtype)
 
 
 def _running_total(function: Name) -> Entry:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy
+
 from npufuzz.targets.frameworks.calls import Call, Entry, Item, Name, Value, alike, like, require
 from npufuzz.targets.frameworks.mindspore_calls import MS, OPS, dtype_of, not_0d
 
@@ -76,6 +78,12 @@ def _index_put(
     return MS.Tensor.index_put(input, indices, vector, accumulate)
 
 
+def _masked_scatter(input: Value, mask: Value, source: Value) -> Call:
+    fits = numpy.broadcast_shapes(input.shape, mask.shape) == input.shape
+    require(fits, "MindSpore documents that only the mask broadcasts")
+    return MS.Tensor.masked_scatter(input, mask, source)
+
+
 def _one_hot(input: Value, num_classes: int = -1) -> Call:
     require(num_classes > 0, "MindSpore does not infer the number of classes")
     return OPS.one_hot(input, num_classes)
@@ -140,7 +148,7 @@ SHAPING: dict[str, Entry] = {
     "index_add": not_0d(_index_add),
     "index_fill": not_0d(_index_fill),
     "index_put": _index_put,
-    "masked_scatter": like(MS.Tensor.masked_scatter),
+    "masked_scatter": _masked_scatter,
     "constant_pad_nd": like(OPS.pad, "value", pad="padding"),
     "circular_pad": like(OPS.pad, "mode", pad="padding"),
     **{f"reflection_pad{rank}d": _padded("reflect") for rank in (1, 2)},

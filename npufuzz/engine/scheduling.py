@@ -25,6 +25,8 @@ _SLOWNESS_ALLOWED = 2
 # How much of what earlier units showed is kept at each new one.
 _MEMORY = 0.6
 _SOUND, _MOSTLY = 0.4, 0.85
+# From this share on, chains do not wait to learn which ops are sound.
+_CHIEFLY_CHAINS = 0.5
 
 
 @dataclass
@@ -102,7 +104,7 @@ class Scheduler:
 
         def is_sound(op: _Op) -> bool:
             if not op.cases:
-                return hopeful or self._chain_share == 1 or op.info.links_chains
+                return hopeful or self._chain_share >= _CHIEFLY_CHAINS or op.info.links_chains
             return op.passed >= _SOUND * op.cases and op.lost_workers < _SOUND
 
         links = [op.info for op in ops if op.info.chainable and is_sound(op)]

@@ -10,6 +10,7 @@ import torch
 
 from npufuzz.oracle.bounds import FLOAT16, FLOAT32, Bounds
 from npufuzz.oracle.reference import Reference, widen
+from npufuzz.oracle.sensitivity import kinks
 from npufuzz.targets.profile import Profile
 from npufuzz.verdict import Label
 from npufuzz_strategies.building import DTYPE_NAMES
@@ -143,6 +144,8 @@ class FloatCheck:
         if self._is_gradient and has_special_input(self._reference):
             # Autograd promises no particular gradient where a function is not defined.
             yield ref.isnan()
+        if self._is_gradient and self._profile.own_subgradients:
+            yield kinks(self._reference, self._output)
         if overflows_on_the_way:
             yield ~got.isfinite() & ~self._rounded_ref.isfinite()
             if not self._wide_total:
@@ -218,7 +221,9 @@ class FloatCheck:
             cpu_misses &= self._cpu.isfinite()
         if self._reference.corrected:
             cpu_misses.fill_(False)
-        wrong = far & ~cpu_misses & ~(~self._got.isfinite() & near_limit)
+        # Outside a function's domain, one library says NaN and another infinity.
+        no_number = near_limit | self._bounds.ref.isnan()
+        wrong = far & ~cpu_misses & ~(~self._got.isfinite() & no_number)
         return ("wrong", wrong) if wrong.any() else ("range", far)
 
 

@@ -208,7 +208,11 @@ class Judgement:
             differs = differs if undefined is None else differs & ~undefined
             if differs.any() and (quantised := self._reference.policy(expected.step).quantised):
                 differs &= ~self._rounds_either_way(expected, got, quantised)
-            return self._exactly(expected.tensor, got, differs, place, name, kind)
+            in_range = differs & ~self._reference.wrapped(place) if differs.any() else differs
+            if in_range.any():
+                return self._exactly(expected.tensor, got, in_range, place, name, kind)
+            failure = self._exactly(expected.tensor, got, differs, place, name, kind)
+            return failure and replace(failure, label="range")
         check = FloatCheck(self._reference, place, got, self._profile)
         miss = check.miss(undefined)
         self.cpu_wrong |= check.cpu_wrong

@@ -1,7 +1,7 @@
 """The CPU's side of a case: its own result, and the same computation in float64."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -133,6 +133,19 @@ class Reference:
                 symbols=_WIDE_SYMBOLS,
                 passed_on=passed_on,
             )
+
+    def wrapped(self, output: int) -> torch.Tensor:
+        """Where an integer result is what is left of one that its dtype cannot hold."""
+        result = self.outputs[output].tensor
+        narrow = {name for name, each in self.buffers.items() if each.dtype == result.dtype}
+        buffers = {n: each.double() if n in narrow else each for n, each in self.buffers.items()}
+        # Floats are no use as indices or as bits, and those do not overflow.
+        with suppress(Exception):
+            limits = torch.iinfo(result.dtype)
+            buffers = {name: each.clone() for name, each in buffers.items()}
+            wide = execute(self.case, views_of(self.case, buffers), CPU, side="cpu")[output].tensor
+            return ((wide < limits.min) | (wide > limits.max)).expand_as(result)
+        return torch.zeros_like(result, dtype=torch.bool)
 
     @cached_property
     def _written_out(self) -> tuple[Case, dict[str, torch.Tensor]]:

@@ -5,6 +5,7 @@ caller can stop as soon as the result is accounted for.
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from npufuzz_strategies.dtype_table import DTYPES
 # Their gradients find the winner by testing for equality, which any nudge would break.
 _SELECTING = ("amax", "amin", "max", "min", "aminmax")
 _E32 = DTYPES["float32"].eps
+_HAIR, _JUMP, _DIRECTIONS = 2.0**-40, 2.0**-16, 4
 
 
 def _reach(tensor: torch.Tensor, size: float, least: float) -> torch.Tensor:
@@ -58,6 +60,33 @@ def input_sensitivity(
     while True:
         change = (reference.rerun(nudge)[output].tensor - ref).abs()
         yield (largest := torch.maximum(largest, change.nan_to_num(0, 0, 0)))
+
+
+def kinks(reference: Reference, output: int) -> torch.Tensor:
+    """Where a gradient jumps when the inputs move by a hair, zeros included."""
+    random = torch.Generator().manual_seed(0)
+    ref, upstream = reference.wide[output].tensor, reference.case.step.upstream
+    jumps = ~ref.isfinite()
+    for _ in range(_DIRECTIONS):
+        moves = {
+            name: _moved(torch.zeros_like(each), each.abs().clamp_min(1) * _HAIR, random)
+            for name, each in reference.inputs.items()
+            if name not in upstream and (each.is_floating_point() or each.is_complex())
+        }
+        for sign in (1, -1):
+            try:
+                moved = reference.rerun(partial(_shifted, moves, sign))[output].tensor
+            except RuntimeError:  # The inputs lie on the edge of the op's domain.
+                return torch.ones_like(jumps)
+            jumps |= ~((moved - ref).abs() <= _JUMP * ref.abs() + _HAIR**0.75)
+    return jumps
+
+
+def _shifted(
+    moves: Mapping[str, torch.Tensor], sign: int, name: str, buffer: torch.Tensor
+) -> torch.Tensor:
+    fits = name in moves and moves[name].shape == buffer.shape
+    return buffer + sign * moves[name] if fits else buffer
 
 
 def step_sensitivity(

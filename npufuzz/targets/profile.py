@@ -31,6 +31,8 @@ class Profile:
     """Sums of half-precision values may be kept in half precision."""
     saturates: bool = False
     """Infinities become the largest finite value, and NaN becomes 0."""
+    own_subgradients: bool = False
+    """Where a function has no derivative, its gradient need not be the one that torch chose."""
     missing_dtypes: tuple[str, ...] = ()
     casts_to_float64: bool = True
     """If not, the device holds float64 that was sent to it, but a cast there gives float32."""

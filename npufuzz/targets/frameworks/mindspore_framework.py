@@ -61,7 +61,12 @@ MINDSPORE = Framework(
     send=to_mindspore,
     fetch=from_mindspore,
     differentiate=differentiate_in_mindspore,
-    profile=Profile(missing_dtypes=("bfloat16", *FLOAT8), half_accumulators=True),
+    profile=Profile(
+        missing_dtypes=("bfloat16", *FLOAT8),
+        half_accumulators=True,
+        own_subgradients=True,
+        first_call_timeout=20,
+    ),
     refusals=Refusals(
         deliberate=r"which is not allowed",
         broken=r"Framework Unexpected Exception",

@@ -50,7 +50,9 @@ PADDLE = Framework(
     send=to_paddle,
     fetch=from_paddle,
     differentiate=differentiate_in_paddle,
-    profile=Profile(missing_dtypes=FLOAT8, half_accumulators=True, first_call_timeout=20),
+    profile=Profile(
+        missing_dtypes=FLOAT8, half_accumulators=True, own_subgradients=True, first_call_timeout=20
+    ),
     refusals=Refusals(
         # This is how it says that a result has no gradient.
         deliberate="Null autograd_meta",

@@ -27,6 +27,10 @@ class Run(Job):
     def program(self) -> Program:
         return Program.of(self.case, self.expected)
 
+    @property
+    def has_gradients(self) -> bool:
+        return any(step.variant == "backward" for step in self.case.steps)
+
     @cached_property
     def result_count(self) -> int:
         shown = shown_steps(self.case)
@@ -87,15 +91,15 @@ class GraphRunner:
         pairs = [(run, self._place(run)) for run in runs]
         fed = [placed.tensors[name] for run, placed in pairs for name in run.program.inputs]
         try:
-            results = list(graph(*fed))
-            return [
-                Observation(
-                    _outputs(run, placed.tensors, results, last=run is runs[-1]),
-                    {name: storage.to(CPU) for name, storage in placed.storages.items()},
-                    placed.formats,
-                )
-                for run, placed in pairs
-            ]
+            results, observations = list(graph(*fed)), []
+            for run, placed in pairs:
+                if run.has_gradients and observations:
+                    # The last case's backward pass has freed what this one's needs.
+                    results = list(graph(*fed))[-len(results) :]
+                outputs = _outputs(run, placed.tensors, results, last=run is runs[-1])
+                storages = {name: storage.to(CPU) for name, storage in placed.storages.items()}
+                observations.append(Observation(outputs, storages, placed.formats))
+            return observations
         except Exception as error:
             raise self.verdict(error, taken=True) from None
 

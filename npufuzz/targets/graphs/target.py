@@ -79,17 +79,18 @@ class GraphTarget:
                 check_expressible(run, self.info, self._route)
                 if self._can_share(run.case):
                     programs.setdefault(run.program.key, []).append(run)
-        batches: dict[bool, _Batch] = {}
+        batches: dict[object, _Batch] = {}
         for runs in programs.values():
             # A compiler treats all of a graph's shapes in one way.
             dynamic = runs[0].program.dynamic and not self._route.leaves_torch
-            batches.setdefault(dynamic, []).append(runs)
+            batches.setdefault((dynamic, runs[0].has_gradients), []).append(runs)
         for batch in batches.values():
             self._run_batch(batch, enter)
         return set(self._batched)
 
     def _can_share(self, case: Case) -> bool:
-        plain = self._route.leaves_torch or all(s.variant == "functional" for s in case.steps)
+        # Compilers refuse most calls with `out=`.
+        plain = all(step.variant != "out" for step in case.steps)
         # The CPU's results must tell how many of the graph's are this case's.
         counted = catalogue()[case.op].policy.canonical is None
         return plain and counted and _sort(case) not in self._refused_sorts

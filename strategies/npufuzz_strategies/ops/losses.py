@@ -164,11 +164,19 @@ def _on_the_margin(input: torch.Tensor, target: torch.Tensor, **options: Any) ->
     return bool(((gaps + options.get("margin", 1)).abs() < 1e-6 * (1 + scores.abs())).any())
 
 
+def _margin_error(e: float, input: torch.Tensor, target: torch.Tensor, **options: Any) -> float:
+    """A kernel may add the target's own term, which is the margin, and then take it off."""
+    weights = options.get("weight", torch.ones(1)).abs().max()
+    rows = target.numel() if options.get("reduction") == "sum" else 1
+    return float(2 * e * rows * weights * abs(options.get("margin", 1)) ** options.get("p", 1))
+
+
 @op(
     F.multi_margin_loss,
     policy=Policy(
         length=_targets_and_classes,
         composite=True,
+        term=_margin_error,
         ambiguous_gradient=_on_the_margin,
         # Kernels take a NaN to be either inside the margin or outside it.
         undefined=lambda input, target, **options: not input.isfinite().all(),

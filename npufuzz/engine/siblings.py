@@ -13,6 +13,7 @@ from npufuzz_strategies.dtype_table import DTYPES
 _PLUMBING = ("format", "layout", "host", "mixed_dtypes", "device_dtype")
 _SIZES = ("size", "tile", "elements")
 _OPTIONS = ("mode", "argument")
+_NUMERIC = ("wrong_value", "wrong_gradient")
 _TELLING_SIZE = 16
 # A shorter one, such as that an index is out of range, may come from anywhere.
 _TELLING_MESSAGE = 60
@@ -54,6 +55,9 @@ def _siblings_in_a_stack(old: Finding, new: Finding, ops: Mapping[str, OpInfo]) 
         return False
     if _loses_integer_digits(new) and _loses_integer_digits(old):
         return True
+    # A runtime that skips every kernel with an empty input leaves all their results unwritten.
+    if kind in _NUMERIC and all("empty" in _features(f) for f in (old, new)):
+        return True
     gist = _gist(needs)
     for each in kin:
         other = _gist(each.needs)
@@ -63,6 +67,10 @@ def _siblings_in_a_stack(old: Finding, new: Finding, ops: Mapping[str, OpInfo]) 
         if nested or (gist == other and (gist or each.op == new.case.op)):
             return True
     return False
+
+
+def _features(finding: Finding) -> set[str]:
+    return {need.feature for need in finding.needs or ()}
 
 
 def _gist(needs: Iterable[Need]) -> set[tuple[object, ...]]:

@@ -63,10 +63,12 @@ def input_sensitivity(
 
 
 def kinks(reference: Reference, output: int) -> torch.Tensor:
-    """Where a gradient jumps when the inputs move by a hair, zeros included."""
+    """Where there is no derivative: the result is NaN, or the gradient jumps within a hair."""
     random = torch.Generator().manual_seed(0)
     ref, upstream = reference.wide[output].tensor, reference.case.step.upstream
     jumps = ~ref.isfinite()
+    if any(each.tensor.isnan().any() for each in reference.wide if not each.gradient_of):
+        return torch.ones_like(jumps)
     for _ in range(_DIRECTIONS):
         moves = {
             name: _moved(torch.zeros_like(each), each.abs().clamp_min(1) * _HAIR, random)

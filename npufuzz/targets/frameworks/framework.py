@@ -13,7 +13,7 @@ from npufuzz.targets.refusals import Refusals
 from npufuzz.targets.request import Repertoire
 from npufuzz_strategies.building import DTYPE_NAMES
 from npufuzz_strategies.case import Case, Ref, Step, Symbol, leaves, map_leaves
-from npufuzz_strategies.dtype_table import DTYPES
+from npufuzz_strategies.dtype_table import COMPLEX, DTYPES
 from npufuzz_strategies.registry import catalogue
 
 # These say where a result lies in memory, and not what it holds.
@@ -37,6 +37,8 @@ class Framework:
     and then the arguments' gradients."""
     profile: Profile
     refusals: Refusals
+    complex_gradients: bool = True
+    """It documents that they are conjugated, as torch's are."""
 
     @cached_property
     def repertoire(self) -> Repertoire:
@@ -56,6 +58,9 @@ class Framework:
         for index, step in enumerate(case.steps):
             own = [o.tensor for o in expected if o.step == index and o.gradient_of is None]
             dtypes = [DTYPE_NAMES[result.dtype] for result in own]
+            if step.variant == "backward" and not self.complex_gradients:
+                given = (values[name].dtype for name in step.operands())
+                require(set(COMPLEX).isdisjoint((*given, *dtypes)), "no rule for complex gradients")
             _refuse_promotion(step, [values[name].dtype for name in step.operands()], dtypes)
             expressions.append(self._expression(step, values))
             for name, result, dtype in zip(step.results, own, dtypes, strict=False):

@@ -67,10 +67,11 @@ MINDSPORE = Framework(
         own_subgradients=True,
         first_call_timeout=20,
     ),
+    complex_gradients=False,
     refusals=Refusals(
         deliberate=r"which is not allowed",
         broken=r"Framework Unexpected Exception",
         noise=r"-{8,} (- )?|Framework Unexpected.*?get help\. |\(For framework developers\) "
-        r"|C\+\+ Call Stack: |node: .*",
+        r"|C\+\+ Call Stack: |node: .*|(?<=-op)\d+",
     ),
 )

@@ -90,8 +90,9 @@ class GraphRunner:
     def feed(self, graph: Runnable, runs: Sequence[Run]) -> list[Observation]:
         pairs = [(run, self._place(run)) for run in runs]
         fed = [placed.tensors[name] for run, placed in pairs for name in run.program.inputs]
+        observations: list[Observation] = []
         try:
-            results, observations = list(graph(*fed)), []
+            results = list(graph(*fed))
             for run, placed in pairs:
                 if run.has_gradients and observations:
                     # The last case's backward pass has freed what this one's needs.

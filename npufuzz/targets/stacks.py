@@ -47,7 +47,11 @@ STACKS = {
         environment={"OPENVINO_TELEMETRY_OPTOUT": "1"},
     ),
     "compile": Stack(
-        setting="backend", default="inductor", first_needs=("torch._inductor.compile_fx",)
+        setting="backend",
+        default="inductor",
+        first_needs=("torch._inductor.compile_fx",),
+        # A pool of compilers for each worker would take over the host.
+        tuning={"TORCHINDUCTOR_COMPILE_THREADS": "1"},
     ),
     "paddle": Stack(setting="device", default="cpu", extra="paddle", modules=("paddle",)),
     "mindspore": Stack(

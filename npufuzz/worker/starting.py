@@ -32,7 +32,7 @@ def _server(stack: str) -> forkserver.ForkServer:
 def start(process: BaseProcess, request: TargetRequest) -> None:
     """Not thread-safe: multiprocessing knows one fork server, so ours is put in its place."""
     stack = request.kind if request.kind in STACKS and request.on_host else ""
-    tuning = STACKS[stack].tuning if stack else {}
+    tuning = STACKS[request.kind].tuning if request.kind in STACKS else {}
     with (
         patch.dict(os.environ, {**tuning, **os.environ, STACK_VARIABLE: stack}),
         patch.object(forkserver, "connect_to_new_process", _server(stack).connect_to_new_process),

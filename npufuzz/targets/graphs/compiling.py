@@ -1,6 +1,5 @@
 """torch.compile, with any of its back ends, on any torch device."""
 
-import os
 from dataclasses import replace
 from typing import Any
 
@@ -43,8 +42,6 @@ def compile_with_torch(model: Any, examples: Any, dynamic: Any, settings: Any) -
 def open_compiler(backend: str, device: TargetInfo) -> Opened:
     if backend not in (known := torch.compiler.list_backends(exclude_tags=())):
         raise unknown_name("back end for torch.compile", backend, known)
-    # A pool of compilers for each worker would take over the host.
-    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
     route = Route(
         convert=compile_with_torch,
         settings={**device.settings, "backend": backend},

@@ -8,6 +8,7 @@ from itertools import chain
 from npufuzz.engine.finding import Finding
 from npufuzz.engine.session import Session
 from npufuzz.engine.siblings import are_siblings, needs_no_more
+from npufuzz.engine.stack_siblings import are_stack_siblings
 from npufuzz.shrink.joining import last_call
 from npufuzz.shrink.needs import HISTORY, OUTSIDE, Need, Trigger, undoings
 from npufuzz.shrink.roles import as_functional
@@ -50,7 +51,10 @@ def _could_show_as(known: Finding, op: str, failure: Failure, *, own_too: bool =
     # A kernel that ignores strides hits a guard or only its own result, by chance.
     strided = any(need.feature == "layout" for need in known.needs or ())
     strays = strided and op == known.case.op and kinds == {"wrong_value", "out_of_bounds"}
-    return through_backward or strays or same_way(known.failure, failure)
+    # On a stack, errors in other words are joined too.
+    sighted = op != known.case.op and any(each.op == op for each in known.also)
+    reworded = bool(known.target.stack) and sighted and kinds == {"error"}
+    return through_backward or strays or reworded or same_way(known.failure, failure)
 
 
 def _may_be_due_to(known: Finding, failure: Failure) -> bool:
@@ -223,7 +227,8 @@ class KnownFindings:
         others = [
             old for old in self._findings if old is not new and not (old.stored or new.stored)
         ]
-        siblings = (old for old in others if are_siblings(old, new, self._session.ops))
+        akin = are_stack_siblings if new.target.stack else are_siblings
+        siblings = (old for old in others if akin(old, new, self._session.ops))
         return next(chain(siblings, (old for old in others if self._one_culprit(old, new))), None)
 
     def _one_culprit(self, old: Finding, new: Finding) -> bool:

@@ -63,12 +63,11 @@ def input_sensitivity(
 
 
 def kinks(reference: Reference, output: int) -> torch.Tensor:
-    """Where there is no derivative: the result is NaN, or the gradient jumps within a hair."""
+    """Where there is no derivative: a result is NaN, or it or the gradient jumps within a hair."""
     random = torch.Generator().manual_seed(0)
-    ref, upstream = reference.wide[output].tensor, reference.case.step.upstream
-    jumps = ~ref.isfinite()
-    if any(each.tensor.isnan().any() for each in reference.wide if not each.gradient_of):
-        return torch.ones_like(jumps)
+    wide, upstream = reference.wide, reference.case.step.upstream
+    results = [n for n, o in enumerate(wide) if not o.gradient_of and o.tensor.is_floating_point()]
+    jumps = ~wide[output].tensor.isfinite()
     for _ in range(_DIRECTIONS):
         moves = {
             name: _moved(torch.zeros_like(each), each.abs().clamp_min(1) * _HAIR, random)
@@ -77,11 +76,17 @@ def kinks(reference: Reference, output: int) -> torch.Tensor:
         }
         for sign in (1, -1):
             try:
-                moved = reference.rerun(partial(_shifted, moves, sign))[output].tensor
+                moved = reference.rerun(partial(_shifted, moves, sign))
             except RuntimeError:  # The inputs lie on the edge of the op's domain.
                 return torch.ones_like(jumps)
-            jumps |= ~((moved - ref).abs() <= _JUMP * ref.abs() + _HAIR**0.75)
+            if any(_jumps(wide[n].tensor, moved[n].tensor).any() for n in results):
+                return torch.ones_like(jumps)
+            jumps |= _jumps(wide[output].tensor, moved[output].tensor)
     return jumps
+
+
+def _jumps(before: torch.Tensor, after: torch.Tensor) -> torch.Tensor:
+    return ~((after - before).abs() <= _JUMP * before.abs() + _HAIR / _JUMP)
 
 
 def _shifted(

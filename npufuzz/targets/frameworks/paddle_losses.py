@@ -2,15 +2,19 @@
 
 from typing import Any
 
-from npufuzz.targets.frameworks.calls import Call, Entry, Value, alike, like, only, require
+from npufuzz.targets.frameworks.calls import Call, Entry, Value, alike, like, require
 from npufuzz.targets.frameworks.paddle_common import F, P
 
 _IGNORED_BY_DEFAULT = -100
 
 
 def _elementwise(entry: Entry) -> Entry:
-    why = "Paddle's labels have the shape of the input"
-    return only(entry, lambda input, target, **options: input.shape == target.shape, why)
+    def checked(input: Value, target: Value, **options: Any) -> Any:
+        require(input.shape == target.shape, "Paddle's labels have the shape of the input")
+        require(input is not target, "Paddle's labels may have no gradient")
+        return entry(input, target, **options)
+
+    return checked
 
 
 def _smooth_l1_loss(input: Value, target: Value, beta: float = 1.0, **options: Any) -> Call:

@@ -22,7 +22,7 @@ _REFUSALS = Refusals(
     broken=also_broken(r"\[ONNXRuntimeError\]|INTERNAL ASSERT"),
     noise=r"\[ONNXRuntimeError\] : \d+ : |Name:'[^']*'|(?<=[Nn]ode) ?\([^)]*\)|\(node_\w+\)"
     r"|Non-zero status code returned while running |Status Message:|(\w+ )?onnxruntime::\S+\(.*?\)"
-    r"|\[with .*?\]",
+    r"|\[with .*?\]|In Node, .*? , |Argument types: .*|(?<=tensor)\(\w+\)",
 )
 
 

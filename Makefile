@@ -2,10 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 # The release that the figures in docs/ were measured with.
 TORCH ?= torch==2.13.0
+# The releases in which the findings in corpus/ were seen.
+GRAPH_STACKS ?= onnxruntime==1.32.0 onnx==1.24.0 onnxscript==0.7.2 openvino==2026.5.1
+FRAMEWORKS ?= paddlepaddle==3.3.1 mindspore==2.10.0
 BIN := $(VENV)/bin
 OLDEST := .venv-oldest
 
-.PHONY: demo test lint smoke bench bench-recall test-oldest
+.PHONY: demo test test-graphs test-stacks lint smoke bench bench-recall bench-stacks test-oldest
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -13,11 +16,26 @@ $(VENV)/.installed: pyproject.toml
 	$(BIN)/python -m pip install --quiet --editable ".[test,lint]"
 	touch $@
 
+$(VENV)/.graphs: $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet "$(TORCH)" $(GRAPH_STACKS) --editable ".[onnxruntime,openvino]"
+	touch $@
+
+$(VENV)/.frameworks: $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet "$(TORCH)" $(FRAMEWORKS) --editable ".[paddle,mindspore]"
+	touch $@
+
 demo: $(VENV)/.installed
 	PATH="$(abspath $(BIN)):$$PATH" bash docs/demo.sh
 
 test: $(VENV)/.installed
 	$(BIN)/python -m pytest -n 2 --dist worksteal
+
+# Inductor needs g++.
+test-graphs: $(VENV)/.graphs
+	$(BIN)/python -m pytest -n 2 --dist worksteal tests/stacks/test_graph_stacks.py
+
+test-stacks: $(VENV)/.frameworks
+	$(BIN)/python -m pytest -n 2 --dist worksteal tests/stacks/test_framework_stacks.py
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .
@@ -35,6 +53,9 @@ bench: $(VENV)/.installed
 bench-recall: $(VENV)/.installed
 	$(BIN)/python tests/benchmarks/recall.py
 	$(BIN)/python tests/benchmarks/opinfo.py
+
+bench-stacks: $(VENV)/.graphs $(VENV)/.frameworks
+	$(BIN)/python tests/benchmarks/stacks.py
 
 # The oldest Python, torch and NumPy that we support. Needs micromamba.
 $(OLDEST)/.installed: pyproject.toml

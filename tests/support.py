@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from npufuzz.corpus.case_file import CaseFile
+from npufuzz.targets.opening import import_modules
 from npufuzz_strategies.case import Case, Ref, Step
 
 ROOT = Path(__file__).parent.parent
@@ -34,6 +35,14 @@ def write_case(path, case, seen=None):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(CaseFile(case, seen or {}).text())
     return path
+
+
+def run_script(script, first=None):
+    """Run a reproducer in this process, after a module that it needs, and give its names."""
+    if first is not None and Path(first).stem not in sys.modules:
+        import_modules([first])
+    exec(script, names := {})
+    return names
 
 
 @dataclass

@@ -30,7 +30,8 @@ def open_stack(
     device = open_device(replace(request, name=request.torch_device, options=own))
     for module in stack.modules:
         if importlib.util.find_spec(module) is None:
-            raise UsageError(f"{module} is not installed: pip install 'npufuzz[{stack.extra}]'")
+            remedy = f"in npufuzz's folder, run pip install '.[{stack.extra}]'"
+            raise UsageError(f"{module} is not installed: {remedy}")
     detail = request.detail or stack.default
     if kind in FRAMEWORKS:
         detail = options.pop("device", detail)

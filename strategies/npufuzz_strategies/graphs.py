@@ -6,14 +6,14 @@ from random import Random
 import torch
 
 from npufuzz_strategies import building
-from npufuzz_strategies.case import Case, Shape, leaves
+from npufuzz_strategies.case import Case, leaves
 from npufuzz_strategies.registry import catalogue
 from npufuzz_strategies.structure import LARGE
 
 _DYNAMIC_SHARE = 0.25
 
 
-def as_example(tensor: torch.Tensor, dynamic: Shape) -> torch.Tensor:
+def as_example(tensor: torch.Tensor, dynamic: tuple[int, ...]) -> torch.Tensor:
     """A graph is built for one more along each dynamic axis than it is then run with."""
     for axis in dynamic:
         tensor = torch.cat([tensor, tensor.narrow(axis, 0, 1)], axis)

@@ -7,7 +7,7 @@ from pathlib import Path
 from npufuzz.corpus.store import Corpus
 from npufuzz.sim import FAULTS
 from npufuzz_strategies.registry import catalogue
-from tests.support import NPUFUZZ, ROOT, needs_sim
+from tests.support import NPUFUZZ, ROOT, needs_sim, plugin
 
 SMALL = "--op nll_loss --max-cases 600 --max-elements 64"
 FIRST, SECOND = "--fault nll_mean_ignores_weights", "--fault nll_mean_counts_ignored"
@@ -76,7 +76,8 @@ def test_the_report_and_the_printed_replay_command(cli):
 def test_each_fault_has_a_shipped_case_that_is_red_with_it_alone(cli):
     corpus = ("--invalid-inputs", "--corpus", ROOT / "corpus")
     assert cli("replay --target sim", *corpus).status == 0
-    shipped = {file.seen["sim"].faults: file.id for file in Corpus(ROOT / "corpus").load().files}
+    files = Corpus(ROOT / "corpus").load().files
+    shipped = {file.seen["sim"].faults: file.id for file in files if "sim" in file.seen}
     assert set(shipped) == {(name,) for name, fault in FAULTS.items() if fault.group != "lifecycle"}
     for (fault,), case_id in shipped.items():
         assert cli(f"replay {case_id} --fault {fault}", *corpus).status == 1, fault
@@ -104,3 +105,8 @@ def test_sim_runs_a_script_with_its_arguments_and_status(tmp_path):
     ran = subprocess.run([*NPUFUZZ, "sim", script, "--", "-v"], capture_output=True, text=True)
     assert (ran.returncode, ran.stdout) == (7, "npu:0 ['-v']\n")
     assert "simulated" in ran.stderr
+
+
+def test_doctor_says_how_to_get_a_stack(cli):
+    ran = cli("doctor --target openvino --json - --import", plugin("no_stacks"))
+    assert "pip install '.[openvino]'" in ran.json[0]["problem"]

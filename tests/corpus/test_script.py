@@ -56,7 +56,7 @@ def test_a_property_is_checked_in_the_script():
     [("amax", "wrong_value"), ("sqrt", "out_of_bounds")],
 )
 def test_a_script_fails_with_the_fault_and_passes_without(cli, tmp_path, op, kind):
-    rows = cli("list --json --corpus", ROOT / "corpus").json
+    rows = cli("list --target sim --json --corpus", ROOT / "corpus").json
     row = next(row for row in rows if (row["op"], row["kind"]) == (op, kind))
     (script := tmp_path / "repro.py").write_text(cli("show --script", row["path"]).out)
     faulty, correct = (

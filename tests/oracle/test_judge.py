@@ -245,3 +245,22 @@ def test_a_target_may_round_near_a_cpu_that_misses_float64():
     case = Case(tensors, (step,))
     assert label(case, lambda t: t * (1 + 4e-15), place=1) is None
     assert label(case, lambda t: t * (1 + 1e-5), place=1) is not None
+
+
+def test_an_integer_that_wraps_round_is_minor():
+    operands = {"a": vector(100, 5, dtype="int8"), "b": vector(100, 5, dtype="int8")}
+    assert label(one_step("add", operands), [127, 10]) == "range"
+    assert label(one_step("add", operands), [127, 11]) == "wrong"
+
+
+def test_infinity_for_nan_is_minor_and_a_number_is_not():
+    assert label(of("erfinv", 2.0), [math.inf]) == "range"
+    assert label(of("erfinv", 2.0), [1.0]) == "wrong"
+
+
+def test_a_framework_may_choose_its_own_gradient_at_a_kink_and_nowhere_else():
+    tensors = {"input": vector(0.0, 1.0, requires_grad=True), "grad": vector(1.0, 1.0)}
+    case = one_step("relu", tensors, variant="backward", upstream=("grad",))
+    assert label(case, [1.0, 1.0], place=1) == "wrong"
+    assert label(case, [1.0, 1.0], place=1, own_subgradients=True) is None
+    assert label(case, [0.0, 0.0], place=1, own_subgradients=True) == "wrong"

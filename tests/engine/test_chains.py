@@ -1,0 +1,22 @@
+from tests.support import needs_sim, plugin
+
+pytestmark = needs_sim
+
+
+def test_a_bug_between_two_eager_ops_needs_a_chain(fuzz):
+    options = ("--import", plugin("bad_handover"), "--dtype", "float32", "--chains")
+    assert not fuzz("neg,relu,add,transpose", *options, 0)
+    (finding,) = fuzz("neg,relu,add,transpose", *options, 1)
+    assert [step["op"] for step in finding["case"]["steps"]] == ["neg", "relu"]
+    assert finding["elements"] == 1
+
+
+def test_a_chain_is_cut_to_the_step_that_fails_alone(fuzz):
+    options = ("--fault", "nll_mean_ignores_weights", "--dtype", "float32", "--chains", 1)
+    (finding,) = fuzz("nll_loss,add,exp,transpose", *options, cases=300)
+    assert [step["op"] for step in finding["case"]["steps"]] == ["nll_loss"]
+
+
+def test_chains_raise_no_alarm_on_a_correct_device(cli):
+    report = cli("fuzz --target sim --chains 1 --max-cases 400 --seed 1 --json -").json
+    assert report["findings"] == [] and report["chains"] > 300

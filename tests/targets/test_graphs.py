@@ -1,0 +1,84 @@
+"""What all graph targets share, shown on back ends of torch.compile that need no compiler."""
+
+from pathlib import Path
+
+import pytest
+
+from npufuzz_strategies.case import Tensor
+from tests.support import needs_sim, one_step, plugin, run_script, write_case
+
+IMPORT = ("--import", plugin("faulty_compiler"))
+
+
+@pytest.fixture
+def fuzz(cli):
+    def run(backend, ops, *more, cases=600):
+        limits = f"--max-cases {cases} --max-elements 32 --seed 1 --workers 1"
+        return cli(f"fuzz --target compile:{backend} --op {ops} {limits} --json -", *IMPORT, *more)
+
+    return run
+
+
+def steps(finding):
+    return [step["op"] for step in finding["case"]["steps"]]
+
+
+def test_a_correct_back_end_passes_in_every_variant(fuzz):
+    report = fuzz("aot_eager", "add,sort,linear", cases=900).json
+    assert (report["findings"], report["exit_status"]) == ([], 0)
+    assert report["compared"] > 0.7 * report["cases"] and report["chains"]
+    assert report["signatures"] < report["compared"] / 8
+
+
+def test_a_bad_fusion_shrinks_to_its_two_steps(cli, fuzz):
+    (finding,) = fuzz("bad_fusion", "abs,neg,add", "--chains", 1, "--dtype", "float32").findings
+    assert (steps(finding), finding["elements"]) == (["neg", "abs"], 1)
+    script = cli("show --script", finding["id"]).out
+    with pytest.raises(AssertionError, match="expected 1"):
+        run_script(script, plugin("faulty_compiler"))
+    assert run_script(script.replace("'bad_fusion'", "'eager'"))["got"]
+
+
+@pytest.mark.parametrize(
+    ("backend", "key", "need"),
+    [("bad_folding", "constant", "constant"), ("bad_sizes", "dynamic", "a dynamic size")],
+)
+def test_a_graph_feature_is_found_and_named(cli, fuzz, backend, key, need):
+    finding, *_ = fuzz(backend, "mul", "--chains", 0, "--dtype", "float32").findings
+    assert any(need in each for each in finding["needs"])
+    assert any(key in tensor for tensor in finding["case"]["tensors"].values())
+    assert cli(f"replay {finding['id']} --target compile:eager").status == 0
+    with pytest.raises(AssertionError):
+        run_script(cli("show --script", finding["id"]).out, plugin("faulty_compiler"))
+
+
+def test_a_refusal_is_unsupported_and_a_breakdown_is_a_finding(cli):
+    for op in ("abs", "sign", "floor", "neg"):
+        write_case(Path(f"corpus/{op}.json"), one_step(op, {"x": Tensor((2,), "float32", (1.5,))}))
+    report = cli("replay --target compile:picky --json -", *IMPORT).json
+    assert {f["op"]: f["kind"] for f in report["findings"]} == {"floor": "crash", "sign": "error"}
+    assert (report["ops"]["abs"]["unsupported"], report["ops"]["neg"]["passed"]) == (1, 1)
+
+
+def test_several_targets_give_one_table(cli, fuzz):
+    ran = fuzz("bad_folding,compile:eager,cpu", "mul", "--chains", 0, "--dtype", "float32")
+    row, *_ = ran.json["disagreements"]
+    outcomes = {name: verdict["outcome"] for name, verdict in row["targets"].items()}
+    assert outcomes == {"compile:bad_folding": "failed", "compile:eager": "passed", "cpu": "passed"}
+    line = next(line for line in ran.err.splitlines() if line.strip().startswith(row["id"]))
+    assert line.split()[1:] == ["mul", "wrong", "value", "agrees", "agrees"]
+
+
+@needs_sim
+def test_it_compiles_for_any_torch_device(cli):
+    nan = {"input": Tensor((1,), "float32", (float("nan"),))}
+    write_case(Path("corpus/clamp.json"), one_step("clamp", nan, min=0.0, max=1.0))
+    replay = "replay --target compile:eager --target-option device=sim --json -"
+    assert cli(replay).json["ops"]["clamp"]["passed"] == 1
+    assert cli(f"{replay} --fault clamp_drops_nan").json["ops"]["clamp"]["failed"] == 1
+
+
+def test_an_unknown_back_end_is_named(cli):
+    ran = cli("fuzz --target compile:inducter")
+    assert ran.status == 2
+    assert "did you mean inductor" in ran.err

@@ -17,6 +17,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+torch.backends.opt_einsum.enabled = False
 
 
 @pytest.fixture

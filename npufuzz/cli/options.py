@@ -18,7 +18,12 @@ if TYPE_CHECKING:
 DEFAULT_CORPUS = Path("corpus")
 _TARGET, _WHAT, _LIMITS, _OUTPUT = "Target", "What to test", "Limits", "Results"
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
-_TAKERS = (("npu", "sim"), ("compile", "paddle", "mindspore"))
+_TAKE_A_DEVICE = (("compile", "paddle", "mindspore"),)
+_TAKE_OTHER_OPTIONS = (
+    ("npu", "sim"),
+    ("onnxruntime", "onnxruntime-legacy", "openvino"),
+    ("compile",),
+)
 _DTYPE_ALIASES = {"fp16": "float16", "fp32": "float32", "fp64": "float64", "bf16": "bfloat16"}
 
 
@@ -150,23 +155,32 @@ def failing_traits(fail_on: Names) -> tuple[str, ...]:
     return known_names("kind", _items(fail_on), ("major", *KINDS))
 
 
+def _takers(key: str, names: list[str]) -> tuple[list[str], str]:
+    """The targets that TARGET.KEY names, or else those that are likeliest to take the key."""
+    scope, _, rest = key.rpartition(".")
+    if named := [
+        name for name in names if full_name(scope) == name or scope == name.partition(":")[0]
+    ]:
+        return named, rest
+    likely = _TAKE_A_DEVICE if key == "device" else _TAKE_OTHER_OPTIONS
+    groups = ([name for name in names if name.partition(":")[0] in kinds] for kinds in likely)
+    return next(filter(None, groups), names), key
+
+
 def target_requests(
     targets: Names, options: Names, faults: Names, imports: Names
 ) -> list[TargetRequest]:
     names = [*dict.fromkeys(map(full_name, _items(targets)))] or ["sim" if faults else AUTO]
-    settings = {}
+    settings: dict[str, dict[str, str]] = {name: {} for name in names}
     for option in options or ():
         key, separator, value = option.partition("=")
         if not separator:
             raise UsageError(f"--target-option takes KEY=VALUE, not {option!r}")
-        settings[key.strip()] = value.strip()
-    # Among several targets, the options are for those that are likeliest to take them.
-    groups = ([name for name in names if name.partition(":")[0] in kinds] for kinds in _TAKERS)
-    takers = next(filter(None, groups), names)
+        takers, key = _takers(key.strip(), names)
+        for name in takers:
+            settings[name][key] = value.strip()
     requests = [
-        TargetRequest(
-            name=name, options=settings if name in takers else {}, imports=tuple(imports or ())
-        )
+        TargetRequest(name=name, options=settings[name], imports=tuple(imports or ()))
         for name in names
     ]
     if faults and not any(each.torch_device.partition(":")[0] == "sim" for each in requests):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from npufuzz.corpus.records import Record
-from npufuzz.targets.stacks import STACKS
+from npufuzz.targets.stacks import STACKS, TELEMETRY_OFF
 from npufuzz_strategies.case import Number
 
 # The generators give the same bits as `npufuzz_strategies.values`, without NumPy.
@@ -96,8 +96,10 @@ def preamble(record: Record, code: str) -> Iterator[str]:
     if settings.get("inf_nan_mode") == "false":
         yield 'import os\n\nos.environ["INF_NAN_MODE_FORCE_DISABLE"] = "1"'
     stack = STACKS.get(record.stack or "")
-    if stack and stack.environment:
-        yield f"import os\n\nos.environ.update({stack.environment!r})"
+    # A back end of torch.compile may be one of the other stacks.
+    borrows = record.stack == "compile" and settings.get("backend") != "inductor"
+    if stack and (environment := TELEMETRY_OFF if borrows else stack.environment):
+        yield f"import os\n\nos.environ.update({environment!r})"
     yield "import torch"
     yield from [f"import {record.stack}"] * (record.stack in ("paddle", "mindspore"))
     if re.search(r"\bF\.", code):

@@ -19,7 +19,7 @@ _LOCATION = r"/?([\w.+-]+/)+[\w.+-]+\.(cc|cpp|hpp|h|py)\b(\"?(, line |:)\d+)?"
 
 @dataclass(frozen=True, kw_only=True)
 class Refusals:
-    """Patterns are searched in "ExceptionType: message" of the innermost cause."""
+    """Patterns are searched in "ExceptionType: message" of an error and its innermost cause."""
 
     deliberate: str = "(?!)"
     """Errors with which it says that it does not take a case."""
@@ -36,7 +36,8 @@ class Refusals:
         text = " ".join(error_text(error).split())
         short = shortened(re.sub(self.noise, "", re.sub(_LOCATION, "", text)))
         said_so = re.search(_DELIBERATE, text) or re.search(self.deliberate, f"{text} {outer}")
-        if said_so or not (taken or re.search(self.broken, text)):
+        broken = re.search(self.broken, text) or re.search(self.broken, outer)
+        if said_so or not (taken or broken):
             return CannotExpress(gist(short))
         return StackError(short)
 

@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import get_args
+from typing import TYPE_CHECKING
 
 from npufuzz.errors import CannotExpress
 from npufuzz.targets.profile import Profile
 from npufuzz.targets.stacks import STACKS
-from npufuzz_strategies.case import Case, Variant
+
+if TYPE_CHECKING:
+    # Importing the strategies would slow `--help`.
+    from npufuzz_strategies.case import Case, Variant
 
 AUTO = "auto"
 
@@ -56,7 +59,7 @@ class Repertoire:
 
     ops: frozenset[str] | None = None
     """None for every op."""
-    variants: tuple[Variant, ...] = get_args(Variant)
+    variants: "tuple[Variant, ...]" = ("functional", "inplace", "out", "backward")
     views: bool = True
     """If not, it gets the values of a strided input, and none are drawn for it."""
     graphs: bool = False
@@ -65,7 +68,7 @@ class Repertoire:
     def has(self, op: str) -> bool:
         return self.ops is None or op in self.ops
 
-    def check(self, case: Case) -> None:
+    def check(self, case: "Case") -> None:
         for step in case.steps:
             if not self.has(step.op):
                 raise CannotExpress(f"the target has no counterpart of {step.op}")

@@ -47,7 +47,7 @@ def open_stack(
     info = replace(
         device.info,
         name=request.name,
-        key=key_of(request.name),
+        key=key_of(request.name) + f"@{device.info.key}" * (device.info.key != "cpu"),
         stack=kind,
         device=opened.device,
         versions={**opened.versions, **base_versions()},

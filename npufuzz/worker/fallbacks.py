@@ -1,9 +1,11 @@
 """Remember which kernels ran on the host, since a back end warns only once for each."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 from npufuzz.kernel_hooks import AfterEachKernel, kernel_name
 from npufuzz.oracle.reference import Reference
+from npufuzz.targets.profile import FallbackDetector
 from npufuzz_strategies.case import Case
 
 
@@ -16,20 +18,31 @@ def kernels_of(case: Case) -> frozenset[str]:
     return frozenset(names)
 
 
+def warned_of(printed: str, detect: FallbackDetector) -> list[str]:
+    """A detector names one kernel, and a chain or a batch may bring warnings of several."""
+    if (first := detect(printed)) is None:
+        return []
+    return [*dict.fromkeys(filter(None, [first, *map(detect, printed.splitlines())]))]
+
+
 class Fallbacks:
-    def __init__(self, warned_at_start: str | None = None) -> None:
-        self._kernels = {kernel_name(warned_at_start)} if warned_at_start else set()
+    def __init__(self, warned_at_start: Sequence[str] = ()) -> None:
+        self._kernels = set(map(kernel_name, warned_at_start))
         self._calls: dict[tuple[str, str], str] = {}
 
-    def check(self, case: Case, warned: str | None) -> str | None:
-        """The kernel that fell back in this case, given the one that was warned of during it."""
-        call = (case.op, case.step.variant)
-        if warned is not None:
-            if (name := kernel_name(warned)) in kernels_of(case):
+    def note(self, cases: Sequence[Case], warned: Sequence[str]) -> None:
+        """Remember the kernels that were warned of while these cases ran."""
+        for name in map(kernel_name, warned):
+            if any(name in kernels_of(case) for case in cases):
                 self._kernels.add(name)
             else:
-                self._calls[call] = name
-            return name
+                self._calls |= {(case.op, case.step.variant): name for case in cases}
+
+    def check(self, case: Case, warned: Sequence[str]) -> str | None:
+        """A kernel that fell back in this case, given those that were warned of during it."""
+        if warned:
+            self.note([case], warned)
+            return kernel_name(warned[0])
         if self._kernels and (known := self._kernels & kernels_of(case)):
             return min(known)
-        return self._calls.get(call)
+        return self._calls.get((case.op, case.step.variant))

@@ -25,7 +25,7 @@ from npufuzz.targets.protocol import (
     Target,
 )
 from npufuzz.verdict import Failure, Result
-from npufuzz.worker.fallbacks import Fallbacks
+from npufuzz.worker.fallbacks import Fallbacks, warned_of
 from npufuzz.worker.messages import Signature, WorkerSettings
 from npufuzz.worker.progress import Progress
 from npufuzz_strategies.building import DTYPE_NAMES
@@ -51,8 +51,8 @@ class CaseRunner:
         self._target, self._settings, self._progress = target, settings, progress
         self._profile = target.info.profile
         self._log = os.open(log, os.O_RDWR)
-        self._fallbacks = Fallbacks(warned := target.fallback(self._take_printed()))
-        if warned is not None:
+        self._fallbacks = Fallbacks(warned := self._take_warnings())
+        if warned:
             target.stop_following_up()
         self._warmed: set[object] = set()
         self.compiling_s = 0.0
@@ -76,6 +76,7 @@ class CaseRunner:
         started, allowed = time.monotonic(), self._profile.first_call_timeout
         ran = self._target.run_together(jobs, lambda phase: self._progress.enter(phase, allowed))
         self.compiling_s += time.monotonic() - started
+        self._fallbacks.note([job.case for job in jobs], self._take_warnings())
         return ran
 
     def _lacking(self, case: Case, expected: Sequence[Output]) -> str | None:
@@ -119,7 +120,7 @@ class CaseRunner:
             return self._after_error(case, error, rejected=rejection is not None)
 
         case = _as_read_back(case, observed)
-        warned = self._target.fallback(self._take_printed())
+        warned = self._take_warnings()
         if rejection is not None:
             return self._accepted_invalid(case, rejection)
         kernel = self._fallbacks.check(case, warned)
@@ -157,8 +158,7 @@ class CaseRunner:
             self._after_error(reference.case, error, rejected=False)
             return None
         # The warning comes only once, whatever the case was run for.
-        if warned := self._target.fallback(self._take_printed()):
-            self._fallbacks.check(reference.case, warned)
+        self._fallbacks.note([reference.case], self._take_warnings())
         return observed
 
     def _hangs_on_dirt(
@@ -234,8 +234,8 @@ class CaseRunner:
         )
         self._progress.enter("reference", REFERENCE_TIMEOUT_S)
         # A fallback warning comes only once, even if the case then fails.
-        if (warned := self._target.fallback(self._take_printed())) and not rejected:
-            self._fallbacks.check(case, warned)
+        if (warned := self._take_warnings()) and not rejected:
+            self._fallbacks.note([case], warned)
         detail = LATE * late + shortened(error)
         if error_class == "memory":
             return Result(case, "unsupported", reason="out of memory")
@@ -257,6 +257,9 @@ class CaseRunner:
         did = "returned a result" if bad_index else "took sizes that do not fit"
         detail = f"the target {did} where the CPU raises {shortened(rejection)}"
         return Result(case, "failed", Failure("missing_error", detail))
+
+    def _take_warnings(self) -> list[str]:
+        return warned_of(self._take_printed(), self._target.fallback)
 
     def _take_printed(self) -> str:
         """What the process wrote since the last case, native code included."""

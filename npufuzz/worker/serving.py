@@ -36,6 +36,8 @@ class Server:
         torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
         # Its Winograd convolutions are less accurate than a reference should be.
         torch.backends.nnpack.set_flags(False)
+        # Where this package happens to be installed, `einsum` fails on empty operands.
+        torch.backends.opt_einsum.enabled = False
         target = open_target(settings.target)
         torch.autograd.set_multithreading_enabled(False)
         self._progress = progress

@@ -5,6 +5,7 @@ import signal
 
 import torch
 from torch._dynamo import register_backend
+from torch._inductor.exc import InductorError
 
 
 def calls(graph, name):
@@ -44,11 +45,13 @@ def bad_sizes(graph, examples):
 
 @register_backend
 def picky(graph, examples):
-    """It declines abs, breaks on sign and dies on floor."""
+    """It declines abs, breaks on sign and on ceil, and dies on floor."""
     if calls(graph, "floor") and any(isinstance(x, torch.Tensor) and x.ndim for x in examples):
         os.kill(os.getpid(), signal.SIGSEGV)
     if calls(graph, "abs"):
         raise NotImplementedError("abs is planned")
+    if calls(graph, "ceil"):
+        raise InductorError(RuntimeError("expected size 3==4"), None)
     if calls(graph, "sign"):
         raise KeyError("sign")
     return graph

@@ -70,6 +70,11 @@ def test_an_op_that_does_not_convert_is_unsupported(cli, target):
     assert (ran.json["ops"]["eigvalsh"]["unsupported"], ran.status) == (1, 2)
 
 
+def test_a_script_does_not_pass_on_the_cpu_in_its_providers_place(cli):
+    ran = checks.run_alone(cli, write_case(Path("chain.json"), CHAIN), "onnxruntime-legacy:azure")
+    assert "AssertionError: the CPU ran" in ran.stderr
+
+
 def test_a_node_that_is_handed_back_to_the_cpu_does_not_pass(cli):
     """This provider has no kernel of any ONNX op, and so connects to nothing."""
     options = "--op neg --dtype float32 --max-elements 64 --max-cases 200 --seed 1 --workers 1"

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from npufuzz.cli.options import target_requests
 from npufuzz_strategies.case import Tensor
 from tests.support import needs_sim, one_step, plugin, run_script, write_case
 
@@ -53,10 +54,11 @@ def test_a_graph_feature_is_found_and_named(cli, fuzz, backend, key, need):
 
 
 def test_a_refusal_is_unsupported_and_a_breakdown_is_a_finding(cli):
-    for op in ("abs", "sign", "floor", "neg"):
+    for op in ("abs", "sign", "floor", "ceil", "neg"):
         write_case(Path(f"corpus/{op}.json"), one_step(op, {"x": Tensor((2,), "float32", (1.5,))}))
     report = cli("replay --target compile:picky --json -", *IMPORT).json
-    assert {f["op"]: f["kind"] for f in report["findings"]} == {"floor": "crash", "sign": "error"}
+    kinds = {finding["op"]: finding["kind"] for finding in report["findings"]}
+    assert kinds == {"floor": "crash", "sign": "error", "ceil": "error"}
     assert (report["ops"]["abs"]["unsupported"], report["ops"]["neg"]["passed"]) == (1, 1)
 
 
@@ -76,6 +78,39 @@ def test_it_compiles_for_any_torch_device(cli):
     replay = "replay --target compile:eager --target-option device=sim --json -"
     assert cli(replay).json["ops"]["clamp"]["passed"] == 1
     assert cli(f"{replay} --fault clamp_drops_nan").json["ops"]["clamp"]["failed"] == 1
+
+
+@needs_sim
+def test_findings_on_another_device_are_kept_apart_from_the_cpus(cli, fuzz):
+    on_sim = ("--target-option", "device=sim", "--fault", "add_int64_truncates", "--dtype", "int64")
+    finding, *_ = fuzz("eager", "add", *on_sim, "--chains", 0).findings
+    assert {row["target"] for row in cli("list --json -").json} == {"compile:eager@sim"}
+    assert cli(f"accept {finding['id']} --reason known").status == 0
+    assert cli(f"replay {finding['id']} --target compile:eager", *on_sim).status == 0
+
+
+@needs_sim
+def test_no_fallback_in_a_batch_or_a_chain_reads_as_passed(fuzz):
+    options = ("--target-option", "device=sim", "--target-option", "fallback=sin,cos,tanh")
+    report = fuzz("eager", "sin,cos,tanh", *options, "--dtype", "float32", "--chains", 0.9).json
+    assert report["cases"] > 300 and report["compared"] == 0
+
+
+@pytest.mark.parametrize(
+    ("targets", "option", "takers"),
+    [
+        ("npu,inductor", "device=npu", ["compile:inductor"]),
+        ("inductor,onnxruntime:QNN", "backend_path=x", ["onnxruntime:QNN"]),
+        ("sim,openvino", "chip=x", ["sim"]),
+        ("sim,openvino:NPU", "openvino.NPU_TURBO=YES", ["openvino:NPU"]),
+    ],
+)
+def test_an_option_goes_to_the_target_that_takes_it(targets, option, takers):
+    requests = target_requests([targets], [option], None, None)
+    key, value = option.removeprefix("openvino.").split("=")
+    assert {r.name: r.options for r in requests if r.options} == {
+        each: {key: value} for each in takers
+    }
 
 
 def test_an_unknown_back_end_is_named(cli):

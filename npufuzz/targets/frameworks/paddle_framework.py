@@ -17,6 +17,8 @@ def start_paddle(device: str) -> None:
     # Its own handler can hang after a crash.
     paddle.disable_signal_handler()
     paddle.set_device(device)
+    # Otherwise the CPU silently runs the kernels that a card lacks.
+    paddle.set_flags({"FLAGS_enable_api_kernel_fallback": False})
 
 
 def to_paddle(tensor: Any) -> Any:

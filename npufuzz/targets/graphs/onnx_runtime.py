@@ -63,7 +63,11 @@ def load_in_onnxruntime(data: bytes, settings: Any, first_input: int = 0) -> Any
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-    name = settings["provider"].removesuffix("ExecutionProvider") + "ExecutionProvider"
+    # It would take the CPU for a provider that it lacks.
+    available = {each.lower(): each for each in onnxruntime.get_available_providers()}
+    name = available[
+        settings["provider"].lower().removesuffix("executionprovider") + "executionprovider"
+    ]
     provider = name, {key: value for key, value in settings.items() if key != "provider"}
     session = onnxruntime.InferenceSession(data, options, [provider], enable_fallback=False)
     # The exporter leaves out an input that the graph does not use.
@@ -74,16 +78,33 @@ def load_in_onnxruntime(data: bytes, settings: Any, first_input: int = 0) -> Any
         results = session.run(None, {name: fed[name] for name in wanted})
         return [torch.tensor(result) for result in results]
 
-    run.session = session  # type: ignore[attr-defined]
+    run.on_host = nodes_on_host(session, name)  # type: ignore[attr-defined]
+    return run
+
+
+def nodes_on_host(session: Any, provider: str) -> Any:
+    if provider == "CPUExecutionProvider":
+        return []
+    parts = session.get_provider_graph_assignment_info()
+    nodes = [node for part in parts if part.ep_name != provider for node in part.get_nodes()]
+    return [node.op_type for node in nodes] if parts else ["the whole graph"]
+
+
+def on_its_provider(run: Any) -> Any:
+    assert not run.on_host, f"the CPU ran {run.on_host}, so this run shows nothing"
     return run
 
 
 def convert_with_dynamo(model: Any, examples: Any, dynamic: Any, settings: Any) -> Any:
-    return load_in_onnxruntime(export_with_dynamo(model, examples, dynamic), settings)
+    return on_its_provider(
+        load_in_onnxruntime(export_with_dynamo(model, examples, dynamic), settings)
+    )
 
 
 def convert_with_torchscript(model: Any, examples: Any, dynamic: Any, settings: Any) -> Any:
-    return load_in_onnxruntime(export_with_torchscript(model, examples, dynamic), settings)
+    return on_its_provider(
+        load_in_onnxruntime(export_with_torchscript(model, examples, dynamic), settings)
+    )
 
 
 CONVERTERS = {"onnxruntime": convert_with_dynamo, "onnxruntime-legacy": convert_with_torchscript}
@@ -147,12 +168,6 @@ def _taken_apart(data: bytes, settings: Mapping[str, str]) -> Part:
 
 def _loaded(data: bytes, settings: Mapping[str, str], first_input: int = 0) -> Any:
     run = load_in_onnxruntime(data, settings, first_input)
-    if (provider := settings["provider"]) != _HOST:
-        parts = run.session.get_provider_graph_assignment_info()
-        for node in (
-            node for part in parts if part.ep_name != provider for node in part.get_nodes()
-        ):
-            raise RanOnHost(node.op_type)
-        if not parts:
-            raise RanOnHost("the whole graph")
+    if run.on_host:
+        raise RanOnHost(run.on_host[0])
     return run

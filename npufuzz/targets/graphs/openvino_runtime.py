@@ -33,9 +33,9 @@ def convert_to_openvino(model: Any, examples: Any, dynamic: Any, settings: Any) 
 
     converted = read_into_openvino(model, examples, dynamic, settings)
     config = {key: value for key, value in settings.items() if key != "device"}
-    request = (
-        openvino.Core().compile_model(converted, settings["device"], config).create_infer_request()
-    )
+    if (device := settings["device"].upper()) == "CPU":
+        config.setdefault("INFERENCE_PRECISION_HINT", "f32")
+    request = openvino.Core().compile_model(converted, device, config).create_infer_request()
     return lambda *inputs: [torch.tensor(x) for x in request.infer(as_arrays(inputs)).to_tuple()]
 
 

@@ -71,9 +71,11 @@ class GraphRunner:
                 model(*(example.clone() for example in examples))
         except Exception:
             raise CannotExpress("it is no valid graph at the size that is compiled for") from None
-        with warnings.catch_warnings(record=True) as warned:
-            warnings.simplefilter("ignore")
-            warnings.filterwarnings("always", _BAKED_IN, module="npufuzz")
+        # A torch device's warning of a fallback must still be printed.
+        with warnings.catch_warnings(record=route.leaves_torch) as warned:
+            if route.leaves_torch:
+                warnings.simplefilter("ignore")
+                warnings.filterwarnings("always", _BAKED_IN, module="npufuzz")
             try:
                 graph = (convert or route.convert)(model, tuple(examples), dynamic, route.settings)
             except Exception as error:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -15,14 +16,16 @@ from npufuzz.shrink.search import Shrinker, same_way
 from npufuzz.shrink.trials import OverBudget, Trials
 from npufuzz.verdict import Failure, Result
 from npufuzz.worker.handle import WorkerLost
-from npufuzz.worker.messages import PartsOf, Signature
-from npufuzz_strategies.case import Case
+from npufuzz.worker.messages import PartsOf, ResultSizeOf, Signature
+from npufuzz_strategies.case import Case, leaves
 from npufuzz_strategies.space import Space
 from npufuzz_strategies.structure import LARGE
 
 _SHRINK_RUNS = 3000
-_SHRINK_SHARE = 0.15
+# A hang costs a timeout at each step, and on a stack a hundred findings wait behind it.
+_SHRINK_SHARE, _HANG_SHARE_ON_A_STACK = 0.15, 0.02
 _RERUNS, _RERUNS_WHEN_LARGE = 10, 2
+_HUGE = 1 << 22
 _SAVE_EVERY_S = 1.0
 # While shrinking a hang, every step forward costs a whole timeout.
 _HASTY = 0.15
@@ -73,6 +76,8 @@ class Reducer:
         def until_it_fails(case: Case) -> Result:
             if self._session.crashes_the_cpu(case):
                 return Result(case, "invalid")
+            if self._has_huge_result(case):
+                return Result(case, "invalid")
             case = self._session.worker.refitted(case)
             for _ in range(tries):
                 if (result := self._run(case, failure, patience, setting)).outcome != "passed":
@@ -85,6 +90,15 @@ class Reducer:
         plain = failure.kind.startswith("wrong") and tries == 1 and setting is _alone
         together = self._session.worker.run_together if plain and self._space.graphs else None
         return Trials(until_it_fails, budget, lambda: late() or not self._has_time(), together)
+
+    def _has_huge_result(self, case: Case) -> bool:
+        """An edit of an argument, such as the start of a range, can ask for gigabytes."""
+        arguments = leaves((*case.step.args, *case.step.kwargs.values()))
+        if not any(isinstance(each, int) and abs(each) > _HUGE for each in arguments):
+            return False
+        with suppress(WorkerLost):
+            return self._session.worker.ask(ResultSizeOf(case, _HUGE)) is not None
+        return False
 
     def _run(
         self, case: Case, failure: Failure, patience: float = 1.0, setting: Setting = _alone
@@ -175,8 +189,11 @@ class Reducer:
         session, failure = self._session, finding.failure
         saved_at = started = time.monotonic()
 
+        in_the_way = session.info.stack and failure.kind == "hang"
+        share = _HANG_SHARE_ON_A_STACK if in_the_way else _SHRINK_SHARE
+
         def late() -> bool:
-            return session.run.clock.share(time.monotonic() - started) > _SHRINK_SHARE
+            return session.run.clock.share(time.monotonic() - started) > share
 
         trials = self.trials(
             failure,

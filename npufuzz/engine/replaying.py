@@ -92,7 +92,7 @@ def _refusal(session: Session, file: CaseFile) -> str | None:
         if step.op not in session.ops:
             return f"{unknown_name('op', step.op, session.ops)} (a custom op needs its --import)"
     try:
-        size = session.worker.ask(ResultSizeOf(file.case))
+        size = session.worker.ask(ResultSizeOf(file.case, MAX_CASE_ELEMENTS))
     except WorkerLost:
         return None
     if size is not None:

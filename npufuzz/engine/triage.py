@@ -73,7 +73,8 @@ class Triage:
     def _can_wait(self, finding: Finding) -> bool:
         """A stack has many errors, and an error at least tells its user that something is wrong."""
         failure = finding.failure
-        return failure.severity == "minor" or bool(finding.target.stack and failure.kind == "error")
+        plain_to_see = finding.target.stack and failure.kind in ("error", "hang")
+        return failure.severity == "minor" or bool(plain_to_see)
 
     @property
     def has_lookalikes(self) -> bool:
@@ -180,6 +181,7 @@ class Triage:
     def _urgency(self, finding: Finding) -> tuple[object, ...]:
         """The worst first, unless each of its reruns would cost a slow restart or a compilation."""
         dear = finding.failure.fatal and not self._session.restarts_cheaply
+        dear |= finding.failure.kind == "hang" and bool(finding.target.stack)
         return (
             dear or self._session.compiles(finding.case),
             *finding.rank[:3],

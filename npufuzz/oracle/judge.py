@@ -138,7 +138,9 @@ class Judgement:
             for output in reference.outputs
             if output.place == 0 and DTYPES[DTYPE_NAMES[output.tensor.dtype]].inexact
         }
-        decides = step not in inexact or reference.policy(step).properties is not None
+        own = (output.tensor for output in reference.outputs if output.step == step)
+        gives_index = any(not DTYPES[DTYPE_NAMES[tensor.dtype]].inexact for tensor in own)
+        decides = gives_index or reference.policy(step).properties is not None
         for earlier in range(step):
             policy = reference.policy(earlier)
             if policy.properties or (decides and earlier in inexact and not policy.exact):

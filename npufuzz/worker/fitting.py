@@ -10,7 +10,6 @@ from npufuzz.oracle.reference import Reference
 from npufuzz.shrink.tensors import fitted
 from npufuzz_strategies.building import DTYPE_NAMES, TORCH_OBJECTS
 from npufuzz_strategies.case import Case, leaves
-from npufuzz_strategies.validation import MAX_CASE_ELEMENTS
 
 
 def _functional(case: Case) -> Case:
@@ -38,7 +37,7 @@ def refit(case: Case) -> Case:
     return case.with_tensors(changed)
 
 
-def oversized_result(case: Case) -> int | None:
+def oversized_result(case: Case, limit: int) -> int | None:
     """The size of a result that is past the limit, found without allocating it."""
     numbers = [
         leaf
@@ -48,7 +47,7 @@ def oversized_result(case: Case) -> int | None:
     ]
     sizes = [size for tensor in case.tensors.values() for size in tensor.shape]
     # The meta device takes a second to load, so spare it the cases that cannot be large.
-    if math.prod(abs(number) + 1 for number in (*sizes, *numbers)) <= MAX_CASE_ELEMENTS:
+    if math.prod(abs(number) + 1 for number in (*sizes, *numbers)) <= limit:
         return None
     meta = torch.device("meta")
     tensors = {
@@ -60,4 +59,4 @@ def oversized_result(case: Case) -> int | None:
     except Exception:
         return None
     total = sum(output.tensor.numel() for output in outputs)
-    return total if total > MAX_CASE_ELEMENTS else None
+    return total if total > limit else None

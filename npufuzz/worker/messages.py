@@ -95,6 +95,7 @@ class Refit:
 @dataclass(frozen=True)
 class ResultSizeOf:
     case: Case
+    limit: int
 
 
 @dataclass(frozen=True)

@@ -68,8 +68,8 @@ class Server:
                 return parts_of(case, ops, tracer.on_target if on_target else tracer.on_cpu)
             case messages.WindowsOf(case):
                 return windows_of(case)
-            case messages.ResultSizeOf(case):
-                return oversized_result(case)
+            case messages.ResultSizeOf(case, limit):
+                return oversized_result(case, limit)
             case messages.KernelsOf(case):
                 return kernels_of(case)
             case messages.PassesWithout(case, kernels):

@@ -141,6 +141,9 @@ def addmm(draw: Draw) -> Call:
 @_added(torch.addmv, "mat vec")
 def addmv(draw: Draw) -> Call:
     inner, rows = draw.size(), draw.size()
+    if not inner:
+        # With nothing to sum, the CPU returns the input without broadcasting it.
+        return call(tensor(rows), tensor(rows, inner), tensor(inner))
     return _scaled(draw, (rows,), tensor(rows, inner), tensor(inner))
 
 

@@ -17,6 +17,7 @@ Kind: TypeAlias = Literal[
     "wrong_shape",
     "wrong_dtype",
     "wrong_alias",
+    "wrong_state",
     "error",
     "missing_error",
     "declined",
@@ -53,6 +54,18 @@ class Spot:
 
 
 @dataclass(frozen=True, slots=True)
+class Observed:
+    """Where a lifecycle went wrong."""
+
+    step: int
+    action: str
+    aspect: str
+    path: str = ""
+    other: str | None = None
+    """The part that it should, or should not, be or share storage with."""
+
+
+@dataclass(frozen=True, slots=True)
 class Failure:
     kind: Kind
     detail: str
@@ -64,6 +77,7 @@ class Failure:
     """The shape and dtype of the result that was wrong."""
     uninitialised: bool = False
     """The wrong result hangs on what freed memory held."""
+    observed: Observed | None = None
 
     @property
     def severity(self) -> Severity:

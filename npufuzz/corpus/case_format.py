@@ -76,6 +76,7 @@ class _Tensor(Stored):
 
 class _Step(Stored):
     op: _OpName
+    action: _OpName | None = None
     args: tuple[JsonValue, ...] = ()
     kwargs: dict[_Name, JsonValue] = {}
     variant: Variant = "functional"
@@ -166,6 +167,7 @@ def _decode_argument(value: JsonValue) -> Argument:
 def _encode_step(step: Step) -> _Step:
     return _Step(
         op=step.op,
+        action=step.action,
         args=tuple(map(_encode_argument, step.args)),
         kwargs={key: _encode_argument(value) for key, value in step.kwargs.items()},
         variant=step.variant,
@@ -178,7 +180,9 @@ def _encode_step(step: Step) -> _Step:
 def _decode_step(step: _Step) -> Step:
     args = tuple(map(_decode_argument, step.args))
     kwargs = {key: _decode_argument(value) for key, value in step.kwargs.items()}
-    return Step(step.op, args, kwargs, step.variant, step.out, step.upstream, step.results)
+    return Step(
+        step.op, args, kwargs, step.variant, step.out, step.upstream, step.results, step.action
+    )
 
 
 _PLAIN_FIELDS = (

@@ -8,7 +8,7 @@ from npufuzz.corpus.case_format import StoredCase
 from npufuzz.corpus.stored import Stored
 from npufuzz.shrink.needs import Need
 from npufuzz.targets.stacks import STACKS
-from npufuzz.verdict import Failure, Kind, Label, Spot
+from npufuzz.verdict import Failure, Kind, Label, Observed, Spot
 
 
 def _is_stack(name: str) -> str:
@@ -31,6 +31,7 @@ class Record(Stored):
     label: Label = "wrong"
     detail: str = ""
     spot: Spot | None = None
+    observed: Observed | None = None
     needs: tuple[Need, ...] | None = None
     """None until the case has been explained."""
     shrunk: bool = True
@@ -55,5 +56,10 @@ class Record(Stored):
     @property
     def failure(self) -> Failure:
         return Failure(
-            self.kind, self.detail, self.label, spot=self.spot, uninitialised=self.uninitialised
+            self.kind,
+            self.detail,
+            self.label,
+            spot=self.spot,
+            uninitialised=self.uninitialised,
+            observed=self.observed,
         )

@@ -2,8 +2,9 @@
 
 import math
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from npufuzz.corpus.lifecycle_script import lifecycle_code
 from npufuzz.corpus.records import Record
 from npufuzz.corpus.script_lines import (
     arguments_text,
@@ -22,13 +23,18 @@ from npufuzz.report.wording import printable
 from npufuzz_strategies.case import Case
 from npufuzz_strategies.registry import catalogue
 
-_HANG_TIMEOUT_S = 20
+_WATCHDOG = "faulthandler.dump_traceback_later(20, exit=True)"
 _DIRTYING = """if device != "cpu":  # Leave dirt in the memory that the results will get.
     [dirt_like(result).to(device) for result in run("cpu")]"""
 _ONE_MORE_OP = "torch.ones(1).to(device).neg().cpu()  # The error waits for the next op."
 
 
 def reproducer(case: Case, case_id: str, record: Record) -> str:
+    if case.is_lifecycle:
+        sources, statements = lifecycle_code(case, record)
+        statements = f"{_WATCHDOG}\n" * (record.kind == "hang") + statements
+        head = _head(case, case_id, record, "\n".join([*sources, statements]))
+        return _joined([head, *sources, statements])
     body = [
         line
         for name in owners_first(case)
@@ -61,6 +67,15 @@ def reproducer(case: Case, case_id: str, record: Record) -> str:
         for name, source in HELPERS.items()
         if f"{name}(" in "".join([*calls.definitions, run])
     ]
+    head = _head(case, case_id, record, "\n".join([*helpers, *sources, run]))
+    return _joined([head, *helpers, *sources, run, "\n".join(_check(record, calls))])
+
+
+def _joined(parts: Iterable[str]) -> str:
+    return "\n\n\n".join(part.strip() for part in parts) + "\n"
+
+
+def _head(case: Case, case_id: str, record: Record, code: str) -> str:
     title = [f"{case.op}: {record.kind.replace('_', ' ')} ({case_id})", record.detail]
     title += [f"Seen on {record.device}: " + ", ".join(map(" ".join, record.versions.items()))]
     if record.simulated:
@@ -74,13 +89,7 @@ def reproducer(case: Case, case_id: str, record: Record) -> str:
         "",
         *comments,
     ]
-    parts = [
-        "\n".join([*head, "", *preamble(record, "\n".join([*helpers, *sources, run]))]),
-        *helpers,
-        *sources,
-        run,
-    ]
-    return "\n\n\n".join(part.strip() for part in [*parts, "\n".join(_check(record, calls))]) + "\n"
+    return "\n".join([*head, "", *preamble(record, code)])
 
 
 def _alias_check(case: Case) -> Iterator[str]:
@@ -112,7 +121,7 @@ def _check(record: Record, calls: Calls) -> Iterator[str]:
         yield 'else:\n    raise AssertionError("the device accepted input that the CPU rejects")'
         return
     if record.kind == "hang":
-        yield f"faulthandler.dump_traceback_later({_HANG_TIMEOUT_S}, exit=True)"
+        yield _WATCHDOG
     yield f'expected, got = run("cpu"), run({device})'
     names = ("torch:", f"{record.stack}:") if record.stack else ("cpu:   ", "device:")
     yield f"print({names[0]!r}, expected)\nprint({names[1]!r}, got)"

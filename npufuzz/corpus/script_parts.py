@@ -88,7 +88,7 @@ def preamble(record: Record, code: str) -> Iterator[str]:
     settings = record.settings
     standard = ["faulthandler"] * (record.kind == "hang")
     standard += [
-        module for module in ("copy", "math", "random") if re.search(rf"\b{module}\.\w", code)
+        module for module in ("copy", "io", "math", "random") if re.search(rf"\b{module}\.\w", code)
     ]
     yield from (f"import {module}" for module in standard)
     if re.search(r"\bAny\b", code):
@@ -100,7 +100,8 @@ def preamble(record: Record, code: str) -> Iterator[str]:
     borrows = record.stack == "compile" and settings.get("backend") != "inductor"
     if stack and (environment := TELEMETRY_OFF if borrows else stack.environment):
         yield f"import os\n\nos.environ.update({environment!r})"
-    yield "import torch"
+    yield from ["import numpy"] * bool(re.search(r"(?<!\.)\bnumpy\.", code))
+    yield from ["import torch"] * bool(re.search(r"\btorch\.", code) or not record.stack)
     yield from [f"import {record.stack}"] * (record.stack in ("paddle", "mindspore"))
     if re.search(r"\bF\.", code):
         yield "import torch.nn.functional as F"

@@ -39,6 +39,8 @@ class Finding:
     """What its worker had run when it first failed."""
 
     def saw(self, case: Case) -> None:
+        if case.is_lifecycle:
+            return
         tensors = case.inputs.values()
         self.seen_with |= {case.step.variant, *(t.format for t in tensors if t.format)}
         self.seen_with |= {tensor.dtype for tensor in list(tensors)[:1]}
@@ -70,6 +72,7 @@ class Finding:
             label=failure.label,
             detail=failure.detail,
             spot=failure.spot,
+            observed=failure.observed,
             needs=self.needs,
             shrunk=self.shrunk,
             nearest=self.nearest,

@@ -14,6 +14,7 @@ from npufuzz.verdict import Failure, Result
 from npufuzz.worker.handle import WorkerLost
 from npufuzz.worker.messages import CasesOf
 from npufuzz_strategies.case import Case
+from npufuzz_strategies.lifecycles.tables import TABLES
 
 _MOST_CULPRITS = 3
 _RECENT_CASES = 96
@@ -32,6 +33,8 @@ class History:
     def trace(self, finding: Finding) -> bool:
         """Make the finding a case of several calls that fails in a fresh worker, if one does."""
         case, failure = finding.case, finding.failure
+        if case.is_lifecycle:
+            return False  # Calls of ops cannot be joined to its steps.
         whole = Result(case, "failed", failure)
         part = self._reducer.failing_part(case, failure, self._twice)
         for start in filter(None, (part, whole)):
@@ -85,7 +88,7 @@ class History:
         """The worker's last cases, and before them its calls of the op with the same shapes."""
         cases: list[Case] = []
         with contextlib.suppress(WorkerLost):
-            for unit in finding.past:
+            for unit in (each for each in finding.past if each.op not in TABLES):
                 cases += self._session.worker.ask(CasesOf(unit))
         alike = [each for each in cases[:-_RECENT_CASES] if _shapes(each) == _shapes(finding.case)]
         return [*alike, *cases[-_RECENT_CASES:]]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from npufuzz.engine.finding import Finding
+from npufuzz.engine.lifecycle_siblings import are_lifecycle_siblings
 from npufuzz.engine.session import Session
 from npufuzz.engine.siblings import are_siblings, needs_no_more
 from npufuzz.engine.stack_siblings import are_stack_siblings
@@ -28,6 +29,8 @@ _BACKWARD = Need("variant", values=("backward",))
 
 def traits(case: Case) -> Hashable:
     """A coarse sort of case. Failures of one sort most often share a cause."""
+    if case.is_lifecycle:
+        return case.op, case.step.action
     tensors = case.tensors.values()
     return (
         case.op,
@@ -38,12 +41,18 @@ def traits(case: Case) -> Hashable:
     )
 
 
+def _has_no_needs(failure: Failure) -> bool:
+    return failure.kind in _WITHOUT_NEEDS and failure.observed is None
+
+
 def _worse(failure: Failure, known: Finding) -> bool:
     return (failure.severity, known.failure.severity) == ("major", "minor")
 
 
 def _could_show_as(known: Finding, op: str, failure: Failure, *, own_too: bool = True) -> bool:
     """A kernel's wrong value is a wrong gradient of the ops whose backward pass calls it."""
+    if known.case.is_lifecycle or failure.observed:
+        return same_way(known.failure, failure)
     kinds = {known.failure.kind, failure.kind}
     # An op's backward pass may call its own kernel, but its forward pass calls no gradient.
     may_call = op != known.case.op or (own_too and failure.kind == "wrong_gradient")
@@ -69,6 +78,10 @@ def _same_but_for_values(old: Finding, new: Finding) -> bool:
     calls = [(f.case.step, [t.shape for t in f.case.tensors.values()]) for f in (old, new)]
     fewer, more = sorted((set(old.needs or ()), set(new.needs or ())), key=len)
     return calls[0] == calls[1] and fewer <= more
+
+
+def _of_one_sort(old: Finding, new: Finding) -> bool:
+    return old.case.is_lifecycle == new.case.is_lifecycle
 
 
 def _same_refusal(known: Finding, op: str, failure: Failure) -> bool:
@@ -155,13 +168,13 @@ class KnownFindings:
 
     def lookalike(self, case: Case, failure: Failure) -> Finding | None:
         """A finding whose needs the case meets. It runs nothing, so it proves nothing."""
-        if failure.kind in _WITHOUT_NEEDS:
+        if _has_no_needs(failure):
             return next((f for f in self._findings if _same_refusal(f, case.op, failure)), None)
         triggers = self.triggers(case.op, failure, testable=False)
         return next((known for known, trigger in triggers if trigger.holds(case)), None)
 
     def match(self, case: Case, failure: Failure) -> Match | None:
-        if failure.kind in _WITHOUT_NEEDS:
+        if _has_no_needs(failure):
             return Match(found, []) if (found := self.lookalike(case, failure)) else None
         unproven = None
         for finding, trigger in self.triggers(case.op, failure):
@@ -199,8 +212,11 @@ class KnownFindings:
         """An earlier finding with the same cause as one that was just shrunk and explained."""
         assert new.needs is not None
         roles, op = self._session.roles, new.case.op
-        others = [old for old in self._findings if old is not new]
-        if new.failure.kind in _WITHOUT_NEEDS:
+        others = [old for old in self._findings if old is not new and _of_one_sort(old, new)]
+        if new.case.is_lifecycle:
+            alike = (old for old in others if old.case.op == op)
+            return next((old for old in alike if are_lifecycle_siblings(old, new)), None)
+        if _has_no_needs(new.failure):
             return next((old for old in others if _same_refusal(old, op, new.failure)), None)
         for old in others:
             if old.needs is None or old.needs_history or not _could_show_as(old, op, new.failure):
@@ -227,6 +243,9 @@ class KnownFindings:
         others = [
             old for old in self._findings if old is not new and not (old.stored or new.stored)
         ]
+        others = [old for old in others if _of_one_sort(old, new)]
+        if new.case.is_lifecycle:
+            return next((old for old in others if are_lifecycle_siblings(old, new)), None)
         akin = are_stack_siblings if new.target.stack else are_siblings
         siblings = (old for old in others if akin(old, new, self._session.ops))
         return next(chain(siblings, (old for old in others if self._one_culprit(old, new))), None)

@@ -33,6 +33,8 @@ class Merger:
             self.absorb(new, old)
 
     def _distance(self, finding: Finding) -> tuple[str, int]:
+        if finding.case.is_lifecycle:
+            return finding.failure.severity, len(finding.case.steps)
         return finding.failure.severity, len(self._known.kernels(finding.case))
 
     def add_sighting(self, finding: Finding, sighting: Sighting) -> None:

@@ -22,11 +22,10 @@ class Selection:
         return _matches(op, self.ops or ("*",)) and not _matches(op, self.excluded)
 
     def includes_case(self, case: Case) -> bool:
-        tensors = case.tensors.values()
         return (
             self.includes(case.op)
-            and (not self.dtypes or any(tensor.dtype in self.dtypes for tensor in tensors))
-            and (not self.formats or any(tensor.format in self.formats for tensor in tensors))
+            and (not self.dtypes or not case.dtypes.isdisjoint(self.dtypes))
+            and (not self.formats or not case.formats.isdisjoint(self.formats))
         )
 
     def choose(self, catalogue: Mapping[str, OpInfo]) -> list[OpInfo]:

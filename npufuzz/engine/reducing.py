@@ -11,6 +11,7 @@ from npufuzz.engine.finding import Finding
 from npufuzz.engine.session import Session
 from npufuzz.engine.tally import as_failure
 from npufuzz.shrink.explain import explain
+from npufuzz.shrink.explain_lifecycle import explain_lifecycle
 from npufuzz.shrink.needs import PARTICULAR, Need, Trigger, undoings
 from npufuzz.shrink.search import Shrinker, same_way
 from npufuzz.shrink.trials import OverBudget, Trials
@@ -153,7 +154,9 @@ class Reducer:
         self, case: Case, failure: Failure, setting: Setting = _alone
     ) -> Result | None:
         """A kernel call within the case that fails alone, and without which the case passes."""
-        if failure.kind in ("declined", "missing_error", "wrong_alias") or len(case.steps) > 1:
+        if failure.kind in ("declined", "missing_error", "wrong_alias", "wrong_state"):
+            return None
+        if len(case.steps) > 1 and not case.is_lifecycle:
             return None
         if self._session.info.stack:
             return None  # Its kernels are not torch's.
@@ -244,7 +247,11 @@ class Reducer:
         return Result(case, "failed", failure)
 
     def explain(self, finding: Finding) -> None:
-        if finding.failure.kind == "missing_error":
+        if finding.case.is_lifecycle:
+            table, trials = self._session.roles(finding.case.op).table, self.trials(finding.failure)
+            failing = Result(finding.case, "failed", finding.failure)
+            finding.needs = explain_lifecycle(failing, table, trials)
+        elif finding.failure.kind == "missing_error":
             finding.needs = ()  # Any edit of the sizes changes which indices are bad.
         else:
             failing = Result(finding.case, "failed", finding.failure)

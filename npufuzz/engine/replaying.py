@@ -61,7 +61,9 @@ def _run_siblings(session: Session, record: Record, own: Result) -> Result:
             detail = f"its own case passes, but not that of {sighting.op}: {failure.detail}"
             # The spot is another case's.
             return replace(
-                own, outcome="failed", failure=replace(failure, detail=detail, spot=None)
+                own,
+                outcome="failed",
+                failure=replace(failure, detail=detail, spot=None, observed=None),
             )
     return own
 

@@ -17,6 +17,8 @@ from npufuzz_strategies.coverage import Coverage
 from npufuzz_strategies.space import Space
 
 _COMMON_WEIGHT = 4
+# A lifecycle stands for dozens of actions.
+_LIFECYCLE_WEIGHT = 12
 _LEAST_COMPARED_SHARE = 0.02
 _DECLINES_TO_LACK = 4
 _UNKNOWN_NOVELTY = 6.0
@@ -55,6 +57,8 @@ class _Op:
         weight = novelty * compared / (1 + self.lost_workers)
         if usual_case_s:
             weight /= max(self.seconds / cases / usual_case_s / _SLOWNESS_ALLOWED, 1)
+        if self.info.framework:
+            return weight * _LIFECYCLE_WEIGHT
         return weight * (_COMMON_WEIGHT if self.info.common else 1)
 
 

@@ -42,8 +42,10 @@ def print_card(
     console: Console, title: Text, case: Case, record: Record, more: Iterable[tuple[str, str]] = ()
 ) -> None:
     console.print(title, soft_wrap=True)
+    first, *later = wording.call_lines(case, record.stack)
     rows = [
-        ("call", wording.call_text(case)),
+        ("steps" if case.is_lifecycle else "call", first),
+        *(("", line) for line in later),
         ("with", wording.values_text(case)),
         ("result", record.detail),
         ("needs", wording.needs_text(record)),

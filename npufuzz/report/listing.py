@@ -38,7 +38,7 @@ def listing_rows(files: Sequence[CaseFile], entries: Sequence[Acceptance]) -> li
                     "accepted": target is not None and bool(_acceptance(file, target, entries)),
                     "elements": file.case.elements,
                     "needs": record and wording.needs_text(record),
-                    "call": wording.call_text(file.case),
+                    "call": wording.call_text(file.case, record.stack if record else None),
                     "path": str(file.path),
                 }
             )

@@ -61,7 +61,9 @@ class ProgressDisplay:
                     finding.case,
                     finding.id,
                     finding.record,
-                    "accepted" if finding.acceptance else call_text(finding.case),
+                    "accepted"
+                    if finding.acceptance
+                    else call_text(finding.case, finding.target.stack),
                     dim=finding.acceptance is not None,
                 )
                 terminal = self._console.is_terminal

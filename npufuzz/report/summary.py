@@ -57,7 +57,11 @@ def _print_findings(
     shown = others[: max(room - cards * _CARD_LINES - 2, 1)]
     for finding, target in shown:
         about = needs_text(finding.record).partition("; ")[0]
-        about = f"needs {about}" if about else f"not shrunk: {call_text(finding.case)}"
+        about = (
+            f"needs {about}"
+            if about
+            else f"not shrunk: {call_text(finding.case, finding.target.stack)}"
+        )
         about = f"on {target.info.name}, {about}" if len(summary.targets) > 1 else about
         say_briefly(console, headline(finding.case, finding.id, finding.record, about))
     hint = "`npufuzz list` has them all, and `npufuzz show ID` the details"

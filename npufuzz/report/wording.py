@@ -10,6 +10,7 @@ from npufuzz.shrink.need_words import describe
 from npufuzz_strategies.case import Argument, Case, Recipe, Ref, Step, Symbol, Tensor, Variant
 from npufuzz_strategies.dtype_table import DTYPES
 from npufuzz_strategies.layouts import Layout
+from npufuzz_strategies.lifecycles.tables import framework_of, lines_of
 from npufuzz_strategies.storage_formats import FORMATS
 
 _VALUES_SHOWN = 8
@@ -49,7 +50,17 @@ def tensor_text(tensor: Tensor) -> str:
     return " ".join([f"{tensor.dtype}[{', '.join(sizes)}]", *filter(None, traits)])
 
 
-def call_text(case: Case) -> str:
+def call_lines(case: Case, stack: str | None = None) -> list[str]:
+    """One line, unless it is a lifecycle."""
+    if not case.is_lifecycle:
+        return [call_text(case)]
+    lines = lines_of(case, framework_of(case, stack))
+    return [each for line in lines for each in line.code.splitlines()]
+
+
+def call_text(case: Case, stack: str | None = None) -> str:
+    if case.is_lifecycle:
+        return "; ".join(call_lines(case, stack))
     return "; ".join(_step_text(case, step) for step in case.steps)
 
 

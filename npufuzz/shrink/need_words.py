@@ -28,6 +28,12 @@ def describe(need: Need) -> str:
             return "a dynamic size"
         case "fed":
             return f"the result of {' and '.join(map(str, need.values))}"
+        case "action":
+            return either
+        case "option":
+            return f"{subject}={either}"
+        case "layer":
+            return f"a layer that is {either}"
         case "device_dtype":
             return f"{subject} as {either}"
         case "argument":

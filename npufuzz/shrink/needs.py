@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
-from npufuzz.shrink import dimensions
+from npufuzz.shrink import dimensions, lifecycle_needs
 from npufuzz.shrink import tensors as edit
 from npufuzz.shrink.roles import Roles, as_functional, with_keyword
 from npufuzz.shrink.value_classes import DATA_CLASSES, INDEX_CLASSES
@@ -45,6 +45,9 @@ Feature: TypeAlias = Literal[
     "constant",
     "dynamic",
     "fed",
+    "action",
+    "option",
+    "layer",
 ]
 Setting: TypeAlias = bool | int | float | str | None
 ANY = "*"
@@ -117,6 +120,9 @@ class Need:
         return size >= self._least and (self.feature == "size" or (size - self._least) % _TILE == 0)
 
     def holds(self, case: Case, roles: Roles) -> bool:
+        if self.feature in lifecycle_needs.FEATURES:
+            what = self.feature, self.subject, self.values
+            return case.is_lifecycle and lifecycle_needs.holds(case, roles.table, *what)
         tensors = self._subjects(case).values()
         match self.feature:
             case "variant":
@@ -211,6 +217,9 @@ class Need:
                     yield from dimensions.resize(case, roles, axes, size + 1)
             case "elements":
                 yield from self._with_fewer_elements(case, roles)
+            case "action" | "option" | "layer":
+                what = self.feature, self.subject, self.values, self.otherwise
+                yield from lifecycle_needs.undone(case, roles.table, *what)
             case "among" | "index" | "values" | "between":
                 yield from self._with_values_replaced(case, roles)
 

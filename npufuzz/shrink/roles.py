@@ -7,12 +7,19 @@ from npufuzz.op_info import OpArguments, OpInfo, rank_gaps
 from npufuzz.shrink.tensors import retyped
 from npufuzz_strategies.case import Argument, Case, Step, Tensor
 from npufuzz_strategies.dtype_table import INEXACT, INTEGERS
+from npufuzz_strategies.lifecycles.actions import Table
+from npufuzz_strategies.lifecycles.tables import TABLES, TORCH
 
 
 @dataclass(frozen=True)
 class Roles:
     op: OpInfo
     arguments: OpArguments
+
+    @property
+    def table(self) -> Table:
+        """A lifecycle's actions."""
+        return TABLES[self.op.name][self.op.framework or TORCH]
 
     def _is_fixed(self, case: Case, name: str, tensor: Tensor) -> bool:
         if case.is_chain:

@@ -7,6 +7,7 @@ from itertools import islice
 
 from npufuzz.error_text import gist
 from npufuzz.shrink import dimensions, simplifications
+from npufuzz.shrink.lifecycle_edits import simpler_sequences
 from npufuzz.shrink.roles import Roles
 from npufuzz.shrink.simplifications import complexity
 from npufuzz.shrink.tensors import doubled, spelled_out
@@ -22,9 +23,16 @@ _DEAR_SIZE = 4096
 def same_way(original: Failure, other: Failure | None) -> bool:
     if other is None or other.kind != original.kind:
         return False
+    # A process that dies tells nothing of where it was.
+    if not original.fatal and _whereabouts(original) != _whereabouts(other):
+        return False
     if other.kind == "missing_error":
         return other.detail.partition(" where ")[0] == original.detail.partition(" where ")[0]
     return other.kind not in ("error", "declined") or gist(other.detail) == gist(original.detail)
+
+
+def _whereabouts(failure: Failure) -> object:
+    return failure.observed and (failure.observed.action, failure.observed.aspect)
 
 
 class Shrinker:
@@ -47,6 +55,9 @@ class Shrinker:
             before = None
             while before is not self.best:
                 before = self.best
+                if self.best.case.is_lifecycle:
+                    self._repeat(lambda case, roles: simpler_sequences(case, roles.table))
+                    continue
                 self._repeat(simplifications.simpler_steps)
                 # Early, since each new shape in a private format may cost a compilation.
                 self._repeat(simplifications.without_formats)

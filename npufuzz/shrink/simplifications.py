@@ -8,6 +8,7 @@ import numpy as np
 
 from npufuzz.shrink import tensors as edit
 from npufuzz.shrink.dimensions import smaller_sizes
+from npufuzz.shrink.lifecycle_edits import sequence_cost
 from npufuzz.shrink.roles import Roles, as_functional, with_keyword
 from npufuzz_strategies.case import Argument, Case, Number, Recipe, Ref, Tensor, leaves
 from npufuzz_strategies.dtype_table import DTYPES
@@ -21,6 +22,8 @@ _EACH_VALUE_UP_TO = 36
 
 def complexity(case: Case) -> tuple[float, ...]:
     """Edits are kept only if they lower this, so shrinking ends."""
+    if case.is_lifecycle:
+        return sequence_cost(case)
     tensors = case.tensors.values()
     arguments = [leaf for s in case.steps for leaf in leaves((*s.args, *s.kwargs.values()))]
     return (

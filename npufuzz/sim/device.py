@@ -45,6 +45,7 @@ def register(options: Options, faults: Sequence[planting.Fault]) -> None:
     planting.planted[:] = faults
     internals.register_device("npu", _import_stand_in().npu)
     storages.patch()
+    planting.patch_methods()
     # An engine thread would add nothing but hand-overs of the interpreter lock.
     torch.autograd.set_multithreading_enabled(False)
 

@@ -35,6 +35,13 @@ def register_device(name: str, module: ModuleType) -> None:
     # torch.manual_seed asks this of a device module before it seeds the device.
     vars(module)["_is_in_bad_fork"] = lambda: False
     torch.utils.backend_registration._setup_privateuseone_for_python_backend(name, module)
+    # As in torch_npu, `.npu()` moves a lazy parameter.
+    lazy: Any = torch.nn.UninitializedParameter
+    lazy._allowed_methods.append(getattr(Tensor, name))
+
+
+def non_persistent_buffers(module: torch.nn.Module) -> set[str]:
+    return module._non_persistent_buffers_set
 
 
 def aten_ops_with_kernel(dispatch_key: str) -> set[str]:
@@ -64,6 +71,11 @@ def composite_kernel(op: Overload) -> Callable[..., Any]:
 def without_autocast(dispatch_key: str) -> Callable[[], AbstractContextManager[None]]:
     keys = _C.DispatchKeySet(getattr(_C.DispatchKey, dispatch_key))
     return functools.partial(_C._ExcludeDispatchKeyGuard, keys)
+
+
+def without_subclasses() -> AbstractContextManager[None]:
+    """A native kernel sees a plain tensor, where a lazy parameter would hide even its shape."""
+    return cast(AbstractContextManager[None], _C.DisableTorchFunctionSubclass())
 
 
 def switch_onednn(enabled: bool) -> bool:

@@ -36,7 +36,11 @@ _without_cpu_autocast = internals.without_autocast("AutocastCPU")
 
 def run_kernel(op: "internals.Overload | str", /, *args: Any, **kwargs: Any) -> Any:
     """Run the device's own kernel for an overload, whatever has been registered over it since."""
-    operator, kernel = _prepared(op)
+    with internals.without_subclasses():
+        return _run(*_prepared(op), args, kwargs)
+
+
+def _run(operator: Operator, kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if state.pending_error and operator.family not in TRANSFERS:
         error, state.pending_error = state.pending_error, None
         raise RuntimeError(error)
@@ -71,6 +75,7 @@ def to_copy(source: Tensor, **options: Any) -> Any:
         or source.layout != torch.strided
         or device.type not in ("cpu", "npu")
         or source.is_quantized
+        or torch.nn.parameter.is_lazy(source)
     ):
         return run_kernel("_to_copy", source, **options)
     if not source.is_cpu:
@@ -129,7 +134,7 @@ class _HostViews:
     def _write_back(self, tensor: Tensor, view: Tensor) -> None:
         storage, plain = tensor.untyped_storage(), view.untyped_storage()
         memory = memory_of(storage)
-        reshaped = view.shape != tensor.shape
+        reshaped = view.shape != tensor.size()
         if reshaped or plain is not self.plain[memory]:
             storage = reallocate(storage, view)
         else:

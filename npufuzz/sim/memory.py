@@ -97,7 +97,7 @@ def device_tensor(memory: Memory, like: Tensor) -> Tensor:
 def host_view(plain: UntypedStorage, like: Tensor) -> Tensor:
     """A host tensor that views `plain` in the way that `like` views its own storage."""
     view = torch.empty(0, dtype=like.dtype, device=HOST)
-    view.set_(plain, like.storage_offset(), like.shape, like.stride())
+    view.set_(plain, like.storage_offset(), like.size(), like.stride())
     internals.copy_lazy_bits(like, view)
     return view
 

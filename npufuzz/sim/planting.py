@@ -5,9 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from npufuzz.sim.calls import Call, Kernel, Operator
+from npufuzz.sim.calls import Kernel, Operator
 
-FaultyKernel = Callable[[Kernel, Call], Any]
+FaultyKernel = Callable[..., Any]
+"""It gets a kernel and a `Call`, or a patched method and that method's arguments."""
 Group = Literal["op", "transfer", "lifecycle"]
 
 
@@ -22,6 +23,8 @@ class Fault:
     group: Group = "op"
     # The elements of the largest input, in the smallest trigger known.
     smallest: int = 1
+    patches: tuple[tuple[type, str], ...] = ()
+    """Methods and properties that it wraps in place of kernels, as torch_npu wraps some."""
 
     def applies_to(self, name: str) -> bool:
         packet, _, overload = name.partition(".")
@@ -29,6 +32,23 @@ class Fault:
 
 
 planted: list[Fault] = []
+
+
+def patch_methods() -> None:
+    for fault in planted:
+        for owner, name in fault.patches:
+            setattr(owner, name, _patched(getattr(owner, name), fault.wrapper))
+
+
+def _patched(original: Any, wrapper: FaultyKernel) -> Any:
+    if not callable(original):
+        return property(original.__get__, functools.partial(wrapper, original.__set__))
+
+    @functools.wraps(original)
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    return method
 
 
 def with_faults(operator: Operator, kernel: Kernel) -> Kernel:

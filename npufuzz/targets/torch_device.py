@@ -114,6 +114,10 @@ class TorchDevice:
                 if leaf == _FLOAT64 and not profile.casts_to_float64:
                     raise CannotExpress("a cast to float64 gives float32 on this target")
 
+    def finish(self) -> None:
+        self._synchronize()
+        self._run_one_more_op()
+
     def _run_one_more_op(self) -> None:
         """An error that waits for the next kernel must not be blamed on the next case."""
         if self._spare is not None:

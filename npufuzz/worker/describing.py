@@ -10,6 +10,8 @@ from npufuzz.corpus.sources import source_of
 from npufuzz.op_info import OpArguments, OpInfo, rank_gaps
 from npufuzz_strategies.case import Argument
 from npufuzz_strategies.chains import VIEWS, is_chainable
+from npufuzz_strategies.lifecycles.actions import group_of
+from npufuzz_strategies.lifecycles.tables import TABLES, TORCH
 from npufuzz_strategies.registry import OpSpec, catalogue
 from npufuzz_strategies.sampling import sample
 from npufuzz_strategies.units import skeletons
@@ -46,8 +48,29 @@ def describe_ops() -> dict[str, OpInfo]:
     return {name: _describe(spec) for name, spec in sorted(catalogue().items())}
 
 
+def describe_lifecycles(framework: str) -> dict[str, OpInfo]:
+    described = {}
+    for name, tables in TABLES.items():
+        own = framework if framework in tables else TORCH
+        described[name] = OpInfo(
+            name=name,
+            family="lifecycle",
+            source="",
+            comparison="by state",
+            dtypes=tuple(map(str, tables[own].options["dtype"])),
+            variants=("functional",),
+            params=(),
+            symmetric=False,
+            framework=own,
+        )
+    return described
+
+
 @functools.cache
 def describe_arguments(op: str) -> OpArguments:
+    if op in TABLES:
+        actions = (name for table in TABLES[op].values() for name in table.actions)
+        return OpArguments(names=tuple(dict.fromkeys(map(group_of, actions))))
     defaults: dict[str, Any] = {}
     # Built-in functions have no signature.
     with contextlib.suppress(ValueError, TypeError):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from npufuzz.kernel_hooks import AfterEachKernel, kernel_name
+from npufuzz.lifecycles.running import trace_on_cpu
 from npufuzz.oracle.reference import Reference
 from npufuzz.targets.profile import FallbackDetector
 from npufuzz_strategies.case import Case
@@ -11,9 +12,14 @@ from npufuzz_strategies.case import Case
 
 def kernels_of(case: Case) -> frozenset[str]:
     """The kernels that the case calls on the CPU. A device mostly calls the same."""
-    reference, names = Reference(case), set()
+    names: set[str] = set()
+    watch = AfterEachKernel(lambda name, *_: names.add(name))
+    if case.is_lifecycle:
+        trace_on_cpu(case, watch, every_step=True)
+        return frozenset(names)
+    reference = Reference(case)
     # An invalid case ends in an error.
-    with AfterEachKernel(lambda name, *_: names.add(name)), suppress(Exception):
+    with watch, suppress(Exception):
         reference.run()
     return frozenset(names)
 

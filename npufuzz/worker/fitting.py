@@ -39,6 +39,8 @@ def refit(case: Case) -> Case:
 
 def oversized_result(case: Case, limit: int) -> int | None:
     """The size of a result that is past the limit, found without allocating it."""
+    if case.is_lifecycle:
+        return None
     numbers = [
         leaf
         for step in case.steps

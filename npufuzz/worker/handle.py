@@ -199,8 +199,11 @@ class Worker:
         return report, again
 
     def refitted(self, case: Case) -> Case:
-        """An edited case, with `out=` tensors and upstream gradients that fit it again."""
-        if any(step.companions() for step in case.steps):
+        """An edited case, with `out=` tensors and upstream gradients that fit it again.
+
+        A lifecycle loses the steps that are no longer defined.
+        """
+        if case.is_lifecycle or any(step.companions() for step in case.steps):
             with contextlib.suppress(WorkerLost):
                 case = self.ask(messages.Refit(case))
         return case

@@ -179,7 +179,7 @@ def _digest(case: Case) -> int:
         )
         for t in case.tensors.values()
     ]
-    steps = [(step.op, step.variant, step.args, step.kwargs) for step in case.steps]
+    steps = [(s.action or s.op, s.variant, s.args, s.kwargs) for s in case.steps]
     return zlib.crc32(repr((steps, tensors)).encode())
 
 
@@ -219,9 +219,7 @@ class UnitReport:
         if result.compared:
             self.digests.append(_digest(result.case))
             self.chains += result.case.is_chain
-            for name in {tensor.format for tensor in result.case.tensors.values()}:
-                if name is not None:
-                    self.formats[name] += 1
+            self.formats.update(result.case.formats)
         if result.failure or result.decline:
             self.notable.append(result)
 

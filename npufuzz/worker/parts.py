@@ -38,8 +38,8 @@ def parts_of(
         op = kernel_name(qualified)
         if op in ops and op != case.op and len(parts) < _MOST_PARTS:
             inplace = qualified.partition(".")[0].endswith("_")
-            # What a case cannot say, such as a generator, has no key or is malformed.
-            with contextlib.suppress(KeyError, ValueError):
+            # What a case cannot say, such as a generator or a meta tensor, makes no part.
+            with contextlib.suppress(KeyError, ValueError, NotImplementedError):
                 parts.append(_Part(case).case(op, arguments, inplace=inplace))
 
     trace(case, note)

@@ -12,6 +12,9 @@ from pathlib import Path
 from npufuzz.error_text import LATE, error_text, gist, shortened
 from npufuzz.errors import CannotExpress
 from npufuzz.execution import Output
+from npufuzz.lifecycles.dialect import Undefined
+from npufuzz.lifecycles.running import TargetRaised, first_mismatch
+from npufuzz.lifecycles.stages import stage_of
 from npufuzz.oracle.judge import Judgement
 from npufuzz.oracle.reference import Reference
 from npufuzz.targets.freed_memory import may_be_dirt
@@ -36,7 +39,7 @@ from npufuzz_strategies.storage_formats import is_private
 REFERENCE_TIMEOUT_S = 120.0
 # A case that takes the CPU long may take a device long too, on a busy host above all.
 _REFERENCE_TIME_FACTOR = 30
-_WATCHING_PATIENCE = 10
+WATCHING_PATIENCE = 10
 _SECONDS_PER_ELEMENT, _PADDING = 2e-6, 8
 _INDEX_ERROR = re.compile(r"(?<!Dimension )out of (bounds|range)|Expected idx|Class values must")
 _SIZE_ERROR = re.compile(
@@ -54,6 +57,7 @@ class CaseRunner:
         self._fallbacks = Fallbacks(warned := self._take_warnings())
         if warned:
             target.stop_following_up()
+        self.stage = stage_of(target)
         self._warmed: set[object] = set()
         self.compiling_s = 0.0
         self.missing_dtypes: tuple[str, ...] = ()
@@ -94,7 +98,8 @@ class CaseRunner:
         confirmed: bool = True,
     ) -> Result:
         """`confirmed` runs a case again alone, if it failed in a graph that it shared."""
-        case = reference.case
+        if (case := reference.case).is_lifecycle:
+            return self.run_lifecycle(case, patience)
         self._progress.enter("reference", REFERENCE_TIMEOUT_S)
         started = time.monotonic()
         rejection = None
@@ -146,13 +151,46 @@ class CaseRunner:
             return Result(case, "fallback", reason=f"{kernel} ran on the host")
         return Result(case, "passed", cpu_wrong=judgement.cpu_wrong)
 
+    def run_lifecycle(
+        self, case: Case, patience: float = 1.0, watch: AbstractContextManager[object] | None = None
+    ) -> Result:
+        """A failure's case ends with the step that failed. `watch` is entered around the last."""
+        if self.stage is None:
+            return Result(case, "unsupported", reason="a graph holds no objects")
+        profile = self._profile
+        allowed = (self._settings.case_timeout or profile.case_timeout) * patience
+        allowed += profile.first_call_timeout * self._is_first_call(case, compiles=True)
+
+        def enter(phase: str) -> None:
+            self._progress.enter(phase, REFERENCE_TIMEOUT_S if phase == "reference" else allowed)
+
+        try:
+            failure = first_mismatch(self.stage.lines(case), self.stage, profile, enter, watch)
+        except Undefined as error:
+            return Result(case, "invalid", reason=str(error))
+        except CannotExpress as error:
+            return Result(case, "unsupported", reason=str(error))
+        except TargetRaised as raised:
+            if isinstance(raised.error, CannotExpress):
+                return Result(case, "unsupported", reason=str(raised.error))
+            result = self._after_error(case, raised.error, rejected=False)
+            if result.failure is None:
+                return replace(result, decline=None)
+            failure = replace(result.failure, observed=raised.observed)
+        kernel = self._fallbacks.check(case, self._take_warnings())
+        if failure is not None and failure.observed is not None:
+            return Result(Case({}, case.steps[: failure.observed.step + 1]), "failed", failure)
+        if kernel is not None:
+            return Result(case, "fallback", reason=f"{kernel} ran on the host")
+        return Result(case, "passed")
+
     def watch(
         self, reference: Reference, watch: AbstractContextManager[object]
     ) -> Observation | None:
         """Run the case within a context, for no outcome. None if the target raised."""
         try:
             observed = self._observe(
-                reference, reference.outputs, _WATCHING_PATIENCE, 0, watch=watch
+                reference, reference.outputs, WATCHING_PATIENCE, 0, watch=watch
             )
         except Exception as error:
             self._after_error(reference.case, error, rejected=False)

@@ -4,15 +4,17 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from random import Random
 
 import torch
 
 from npufuzz.corpus.script import reproducer
+from npufuzz.lifecycles.running import defined_part
 from npufuzz.oracle.reference import Reference
 from npufuzz.shrink.needs import steer_clear
 from npufuzz.targets.opening import open_target
 from npufuzz.worker import messages
-from npufuzz.worker.describing import describe_arguments, describe_ops
+from npufuzz.worker.describing import describe_arguments, describe_lifecycles, describe_ops
 from npufuzz.worker.fallbacks import kernels_of
 from npufuzz.worker.fitting import oversized_result, refit
 from npufuzz.worker.parts import parts_of
@@ -24,6 +26,9 @@ from npufuzz_strategies.case import Case
 from npufuzz_strategies.chains import Chains
 from npufuzz_strategies.coverage import Coverage
 from npufuzz_strategies.dress import Dress
+from npufuzz_strategies.lifecycles.drawing import sequences
+from npufuzz_strategies.lifecycles.tables import TABLES, TORCH
+from npufuzz_strategies.sampling import sample
 from npufuzz_strategies.units import Stream
 
 
@@ -42,7 +47,8 @@ class Server:
         torch.autograd.set_multithreading_enabled(False)
         self._progress = progress
         self.runner = CaseRunner(target, settings, progress, log)
-        self.ready = messages.Ready(target.info, describe_ops())
+        ops = describe_ops() | describe_lifecycles(target.info.stack or TORCH)
+        self.ready = messages.Ready(target.info, ops)
 
     def answer(self, request: messages.Request) -> object:
         self._progress.enter("reference", REFERENCE_TIMEOUT_S)
@@ -51,7 +57,7 @@ class Server:
             case messages.Unit():
                 return self._run_unit(request)
             case messages.Refit(case):
-                return refit(case)
+                return self._refit(case)
             case messages.Run(case):
                 return self.runner.run(
                     Reference(case, hasty=request.hasty), request.patience, request.valid_only
@@ -79,9 +85,22 @@ class Server:
             case messages.ScriptOf():
                 return reproducer(request.case, request.case_id, request.record)
 
+    def _refit(self, case: Case) -> Case:
+        if case.is_lifecycle and self.runner.stage is not None:
+            return defined_part(case, self.runner.stage)
+        return refit(case)
+
+    def _sequences(self, unit: messages.Unit) -> Iterator[tuple[Case, None]]:
+        framework = self.ready.ops[unit.op].framework
+        random = Random(f"{unit.seed}/{unit.op}/{unit.index}")
+        while True:
+            yield self._refit(sample(sequences(unit.op, framework, unit.space), random)), None
+
     def _draw(self, unit: messages.Unit, coverage: Coverage) -> Iterator[tuple[Case, Dress | None]]:
         stream: Iterator[tuple[Case, Dress | None]]
-        if unit.links:
+        if unit.op in TABLES:
+            stream = self._sequences(unit)
+        elif unit.links:
             stream = (
                 (case, None) for case in Chains(unit.seed, unit.index, unit.links, unit.space)
             )
@@ -95,7 +114,7 @@ class Server:
             case = steer_clear(
                 drawn, unit.avoid, turn=unit.index + position // unit.space.value_sets
             )
-            yield case if case is drawn else refit(case), dress
+            yield case if case is drawn else self._refit(case), dress
 
     def _run_unit(self, unit: messages.Unit) -> messages.UnitReport:
         report, coverage = messages.UnitReport(), Coverage(unit.tried)

@@ -6,10 +6,11 @@ from typing import Any, TypeAlias
 
 from npufuzz.execution import execute
 from npufuzz.kernel_hooks import BeforeEachKernel, kernel_name
+from npufuzz.lifecycles.running import trace_on_cpu
 from npufuzz.oracle.judge import Judgement
 from npufuzz.oracle.reference import Reference
 from npufuzz.targets.request import TargetInfo
-from npufuzz.worker.runner import CaseRunner
+from npufuzz.worker.runner import WATCHING_PATIENCE, CaseRunner
 from npufuzz_strategies.building import CPU, host_buffers, views_of
 from npufuzz_strategies.case import Case
 
@@ -23,13 +24,18 @@ class Tracer:
         self._runner, self._target = runner, target
 
     def on_cpu(self, case: Case, watcher: Watcher) -> None:
+        if case.is_lifecycle:
+            trace_on_cpu(case, BeforeEachKernel(watcher, "cpu"))
+            return
         tensors = views_of(case, host_buffers(case))
         with suppress(Exception), BeforeEachKernel(watcher, "cpu"):
             execute(case, tensors, CPU, side="cpu")
 
     def on_target(self, case: Case, watcher: Watcher) -> None:
         watch = BeforeEachKernel(watcher, self._target.device_type)
-        if self._runner.watch(Reference(case), watch) is None:
+        if case.is_lifecycle:
+            self._runner.run_lifecycle(case, WATCHING_PATIENCE, watch)
+        elif self._runner.watch(Reference(case), watch) is None:
             self.on_cpu(case, watcher)
 
     def passes_without(self, case: Case, kernels: Collection[str]) -> bool:
@@ -39,6 +45,9 @@ class Tracer:
         watch = BeforeEachKernel(
             lambda name, _: called.append(name), self._target.device_type, kernels
         )
+        if case.is_lifecycle:
+            passed = self._runner.run_lifecycle(case, WATCHING_PATIENCE, watch).outcome == "passed"
+            return passed and any(kernel_name(name) in kernels for name in called)
         observed = self._runner.watch(reference := Reference(case, hasty=True), watch)
         if observed is not None and any(kernel_name(name) in kernels for name in called):
             with suppress(Exception):

@@ -108,6 +108,8 @@ class Step:
     """For the `backward` variant, the gradient fed to each output that has one."""
     results: tuple[str, ...] = ()
     """Names under which later steps can use the outputs."""
+    action: str | None = None
+    """For a lifecycle, what this step does. Its objects and options are the `kwargs`."""
 
     def operands(self) -> list[str]:
         """The names of the tensor arguments, each once, in order."""
@@ -145,7 +147,24 @@ class Case:
     @property
     def is_chain(self) -> bool:
         """Whether a step passes a result on."""
-        return any(step.results for step in self.steps[:-1])
+        return not self.is_lifecycle and any(step.results for step in self.steps[:-1])
+
+    @property
+    def is_lifecycle(self) -> bool:
+        return any(step.action for step in self.steps[:1])
+
+    @property
+    def dtypes(self) -> set[str]:
+        if self.is_lifecycle:
+            made = (step for step in self.steps if (step.action or "").startswith("new"))
+            return {str(step.kwargs.get("dtype", "float32")) for step in made}
+        return {tensor.dtype for tensor in self.tensors.values()}
+
+    @property
+    def formats(self) -> set[str]:
+        casts = (step for step in self.steps if step.action == "format")
+        named = (str(step.kwargs.get("format", "FRACTAL_NZ")) for step in casts)
+        return {*named, *(tensor.format for tensor in self.tensors.values() if tensor.format)}
 
     @property
     def inputs(self) -> dict[str, Tensor]:

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from npufuzz_strategies.case import Case, Number, Recipe, Step, Symbol, Tensor, leaves
 from npufuzz_strategies.dtype_table import DTYPES
 from npufuzz_strategies.layouts import reach, storage_shape
+from npufuzz_strategies.lifecycles.tables import TABLES, NoSuchAction, framework_of
 from npufuzz_strategies.storage_formats import FORMATS, padded_elements
 from npufuzz_strategies.symbols import SYMBOLS
 from npufuzz_strategies.values import stream_length
@@ -21,6 +22,8 @@ class MalformedCase(ValueError):
 
 def validate(case: Case) -> None:
     _require(bool(case.steps), "the case has no steps")
+    if case.op in TABLES or any(step.action for step in case.steps):
+        _check_lifecycle(case)
     total = 0
     for name, tensor in case.tensors.items():
         try:
@@ -43,6 +46,20 @@ def validate(case: Case) -> None:
     for step in case.steps:
         _check_step(step, defined, case.tensors)
         defined.update(step.results)
+
+
+def _check_lifecycle(case: Case) -> None:
+    _one_of("lifecycle", case.op, TABLES)
+    _require(not case.tensors, "a lifecycle makes its own tensors")
+    for step in case.steps:
+        _require(step.op == case.op, f"{step.op} cannot be a step of {case.op}")
+        _require(not step.args and step.variant == "functional", "an action has only `kwargs`")
+    results = [name for step in case.steps for name in step.results]
+    _require(len(set(results)) == len(results), "two results have one name")
+    try:
+        framework_of(case)
+    except NoSuchAction as error:
+        raise MalformedCase(str(error)) from None
 
 
 def _require(condition: bool, problem: str) -> None:

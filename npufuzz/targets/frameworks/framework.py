@@ -14,6 +14,7 @@ from npufuzz.targets.request import Repertoire
 from npufuzz_strategies.building import DTYPE_NAMES
 from npufuzz_strategies.case import Case, Ref, Step, Symbol, leaves, map_leaves
 from npufuzz_strategies.dtype_table import COMPLEX, DTYPES
+from npufuzz_strategies.lifecycles.tables import lifecycles_of
 from npufuzz_strategies.registry import catalogue
 
 # These say where a result lies in memory, and not what it holds.
@@ -26,6 +27,7 @@ _RANK_OF_KIND = {"bool": 0, "int": 1, "float": 2, "complex": 3}
 class Framework:
     """Reproducers hold the source of its functions, which import for themselves."""
 
+    name: str
     package: Name
     table: Mapping[str, Entry]
     start: Callable[[str], None]
@@ -43,7 +45,9 @@ class Framework:
     @cached_property
     def repertoire(self) -> Repertoire:
         return Repertoire(
-            ops=frozenset(self.table), variants=("functional", "backward"), views=False
+            ops=frozenset(self.table) | lifecycles_of(self.name),
+            variants=("functional", "backward"),
+            views=False,
         )
 
     def translate(self, case: Case, expected: Sequence[Output]) -> list[Any]:

@@ -55,6 +55,7 @@ def differentiate_in_mindspore(function: Any, arguments: Any, upstream: Any) -> 
 
 
 MINDSPORE = Framework(
+    name="mindspore",
     package=MS,
     table=TABLE,
     start=start_mindspore,

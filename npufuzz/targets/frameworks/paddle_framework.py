@@ -46,6 +46,7 @@ def differentiate_in_paddle(function: Any, arguments: Any, upstream: Any) -> Any
 
 
 PADDLE = Framework(
+    name="paddle",
     package=P,
     table=TABLE,
     start=start_paddle,

@@ -1,0 +1,114 @@
+"""The body of a lifecycle's reproducer: its steps on the target, and what they should leave."""
+
+import re
+from collections.abc import Iterator, Sequence
+from types import FunctionType
+
+from npufuzz.corpus.records import Record
+from npufuzz.corpus.script_parts import number
+from npufuzz.corpus.sources import definitions
+from npufuzz.errors import UsageError
+from npufuzz.lifecycles.dialect import Dialect, Undefined, Unspecified
+from npufuzz.lifecycles.running import DIALECTS, RAISES, rehearsed
+from npufuzz.lifecycles.world import ANSWER, World
+from npufuzz.targets.frameworks import FRAMEWORKS
+from npufuzz_strategies.case import Case
+from npufuzz_strategies.lifecycles.tables import TORCH, Line, NoSuchAction, lines_of
+
+_LOOSELY = "rtol=0.05, atol=0.05"
+_RELATIONS = ("identity", "tied", "sharing", ANSWER)
+
+
+def lifecycle_code(case: Case, record: Record) -> tuple[list[str], str]:
+    """The definitions that it needs, and its statements."""
+    framework = record.stack or TORCH
+    device = record.settings.get("device", "cpu") if record.stack else record.device_type
+    if not (record.stack or device.isidentifier()):
+        raise UsageError(f"{device!r} is no type of device")
+    try:
+        lines = lines_of(case, framework, device)[
+            : max(record.observed.step, 0) + 1 if record.observed else None
+        ]
+        world, raised = rehearsed(lines, dialect := DIALECTS[framework], device.lower())
+    except (NoSuchAction, Undefined) as error:
+        raise UsageError(f"{framework} cannot run this case: {error}") from None
+    starts = [FRAMEWORKS[framework].start] if record.stack else []
+    body = [f"{start.__name__}({device!r})" for start in starts] or [f"device = {device!r}"]
+    for place, line in enumerate(lines[:-1], 1):
+        fails = line.action.may_raise and rehearsed(lines[:place], dialect, device.lower())[1]
+        body += _statements(line, device, fails or None)
+    body += _last_step(lines[-1], device, raised, list(_checks(world, dialect, record)), record)
+    text = "\n".join([*body, 'print("passed")'])
+    named = map(dialect.helpers.get, dict.fromkeys(re.findall(r"(?<![.'\w])\w+", text)))
+    return definitions([*starts, *(f for f in named if isinstance(f, FunctionType))]), text
+
+
+def _statements(line: Line, device: str, raised: Exception | None) -> Iterator[str]:
+    if raised is None:
+        yield line.code
+    else:
+        error = type(raised).__name__
+        yield f"try:\n    {line.code}\nexcept {error}:\n    pass"
+        yield f'else:\n    raise AssertionError("expected a {error}")'
+    if line.step.kwargs.get("non_blocking"):
+        yield f"torch.{device}.synchronize()"
+
+
+def _last_step(
+    line: Line, device: str, raised: Exception | None, checks: Sequence[str], record: Record
+) -> Iterator[str]:
+    aspect = record.observed and record.observed.aspect
+    for check in checks if aspect == "identity" else ():
+        yield f"before = {check.removeprefix('assert ').partition(' is ')[0]}"
+    if aspect == ANSWER and raised is None:
+        line = line._replace(code=f"{ANSWER} = {line.code}")
+    yield from _statements(line, device, raised)
+    yield from checks
+
+
+def _checks(world: World, dialect: Dialect, record: Record) -> Iterator[str]:
+    """Only what the reference itself names is written, whatever a case file says."""
+    facts, observed = world.facts(), record.observed
+    if record.kind in ("error", "crash", "hang") or (observed and observed.aspect == RAISES):
+        return
+    if observed is None:
+        for aspect in (each for each in list(facts) if each not in _RELATIONS):
+            yield from _plain_checks(world, dialect, aspect, list(facts[aspect]), record)
+        return
+    aspect, path, other = observed.aspect, observed.path, observed.other
+    if path not in facts[aspect] or (other is not None and other not in world.parts):
+        raise UsageError(f"this case has no {aspect} of {path!r}: run npufuzz fuzz again")
+    wanted = facts[aspect][path]
+    if aspect == "identity":
+        yield f"assert {path} is {'not ' * (not wanted)}before"
+    elif aspect == "tied":
+        yield f"assert {path} is {'not ' * (not wanted)}{other}"
+    elif aspect == "sharing":
+        first, second = (dialect.probe("tensor", aspect, str(each)) for each in (path, other))
+        first, second = (each.partition(" if ")[0] for each in (first, second))
+        yield f"assert {first} {'==' if wanted else '!='} {second}"
+    elif aspect == ANSWER:
+        yield (
+            f"assert {ANSWER} is {wanted}"
+            if wanted in world.parts
+            else f"assert repr({ANSWER}) == {wanted!r}"
+        )
+    else:
+        yield from _plain_checks(world, dialect, aspect, [path], record)
+
+
+def _plain_checks(
+    world: World, dialect: Dialect, aspect: str, paths: Sequence[str], record: Record
+) -> Iterator[str]:
+    facts = world.facts()[aspect]
+    for path in (path for path in paths if not isinstance(facts[path], Unspecified)):
+        wanted, code = facts[path], dialect.probe(world.parts[path][1], aspect, path)
+        if aspect != "values":
+            relation = "is" if isinstance(wanted, bool) else "=="
+            yield f"assert (got := {code}) {relation} {wanted!r}, got"
+        elif (spot := record.spot) is None or record.observed is None:
+            yield f"numpy.testing.assert_allclose({code}, {wanted!r}, {_LOOSELY})"
+        else:
+            yield f"got = {code}{''.join(f'[{each}]' for each in spot.index)}"
+            test = f"abs(got - {number(spot.number)}) <= {number(spot.allowed)}"
+            yield f'assert {test}, f"expected {number(spot.number)}, got {{got}}"'

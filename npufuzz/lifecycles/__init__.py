@@ -1,0 +1,1 @@
+"""Run a sequence of actions on the reference and on the target, and compare after each."""

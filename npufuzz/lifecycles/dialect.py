@@ -1,0 +1,68 @@
+"""What a framework needs, beside its actions, to run lifecycles."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy
+
+Part: TypeAlias = tuple[str, str, Any]
+"""The code that reaches something, its sort, and the thing itself."""
+Probes: TypeAlias = Mapping[str, Mapping[str, str]]
+"""For each sort and aspect, the code that observes it in `{}`."""
+
+
+class Undefined(Exception):
+    """The reference has no rule for this action in this state."""
+
+
+class Unspecified(str):
+    """What a model gives where any value will do, such as a generated name."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Side:
+    """The reference or the target, for one sequence."""
+
+    names: Mapping[str, Any]
+    around: AbstractContextManager[object] = field(default_factory=nullcontext)
+    settle: Callable[[Mapping[str, Part]], None] = lambda parts: None
+    probes: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)
+    """The aspects that it observes in its own way."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dialect:
+    helpers: Mapping[str, Any]
+    """What its code can name. Reproducers hold the source of the functions."""
+    parts: Callable[[str, Any], Iterator[Part]]
+    probes: Probes
+    data_probes: Probes
+    """For what holds data. The aspect "sharing" gives an address, or None."""
+    reference: Callable[[str], Side]
+    """It gets the type of the target's device."""
+    adopt: Callable[[Any, Any], None] = lambda tensor, values: None
+    """Overwrite a tensor of the reference."""
+    fleeting: tuple[str, ...] = ()
+    """Sorts that are a new Python object at each access."""
+
+    @cached_property
+    def compiled(self) -> dict[str, Callable[[Any], Any]]:
+        sorts = (*self.probes.values(), *self.data_probes.values())
+        codes = {code for sort in sorts for code in sort.values()}
+        names = dict(self.helpers)
+        return {code: eval(f"lambda it: {code.format('it')}", names) for code in codes}
+
+    def probe(self, sort: str, aspect: str, path: str) -> str:
+        return {**self.probes[sort], **self.data_probes.get(sort, {})}[aspect].format(path)
+
+
+def alike(*sorts: str, **probes: str) -> Probes:
+    return dict.fromkeys(sorts, probes)
+
+
+def numbers(shape: Any, dtype: Any, start: int) -> Any:
+    return numpy.array((numpy.arange(math.prod(shape)) * 5 + start) % 13 + 1, dtype).reshape(shape)

@@ -1,0 +1,106 @@
+"""From the facts of both sides after a step to its first mismatch."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from npufuzz.error_text import shortened
+from npufuzz.lifecycles.dialect import Dialect, Part, Undefined, Unspecified
+from npufuzz.lifecycles.world import ANSWER, Facts
+from npufuzz.targets.profile import Profile
+from npufuzz.verdict import Failure, Kind, Observed, Spot
+from npufuzz_strategies.dtype_table import DTYPES
+from npufuzz_strategies.lifecycles.actions import group_of
+from npufuzz_strategies.lifecycles.tables import Line
+
+# One cause spoils several aspects. In this order, it is always filed under the same one.
+_FIRST = ("type", "parameters", "buffers", "identity", "tied", "place", "dtype", "shape")
+_LAST = ("sharing", "keys", ANSWER, "values")
+_KINDS: dict[str, Kind] = {
+    "shape": "wrong_shape",
+    "dtype": "wrong_dtype",
+    **dict.fromkeys(("identity", "tied", "sharing"), "wrong_alias"),
+}
+_ROUNDINGS = 16
+_MATRIX_UNIT_EPSILON = 2.0**-10
+_LARGEST = 2.0**12
+
+
+@dataclass(frozen=True)
+class StepJudge:
+    dialect: Dialect
+    profile: Profile
+    index: int
+    line: Line
+    parts: Mapping[str, Part]
+    expected: Facts
+    got: Facts
+
+    def failure(self) -> Failure | None:
+        middle = (aspect for aspect in self.expected if aspect not in (*_FIRST, *_LAST))
+        for aspect in (*_FIRST, *middle, *_LAST):
+            for path in self.differing(aspect):
+                judge = self._values if aspect == "values" else self._state
+                if (failure := judge(aspect, path)) is not None:
+                    return failure
+        return None
+
+    def differing(self, aspect: str) -> Iterator[str]:
+        """A part that only one side has shows in another aspect, of the part that holds it."""
+        expected, got = self.expected[aspect], self.got[aspect]
+        for path, wanted in expected.items() if expected != got else ():
+            free = isinstance(wanted, Unspecified) or (aspect == ANSWER and wanted is None)
+            if path in got and got[path] != wanted and not free:
+                yield path
+
+    def observed(self, aspect: str, path: str, other: str | None = None) -> Observed:
+        return Observed(self.index, group_of(self.line.step.action), aspect, path, other)
+
+    def _state(self, aspect: str, path: str) -> Failure:
+        wanted, got = self.expected[aspect][path], self.got[aspect][path]
+        other = (wanted or got) if aspect in ("tied", "sharing") else None
+        if other is not None:
+            verb = "is" if aspect == "tied" else "shares storage with"
+            what, wanted, got = f"{path} {verb} {other}", bool(wanted), not wanted
+        elif aspect == "identity":
+            what = f"{path} is still the same object"
+        elif aspect == ANSWER:
+            what = "what the call returns"
+        else:
+            what = self.dialect.probe(self.parts[path][1], aspect, path)
+        detail = f"{what}: expected {shortened(repr(wanted))}, got {shortened(repr(got))}"
+        kind = _KINDS.get(aspect, "wrong_state")
+        return Failure(kind, detail, observed=self.observed(aspect, path, other))
+
+    def _values(self, aspect: str, path: str) -> Failure | None:
+        wanted, got = (np.array(f[aspect][path], float) for f in (self.expected, self.got))
+        errors = np.nan_to_num(np.abs(wanted - got), nan=np.inf)
+        if errors.max() <= (allowed := self._allowed(path)):
+            return None
+        index = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
+        detail = f"{path}{list(index) or ''}: expected {wanted[index]:.7g}, got {got[index]:.7g}"
+        return Failure(
+            "wrong_gradient" if self.parts[path][1] == "gradient" else "wrong_value",
+            detail + f"; allowed ±{allowed:.2g}" * bool(allowed),
+            spot=Spot(0, index, repr(float(wanted[index])), allowed),
+            observed=self.observed(aspect, path),
+        )
+
+    def _allowed(self, path: str) -> float:
+        """Coarse, since the ops' own cases check their arithmetic."""
+        action, dtypes = self.line.action, self.expected["dtype"]
+        if not (action.rounds or action.runs_layers) or not _epsilon(dtypes[path]):
+            return 0.0
+        largest = max(np.abs(each).max(initial=1) for each in self.expected["values"].values())
+        if not largest < _LARGEST:
+            raise Undefined("its values grow too large to be compared")
+        # A gradient may have come through a tensor of a narrower dtype.
+        through = dtypes.values() if self.parts[path][1] == "gradient" else [dtypes[path]]
+        unit = _MATRIX_UNIT_EPSILON if action.runs_layers and self.profile.float32_units else 0
+        return float(_ROUNDINGS * max(unit, *map(_epsilon, through)) * largest)
+
+
+def _epsilon(dtype: str) -> float:
+    info = DTYPES[dtype.rpartition(".")[2].lower()]
+    return info.eps if info.inexact else 0.0

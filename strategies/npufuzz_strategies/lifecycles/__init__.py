@@ -1,0 +1,1 @@
+"""Sequences of actions on modules, tensors and parameters. Free of torch."""

@@ -26,4 +26,4 @@ def gist(text: str) -> str:
     """The text without the sizes, addresses and kernel names that change from case to case."""
     text = re.sub(r"aclnn\w+", "aclnn*", text)
     text = re.sub(r"0x[0-9a-fA-F]+|(?<![A-Za-z\d])-?\d+(\.\d+)*", "#", text)
-    return re.sub(r"[(\[{]#?(, ?#)*,?[)\]}]", "[#]", text)
+    return re.sub(r"#(, #)+", "#", re.sub(r"[(\[{]#?(, ?#)*,?[)\]}]", "[#]", text))

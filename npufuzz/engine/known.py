@@ -1,5 +1,6 @@
 """Decide whether a failure is one that is already known."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
@@ -24,6 +25,8 @@ _WITHOUT_NEEDS = ("declined", "missing_error")
 # An op that passes less often than this is simply broken, and has nothing more to show.
 _BROKEN = 0.3
 _SORTS_DOUBTED = 8
+# As glibc says it, when it aborts.
+_SPOILT_HEAP = re.compile(r"\(Aborted\).*(malloc\(\)|free\(\)|munmap_chunk|corrupt)")
 _BACKWARD = Need("variant", values=("backward",))
 
 
@@ -276,6 +279,18 @@ class KnownFindings:
                 if (other.flaky_rate is not None or steady_and_new) and not _worse(failure, other):
                     return other
         return None
+
+    def same_case(self, new: Finding) -> Finding | None:
+        """A failure that hangs on the heap may look steady once, and flaky another time."""
+        alike = (old for old in self._findings if same_way(old.failure, new.failure))
+        return next((old for old in alike if old is not new and old.id == new.id), None)
+
+    def heap_spoiler(self, victim: Finding) -> Finding | None:
+        """A kernel that writes outside its memory brings down whichever case comes later."""
+        if victim.failure.kind != "crash" or victim.flaky_rate != 0:
+            return None
+        crashes = (old for old in self._findings if old is not victim and old.needs is not None)
+        return next((old for old in crashes if _SPOILT_HEAP.search(old.failure.detail)), None)
 
     def kernels(self, case: Case) -> frozenset[str]:
         kernels: frozenset[str] = self._session.worker.query(KernelsOf(case))

@@ -4,8 +4,8 @@ from npufuzz.engine.finding import Finding
 from npufuzz.shrink.search import same_way
 from npufuzz_strategies.lifecycles.actions import group_of
 
-# There are many ways to get an object onto the device, or off it.
-_WHEREABOUTS = ("place", "home", "location")
+# There are many ways to get an object onto the device, or to give it a shape.
+_CIRCUMSTANCES = ("place", "home", "location", "shape", "size")
 _MAKERS = ("move", "parameter")
 
 
@@ -22,9 +22,11 @@ def _last_group(finding: Finding) -> str:
 
 def _essence(finding: Finding) -> set[object]:
     essence: set[object] = set()
+    # Of a cast's two dtypes, it matters only that they differ.
+    incidental = (*_CIRCUMSTANCES, *["dtype"] * (_last_group(finding) in ("cast", "move")))
     for need in finding.needs or ():
         if need.feature == "action":
             essence |= {group_of(str(need.first))} - set(_MAKERS)
-        elif need.subject.partition(".")[2] not in _WHEREABOUTS:
+        elif need.subject.partition(".")[2] not in incidental:
             essence.add((need.feature, need.subject, need.values))
     return essence

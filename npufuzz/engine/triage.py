@@ -303,10 +303,11 @@ class Triage:
                 self.known.note_history(sort)
         else:
             twin = self.known.flaky_twin(finding.case, finding.failure, but=finding)
+            twin = twin or self.known.heap_spoiler(finding)
             finding.shrunk = not finding.flaky_rate
             if twin is None and finding.flaky_rate:
                 reducer.shrink(finding, known)
-        if twin is not None:
+        if (twin := twin or self.known.same_case(finding)) is not None:
             self._merger.join(finding, twin, old_is_cause=twin is cause)
         else:
             if finding.needs is not None and not (afresh or finding.failure.fatal):

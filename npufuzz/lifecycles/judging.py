@@ -15,7 +15,7 @@ from npufuzz_strategies.lifecycles.actions import group_of
 from npufuzz_strategies.lifecycles.tables import Line
 
 # One cause spoils several aspects. In this order, it is always filed under the same one.
-_FIRST = ("type", "parameters", "buffers", "identity", "tied", "place", "dtype", "shape")
+_FIRST = ("parameters", "buffers", "identity", "tied", "type", "place", "dtype", "shape")
 _LAST = ("sharing", "keys", ANSWER, "values")
 _KINDS: dict[str, Kind] = {
     "shape": "wrong_shape",

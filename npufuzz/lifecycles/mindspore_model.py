@@ -53,6 +53,8 @@ class Tensor:
 
 
 def initializer(init: str | int, shape: tuple[int, ...], dtype: Any) -> Tensor:
+    if 0 in shape:
+        raise Undefined("an initializer takes only positive sizes")
     value = {"ones": 1, "zeros": 0}.get(init, init) if isinstance(init, str) else init
     return Tensor(numpy.full(shape, value, dtype), has_init=True)
 
@@ -109,7 +111,7 @@ class Parameter(Tensor):
 
     def set_data(self, data: Tensor) -> "Parameter":
         if data.shape != self.shape:
-            raise ValueError("the shape must stay, unless slice_shape is set")
+            raise Undefined("the manual says both that the shape is checked and that it is not")
         self.array = data.array.astype(self.array.dtype)
         self.has_init &= data.has_init
         return self

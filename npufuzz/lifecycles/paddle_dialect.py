@@ -22,7 +22,7 @@ PADDLE = Dialect(
         "gradient": _OF_ANY,
         "tensor": {
             **_OF_ANY,
-            "name": "{0}.name",
+            "name": "None if '_tmp_' in {0}.name or 'generated' in {0}.name else {0}.name",
             "requires_grad": "not {0}.stop_gradient",
             "is_leaf": "{0}.is_leaf",
             "has_gradient": "{0}.is_leaf and {0}.grad is not None",

@@ -13,7 +13,7 @@ import torch
 
 from npufuzz.lifecycles.dialect import Undefined, Unspecified
 
-_GENERATED = Unspecified("a generated name")
+_GENERATED, _ANY_NAME = "generated", Unspecified("any")
 
 
 def _require(condition: object, rule: str) -> None:
@@ -88,7 +88,7 @@ class Tensor:
         return result
 
     def copied(self) -> "Tensor":
-        return Tensor(Dense(self.dense.array.contiguous().clone(), self.dense.on_host))
+        return Tensor(Dense(self.dense.array.contiguous().clone(), self.dense.on_host), _ANY_NAME)
 
     def clone(self) -> "Tensor":
         return self._result(self.dense.array.clone(), 1)
@@ -114,7 +114,8 @@ class Tensor:
     @data.setter
     def data(self, source: "Tensor") -> None:
         _require(source.dtype == self.dtype, "the dtypes must agree")
-        self._repoint(source.dense.array.detach(), source.dense.on_host)
+        self._repoint(source.dense.array, source.dense.on_host)
+        source._share_underline_tensor_to(self)
 
     def __getitem__(self, index: Any) -> "Tensor":
         _require(self.shape, "a 0-d tensor has no rows")
@@ -175,8 +176,10 @@ class Tensor:
 
     def set_(self, source: "Tensor") -> "Tensor":
         _require(source.dense.on_host == self.dense.on_host, "they must be in one place")
+        _require(not source.offset, "it takes the storage from its start, unless told otherwise")
         _require(source.stop_gradient, "a tensor in a graph is no source")
-        self.data = source
+        _require(source.dtype == self.dtype, "the dtypes must agree")
+        self._repoint(source.dense.array.detach(), source.dense.on_host)
         return self
 
     def resize_(self, shape: tuple[int, ...], fill_zero: bool) -> "Tensor":
@@ -198,7 +201,7 @@ class Tensor:
 
     def _clear(self) -> None:
         self._written()
-        self.dense, self.name = Dense(torch.empty(()), True, initialised=False), ""
+        self.dense, self.name = Dense(torch.empty(()), True, initialised=False), _GENERATED
 
     def detach_(self) -> "Tensor":
         _require(not self.is_leaf, "a leaf has no graph to leave")

@@ -111,7 +111,7 @@ def defined_part(case: Case, stage: Stage) -> Case:
             with suppress(Undefined, CannotExpress):
                 reference_step(world, *stage.lines(Case({}, (step,))))
                 kept.append(step)
-    return sequence_of(kept) if kept else case
+    return sequence_of(kept)
 
 
 def first_mismatch(

@@ -85,8 +85,8 @@ class TwoPlaces(TorchFunctionMode):
 
     def in_private_format(self, tensor: Any) -> Any:
         note = self._note(tensor)
-        if note.place != DEVICE or note.private or tensor.dim() < 2 or not tensor.numel():
-            raise Undefined("only a plain matrix on the device is cast to a private format")
+        if note.place != DEVICE or note.private or not (tensor.dim() and tensor.numel()):
+            raise Undefined("only a plain tensor on the device is cast to a private format")
         self._note(copy := tensor.clone()).private = True
         return copy
 

@@ -69,7 +69,7 @@ class World:
         for path, sort, thing in self.parts.values():
             if path in self._before and sort not in dialect.fleeting:
                 facts["identity"][path] = self._before[path][2] is thing
-            first = paths.setdefault(id(thing), path)
+            first = path if sort in dialect.fleeting else paths.setdefault(id(thing), path)
             facts["tied"][path] = None if first == path else first
             if first != path:
                 continue

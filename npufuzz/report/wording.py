@@ -60,7 +60,7 @@ def call_lines(case: Case, stack: str | None = None) -> list[str]:
 
 def call_text(case: Case, stack: str | None = None) -> str:
     if case.is_lifecycle:
-        return "; ".join(call_lines(case, stack))
+        return "; ".join(map(str.strip, call_lines(case, stack))).replace(":;", ":")
     return "; ".join(_step_text(case, step) for step in case.steps)
 
 

@@ -1,5 +1,6 @@
 """Simpler sequences of actions. The worker drops the steps that an edit leaves undefined."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -64,6 +65,16 @@ def simpler_sequences(case: Case, table: Table) -> Iterator[Case]:
                 with_options(s, table, {key: value} if key in s.kwargs else {}) for s in case.steps
             )
             yield sequence_of(steps)
+    # Smaller trees would get the same values, unless they start from different ones.
+    for layer in dict.fromkeys(leaves([step.kwargs.get("layers", ()) for step in case.steps])):
+        starts = itertools.cycle(table.options["start"])
+        alike = (
+            {"layers": (layer,), "start": next(starts)}
+            if group_of(s.action) == CONSTRUCTION
+            else {}
+            for s in case.steps
+        )
+        yield sequence_of(map(with_options, case.steps, itertools.repeat(table), alike))
 
 
 def _first_given(case: Case, key: str) -> Argument:
@@ -74,7 +85,7 @@ def _fewer_steps(case: Case, table: Table) -> Iterator[Case]:
     yield from (sequence_of(case.steps[:count]) for count in range(1, len(case.steps)))
     for place, step in reversed(list(enumerate(case.steps))):
         before, after = case.steps[:place], case.steps[place + 1 :]
-        made = [name for each in before for name in each.results]
+        made = [name for each in (*before, *after) for name in each.results]
         others = [
             n for n in (*step.operands(), *made) if [kind_of(n)] == [*map(kind_of, step.results)]
         ]

@@ -31,7 +31,8 @@ def describe(need: Need) -> str:
         case "action":
             return either
         case "option":
-            return f"{subject}={either}"
+            more = f" or {len(need.values) - 2} more" * (len(need.values) > 3)
+            return f"{subject}={' or '.join(map(str, need.values[: 2 if more else 3]))}{more}"
         case "layer":
             return f"a layer that is {either}"
         case "device_dtype":

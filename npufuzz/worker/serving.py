@@ -31,6 +31,8 @@ from npufuzz_strategies.lifecycles.tables import TABLES, TORCH
 from npufuzz_strategies.sampling import sample
 from npufuzz_strategies.units import Stream
 
+_DRAWS_FOR_A_SEQUENCE = 8
+
 
 class Server:
     def __init__(self, settings: messages.WorkerSettings, progress: Progress, log: Path) -> None:
@@ -87,14 +89,19 @@ class Server:
 
     def _refit(self, case: Case) -> Case:
         if case.is_lifecycle and self.runner.stage is not None:
-            return defined_part(case, self.runner.stage)
+            kept = defined_part(case, self.runner.stage)
+            return kept if kept.steps else case
         return refit(case)
 
     def _sequences(self, unit: messages.Unit) -> Iterator[tuple[Case, None]]:
-        framework = self.ready.ops[unit.op].framework
+        stage = self.runner.stage
+        assert stage is not None
+        strategy = sequences(unit.op, stage.framework, unit.space)
         random = Random(f"{unit.seed}/{unit.op}/{unit.index}")
         while True:
-            yield self._refit(sample(sequences(unit.op, framework, unit.space), random)), None
+            drawn = (sample(strategy, random) for _ in range(_DRAWS_FOR_A_SEQUENCE))
+            defined = (each for case in drawn if (each := defined_part(case, stage)).steps)
+            yield next(defined, None) or sample(strategy, random), None
 
     def _draw(self, unit: messages.Unit, coverage: Coverage) -> Iterator[tuple[Case, Dress | None]]:
         stream: Iterator[tuple[Case, Dress | None]]

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy
+
 from npufuzz.targets.frameworks.calls import Call, Entry, Name, Value, like, only, require
 from npufuzz.targets.frameworks.paddle_common import F, P, per_axis
 from npufuzz_strategies.case import Shape
@@ -104,6 +106,9 @@ def _interpolate(input: Value, mode: str = "nearest", **options: Any) -> Call:
     require(not filters_corners, "Paddle defines antialiasing only without align_corners")
     for name in options.keys() & {"size", "scale_factor"}:
         options[name] = list(per_axis(options[name], input.ndim - 2))
+    for size, scale in zip(input.shape[2:], options.get("scale_factor", ()), strict=False):
+        agree = int(size * scale) == int(size * float(numpy.float32(scale)))
+        require(agree, "the size hangs on how the scale is rounded")
     return F.interpolate(input, mode=mode, **options)
 
 

@@ -3,7 +3,7 @@
 from npufuzz_strategies.lifecycles.actions import Action, Table, literals, words
 from npufuzz_strategies.lifecycles.options import COMMON, arguments
 
-_INITIALIZER = "mindspore.common.initializer.initializer({init}, {size}, mindspore.{dtype})"
+_INITIALIZER = "mindspore.common.initializer.initializer({init}, {shape}, mindspore.{dtype})"
 _FROM_INITIALIZER = f"{{new_p}} = mindspore.Parameter({_INITIALIZER}, {{text}})"
 
 
@@ -29,7 +29,7 @@ PARAMETERS = Table(
         ),
         "initialise.call": Action("{p}.init_data()", follows=("lazy",), weight=2),
         "initialise.read": Action("{p}.asnumpy()", follows=("lazy",)),
-        "set_data.tensor": _checked("{p}.set_data({x})", "new.tensor", "lazy", weight=3),
+        "set_data.tensor": Action("{p}.set_data({x})", follows=("new.tensor", "lazy"), weight=3),
         "set_data.initializer": Action(f"{{p}}.set_data({_INITIALIZER})"),
         "write": Action("{x}[...] = 7"),
         "requires_grad": _checked("{p}.requires_grad = {requires_grad}"),
@@ -53,7 +53,6 @@ PARAMETERS = Table(
             "mindspore.Tensor(numpy.ones(2, 'float32'))", "mindspore.Tensor(numpy.ones(2, 'int64'))"
         ),
         "dtype": words("float32", "float16", "int32"),
-        "size": literals((2,), (1,), (2, 3)),
         "init": literals("ones", "zeros", 2),
     },
 )

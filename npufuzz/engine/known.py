@@ -10,7 +10,7 @@ from npufuzz.engine.finding import Finding
 from npufuzz.engine.lifecycle_siblings import are_lifecycle_siblings
 from npufuzz.engine.session import Session
 from npufuzz.engine.siblings import are_siblings, needs_no_more
-from npufuzz.engine.stack_siblings import are_stack_siblings
+from npufuzz.engine.stack_siblings import are_stack_siblings, both_unwritten
 from npufuzz.shrink.joining import last_call
 from npufuzz.shrink.needs import HISTORY, OUTSIDE, Need, Trigger, undoings
 from npufuzz.shrink.roles import as_functional
@@ -284,6 +284,19 @@ class KnownFindings:
         """A failure that hangs on the heap may look steady once, and flaky another time."""
         alike = (old for old in self._findings if same_way(old.failure, new.failure))
         return next((old for old in alike if old is not new and old.id == new.id), None)
+
+    def unwritten_twin(self, new: Finding) -> Finding | None:
+        if new.stored or not new.target.stack:
+            return None
+        settled = (old for old in self._findings if old.needs is not None or old.flaky_rate)
+        return next(
+            (
+                old
+                for old in settled
+                if old is not new and not old.stored and both_unwritten(old, new)
+            ),
+            None,
+        )
 
     def heap_spoiler(self, victim: Finding) -> Finding | None:
         """A kernel that writes outside its memory brings down whichever case comes later."""

@@ -25,6 +25,19 @@ def are_stack_siblings(old: Finding, new: Finding, ops: Mapping[str, OpInfo]) ->
     return _akin_errors(old, new) or (same_way(old.failure, new.failure) and _alike(old, new, ops))
 
 
+def both_unwritten(old: Finding, new: Finding) -> bool:
+    """A runtime that skips every kernel with an empty input leaves all their results unwritten.
+
+    What such a result holds is chance, so many of them have no steady needs to go by.
+    """
+    return all(
+        each.failure.kind in _NUMERIC
+        and each.failure.severity == "major"
+        and any(not tensor.elements for tensor in each.case.tensors.values())
+        for each in (old, new)
+    )
+
+
 def _akin_errors(old: Finding, new: Finding) -> bool:
     """A stack's message names the op or the node, so one cause gives many."""
     if {old.failure.kind, new.failure.kind} != {"error"} or old.case.op == new.case.op:
@@ -55,9 +68,6 @@ def _alike(old: Finding, new: Finding, ops: Mapping[str, OpInfo]) -> bool:
         return False
     if _loses_integer_digits(new) and _loses_integer_digits(old):
         return True
-    # A runtime that skips every kernel with an empty input leaves all their results unwritten.
-    if kind in _NUMERIC and all("empty" in _features(f) for f in (old, new)):
-        return True
     own = _telling(needs)
     for each in kin:
         other = _telling(each.needs)
@@ -65,10 +75,6 @@ def _alike(old: Finding, new: Finding, ops: Mapping[str, OpInfo]) -> bool:
         if nested or (own == other and (own or each.op == new.case.op)):
             return True
     return False
-
-
-def _features(finding: Finding) -> set[str]:
-    return {need.feature for need in finding.needs or ()}
 
 
 def _telling(needs: Iterable[Need]) -> set[tuple[object, ...]]:

@@ -296,6 +296,7 @@ class Triage:
         elif (
             finding.flaky_rate == 0
             and not (untraceable and untraceable.flaky_rate == 0)
+            and not self.known.unwritten_twin(finding)
             and self._traced(finding)
         ):
             twin = self.known.sibling_of(finding)
@@ -307,7 +308,8 @@ class Triage:
             finding.shrunk = not finding.flaky_rate
             if twin is None and finding.flaky_rate:
                 reducer.shrink(finding, known)
-        if (twin := twin or self.known.same_case(finding)) is not None:
+        twin = twin or self.known.same_case(finding) or self.known.unwritten_twin(finding)
+        if twin is not None:
             self._merger.join(finding, twin, old_is_cause=twin is cause)
         else:
             if finding.needs is not None and not (afresh or finding.failure.fatal):

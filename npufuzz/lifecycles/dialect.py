@@ -44,8 +44,8 @@ class Dialect:
     """For what holds data. The aspect "sharing" gives an address, or None."""
     reference: Callable[[str], Side]
     """It gets the type of the target's device."""
-    adopt: Callable[[Any, Any], None] = lambda tensor, values: None
-    """Overwrite a tensor of the reference."""
+    adopt: Callable[[Any, Any], None] | None = None
+    """Overwrite a tensor of the reference. Without it, no action may round."""
     fleeting: tuple[str, ...] = ()
     """Sorts that are a new Python object at each access."""
 

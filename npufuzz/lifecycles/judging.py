@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -93,12 +94,16 @@ class StepJudge:
         if not (action.rounds or action.runs_layers) or not _epsilon(dtypes[path]):
             return 0.0
         largest = max(np.abs(each).max(initial=1) for each in self.expected["values"].values())
-        if not largest < _LARGEST:
+        if not is_moderate(largest):
             raise Undefined("its values grow too large to be compared")
         # A gradient may have come through a tensor of a narrower dtype.
         through = dtypes.values() if self.parts[path][1] == "gradient" else [dtypes[path]]
         unit = _MATRIX_UNIT_EPSILON if action.runs_layers and self.profile.float32_units else 0
         return float(_ROUNDINGS * max(unit, *map(_epsilon, through)) * largest)
+
+
+def is_moderate(values: Any) -> bool:
+    return bool((np.abs(values) < _LARGEST).all())
 
 
 def _epsilon(dtype: str) -> float:

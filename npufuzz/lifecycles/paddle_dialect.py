@@ -34,6 +34,7 @@ PADDLE = Dialect(
         place="{0}.place.is_cpu_place()",
         dtype="str({0}.dtype)",
         elements="{0}.size",
+        layout="str({0}.layout).rpartition('.')[2]",
         sharing="{0}.data_ptr() - {0}.offset",
         values="{0}.tolist()",
     ),

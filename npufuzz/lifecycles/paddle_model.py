@@ -31,6 +31,8 @@ class Dense:
 
 
 class Tensor:
+    layout = "NCHW"
+
     def __init__(self, dense: Dense, name: str = _GENERATED) -> None:
         self.dense, self.name = dense, name
         self.grad: Tensor | None = None

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from npufuzz.error_text import error_text, gist, shortened
 from npufuzz.errors import CannotExpress
 from npufuzz.lifecycles.dialect import Dialect, Side, Undefined
-from npufuzz.lifecycles.judging import StepJudge
+from npufuzz.lifecycles.judging import StepJudge, is_moderate
 from npufuzz.lifecycles.mindspore_dialect import MINDSPORE
 from npufuzz.lifecycles.paddle_dialect import PADDLE
 from npufuzz.lifecycles.torch_dialect import TORCH
@@ -114,40 +114,63 @@ def defined_part(case: Case, stage: Stage) -> Case:
     return sequence_of(kept)
 
 
-def first_mismatch(
+def _mismatches(
+    lines: Sequence[Line],
+    stage: Stage,
+    profile: Profile,
+    enter: Callable[[str], None],
+    watch: Context | None = None,
+) -> Iterator[Failure]:
+    """It goes on after wrong values, which the reference takes over: they then hide nothing."""
+    dialect = DIALECTS[stage.framework]
+    reference = World(dialect, dialect.reference(stage.device_type))
+    target = World(dialect, stage.side)
+    for index, line in enumerate(lines):
+        enter("reference")
+        wanted = reference_step(reference, line)
+        expected = reference.facts()
+        enter("op")
+        raising = Observed(index, group_of(line.step.action), RAISES)
+        try:
+            with watch if watch and line is lines[-1] else nullcontext():
+                raised = _target_step(target, line, wanted, profile)
+            target.take_stock()
+            got = target.facts()
+        except Exception as error:
+            raise TargetRaised(raising, stage.explain(error)) from None
+        enter("reference")
+        if wanted is not None and not isinstance(raised, type(wanted)):
+            yield _wrong_error(wanted, raised, raising)
+            return
+        judge = StepJudge(dialect, profile, index, line, reference.parts, expected, got)
+        failure, differing = judge.failure(), list(judge.differing("values"))
+        if failure is not None:
+            yield failure
+            usable = failure.spot and all(is_moderate(got["values"][path]) for path in differing)
+            if not (usable and dialect.adopt):
+                return
+        # With the target's own roundings, the next step can be judged as closely.
+        for path in differing:
+            assert dialect.adopt is not None
+            dialect.adopt(reference.parts[path][2], got["values"][path])
+
+
+def last_mismatch(
     lines: Sequence[Line],
     stage: Stage,
     profile: Profile,
     enter: Callable[[str], None],
     watch: Context | None = None,
 ) -> Failure | None:
-    dialect = DIALECTS[stage.framework]
-    reference = World(dialect, dialect.reference(stage.device_type))
-    target = World(dialect, stage.side)
+    last = None
     with _quietly():
-        for index, line in enumerate(lines):
-            enter("reference")
-            wanted = reference_step(reference, line)
-            expected = reference.facts()
-            enter("op")
-            raising = Observed(index, group_of(line.step.action), RAISES)
-            try:
-                with watch if watch and line is lines[-1] else nullcontext():
-                    raised = _target_step(target, line, wanted, profile)
-                if wanted is not None and not isinstance(raised, type(wanted)):
-                    return _wrong_error(wanted, raised, raising)
-                target.take_stock()
-                got = target.facts()
-            except Exception as error:
-                raise TargetRaised(raising, stage.explain(error)) from None
-            enter("reference")
-            judge = StepJudge(dialect, profile, index, line, reference.parts, expected, got)
-            if (failure := judge.failure()) is not None:
-                return failure
-            # From the target's own roundings on, the next step can be judged as closely.
-            for path in judge.differing("values"):
-                dialect.adopt(reference.parts[path][2], got["values"][path])
-    return None
+        try:
+            for failure in _mismatches(lines, stage, profile, enter, watch):
+                last = failure
+        except Undefined:
+            if last is None:
+                raise
+    return last
 
 
 def _target_step(

@@ -13,7 +13,7 @@ from npufuzz.error_text import LATE, error_text, gist, shortened
 from npufuzz.errors import CannotExpress
 from npufuzz.execution import Output
 from npufuzz.lifecycles.dialect import Undefined
-from npufuzz.lifecycles.running import TargetRaised, first_mismatch
+from npufuzz.lifecycles.running import TargetRaised, last_mismatch
 from npufuzz.lifecycles.stages import stage_of
 from npufuzz.oracle.judge import Judgement
 from npufuzz.oracle.reference import Reference
@@ -165,7 +165,7 @@ class CaseRunner:
             self._progress.enter(phase, REFERENCE_TIMEOUT_S if phase == "reference" else allowed)
 
         try:
-            failure = first_mismatch(self.stage.lines(case), self.stage, profile, enter, watch)
+            failure = last_mismatch(self.stage.lines(case), self.stage, profile, enter, watch)
         except Undefined as error:
             return Result(case, "invalid", reason=str(error))
         except CannotExpress as error:

@@ -7,6 +7,7 @@ from command_line import npufuzz, run
 
 # --max-cases also counts the few cases that a target declines or the CPU refuses.
 SPARE_CASES = 1.01
+SEQUENCES = 20_200
 SLOW_CARD = "--target-option start_delay=15 --target-option compile_delay=2"
 
 
@@ -15,9 +16,9 @@ def fuzz(seed, options):
         return run("fuzz", "--corpus", corpus, "--seed", seed, *options.split())
 
 
-def false_alarms(seed, target, cases):
+def false_alarms(seed, target, cases, ops="*"):
     options = f"--invalid-inputs --workers 2 --max-cases {cases * SPARE_CASES:.0f}"
-    report, _ = fuzz(seed, f"--target {target} {options}")
+    report, _ = fuzz(seed, f"--target {target} --op {ops} {options}")
     invalid = sum(counts["invalid"] for counts in report["ops"].values())
     short = f" (short of the {cases:,} asked for)" if report["compared"] < cases else ""
     calls = "".join(f"\n  {each['call']}: {each['detail']}" for each in report["findings"])
@@ -47,6 +48,8 @@ def slow(seed, seconds):
 MEASURES = {
     "sim": lambda seed, chosen: false_alarms(seed, "sim", chosen.cases),
     "cpu": lambda seed, chosen: false_alarms(seed, "cpu", chosen.cases),
+    "lifecycles-sim": lambda seed, _: false_alarms(seed, "sim", SEQUENCES, "lifecycle.*"),
+    "lifecycles-cpu": lambda seed, _: false_alarms(seed, "cpu", SEQUENCES, "lifecycle.*"),
     "speed": lambda seed, chosen: speed(seed),
     "slow": lambda seed, chosen: slow(seed, chosen.slow_seconds),
 }

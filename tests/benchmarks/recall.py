@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from command_line import in_this_process, npufuzz
-from reported_faults import REPORTED, kernels_of
+from reported_faults import OF_LIFECYCLES, REPORTED, kernels_of
 
 ON_SIM = ("--target", "sim", "--invalid-inputs")
 
@@ -28,9 +28,9 @@ def without_shared_kernels(faults):
     return runs
 
 
-def fuzz(corpus, seed, seconds, names):
+def fuzz(corpus, seed, seconds, names, *more):
     options = ("--workers", 2, "--max-time", seconds, "--seed", seed, "--corpus", corpus)
-    report = npufuzz("fuzz", *ON_SIM, "--fault", ",".join(names), *options)
+    report = npufuzz("fuzz", *ON_SIM, "--fault", ",".join(names), *options, *more)
     corpus.with_suffix(".json").write_text(json.dumps(report, indent=1))
     return report["findings"]
 
@@ -68,6 +68,23 @@ def measure(seed, chosen, folder):
     return explained, unexplained
 
 
+def score_lifecycles(seed, seconds, folder):
+    corpus, names = folder / f"seed-{seed}-lifecycle", [fault.name for fault in OF_LIFECYCLES]
+    findings = fuzz(corpus, seed, seconds, names, "--op", "lifecycle.*")
+    pairs = explanations(corpus, names) if findings else set()
+    print(f"{f'seed {seed}':32} found at (s)  findings  fewest steps")
+    for name in names:
+        own = [each for each in findings if (name, each["id"]) in pairs]
+        first = min((f"{each['found_at_s']:5.0f}" for each in own), default="missed")
+        print(
+            f"{name:32} {first:>12}  {len(own):8}  {min((e['steps'] for e in own), default=0):12}"
+        )
+    print(f"found: {len({name for name, _ in pairs})} of {len(names)}, as {len(findings)} findings")
+    print(f"most steps in any: {max((each['steps'] for each in findings), default=0)}")
+    unexplained = {each["id"] for each in findings} - {id for _, id in pairs}
+    print(f"findings that no single fault explains: {len(unexplained)}\n", flush=True)
+
+
 def print_score(seed, explained, unexplained):
     print(f"{f'seed {seed}':32} found at (s)  findings  fewest elements / smallest")
     counts, ratios = [], []
@@ -96,6 +113,8 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", nargs="+", type=int, default=[101, 102, 103])
     parser.add_argument("--seconds", type=int, default=300, help="of a run with op faults")
     parser.add_argument("--transfer-seconds", type=int, default=300)
+    parser.add_argument("--lifecycle-seconds", type=int, default=60)
+    parser.add_argument("--only", choices=["ops", "lifecycles"])
     parser.add_argument("--one-per-kernel", action="store_true", help="split the faults over runs")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="for the corpora and reports")
     chosen = parser.parse_args()
@@ -103,4 +122,7 @@ if __name__ == "__main__":
         folder = chosen.keep or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
         for seed in chosen.seeds:
-            print_score(seed, *measure(seed, chosen, folder))
+            if chosen.only != "lifecycles":
+                print_score(seed, *measure(seed, chosen, folder))
+            if chosen.only != "ops":
+                score_lifecycles(seed, chosen.lifecycle_seconds, folder)

@@ -45,6 +45,15 @@ def test_no_share_of_elements_is_excused():
     assert (failure.kind, failure.spot.index) == ("wrong_value", (777,))
 
 
+def test_an_index_after_a_rounding_may_go_either_way():
+    def chain(first):
+        steps = Step(first, (Ref("x"),), results=("y",)), Step("max", (Ref("y"),), {"dim": 0})
+        return Case({"x": vector(8.0, 8.5)}, steps)
+
+    assert label(chain("tanh"), lambda index: 1 - index, place=2) is None
+    assert label(chain("abs"), lambda index: 1 - index, place=2) == "wrong"
+
+
 def test_there_is_no_absolute_tolerance():
     assert label(of("exp", -30.0), [0.0]) is not None
 

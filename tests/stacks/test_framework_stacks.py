@@ -26,6 +26,13 @@ def test_gradients_and_chains_raise_no_alarm(cli, target):
     assert report["findings"] == [] and report["chains"] and report["compared"] > 300
 
 
+def test_lifecycles_raise_no_alarm_but_the_stored_ones(cli, target):
+    options = "--op lifecycle.* --max-cases 1000 --seed 1 --json - --corpus"
+    report = cli(f"smoke --target {target} {options}", checks.CORPUS).json
+    assert report["compared"] > 950 and report["findings"]
+    assert [each["call"] for each in report["findings"] if not each["accepted"]] == []
+
+
 def test_the_stored_findings_still_fail(cli, target):
     checks.check_stored_findings_still_fail(cli, target)
 

@@ -221,7 +221,10 @@ LAYERS: dict[str, Entry] = {
     "linear": _linear,
     # Its `dot` is for matrices.
     "dot": like(OPS.inner),
-    **alike(OPS, "addmm baddbmm addbmm addr", "beta", "alpha"),
+    **{
+        op: only(entry, lambda *_, alpha=1, **__: alpha, "with alpha=0, torch skips the product")
+        for op, entry in alike(OPS, "addmm baddbmm addbmm addr", "beta", "alpha").items()
+    },
     "addmv": only(
         like(OPS.addmv, "beta", "alpha"),
         lambda input, mat, vec, **_: mat.shape[0] or input.shape == (0,),

@@ -21,6 +21,8 @@ from npufuzz_strategies.dtype_table import INTEGERS
 
 def _accumulator(input: Value, dtype: Name | None) -> Name | None:
     """Torch accumulates integers in int64, and MindSpore in their own dtype unless told."""
+    truncates = is_inexact(input) and any(dtype == getattr(MS, name) for name in INTEGERS)
+    require(not truncates, "torch casts before it sums, and MindSpore does not say when")
     return dtype or (None if is_inexact(input) else MS.int64)
 
 

@@ -1,0 +1,101 @@
+"""Lifecycles through the command line."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from npufuzz.corpus.store import Corpus
+from tests.support import NPUFUZZ, ROOT, needs_sim, plugin
+
+pytestmark = needs_sim
+
+
+@pytest.fixture
+def fuzz(cli):
+    def run(op, *more, cases=300):
+        options = f"--op lifecycle.{op} --max-cases {cases} --seed 1 --workers 1 --json -"
+        return cli(f"fuzz {options}", *more)
+
+    return run
+
+
+@pytest.mark.parametrize("target", ["sim", "cpu"])
+def test_a_correct_device_raises_no_alarm(fuzz, target):
+    report = fuzz("*", "--target", target, cases=450).json
+    assert report["findings"] == [] and len(report["ops"]) == 3
+    assert report["compared"] > 0.97 * report["cases"] and report["signatures"] > 300
+
+
+def test_a_fault_is_shrunk_accepted_and_seen_to_be_fixed(cli, fuzz):
+    faulty = ("--fault", "zero_grad_keeps_values")
+    (finding,) = fuzz("module", *faulty, cases=500).findings
+    actions = [step["action"] for step in finding["case"]["steps"]]
+    assert actions == ["new", "backward", "zero_grad.module"]
+    assert "zero_grad.flag=False" in finding["needs"]
+    assert "model1.zero_grad(set_to_none=False)" in cli("show", finding["id"]).out
+    cli("accept --all --reason known")
+    assert fuzz("module", *faulty, "--seed", 2).status == 0
+    assert fuzz("module", *faulty, "--fault", "data_assignment_lost").status == 1
+    assert [each["id"] for each in cli("replay --target sim --json -").json["fixed"]] == [
+        finding["id"]
+    ]
+
+
+def test_one_fault_in_two_lifecycles_is_one_finding(fuzz):
+    (finding,) = fuzz("[tm]*", "--fault", "deepcopy_shares_storage", cases=500).findings
+    assert (finding["kind"], finding["steps"], len(finding["also_in"])) == ("wrong_alias", 2, 1)
+
+
+def test_a_kernels_bug_is_filed_under_its_op(fuzz):
+    ran = fuzz(
+        "module", "--op", "copy", "--dtype", "float32", "--fault", "copy_rows_misaligned", cases=64
+    )
+    assert [(each["op"], each["also_in"]) for each in ran.findings] == [
+        ("copy", ["lifecycle.module"])
+    ]
+
+
+def test_wrong_values_do_not_hide_a_later_step(fuzz):
+    ran = fuzz("module", "--fault", "copy_rows_misaligned,zero_grad_keeps_values", cases=500)
+    assert any("zero_grad.flag=False" in each["needs"] for each in ran.findings)
+
+
+def test_a_crash_is_shrunk_and_steered_around(fuzz):
+    ran = fuzz("tensor", "--target", "sim", "--import", plugin("dying_resize"), cases=400)
+    (finding,) = ran.findings
+    assert (finding["kind"], finding["needs"][0], finding["steps"]) == ("crash", "resize", 2)
+    assert ran.json["ops"]["lifecycle.tensor"]["passed"] > 300
+
+
+def test_a_format_that_is_asked_for_is_cast_to(fuzz):
+    report = fuzz("module", "--target", "sim", "--format", "FRACTAL_Z", cases=60).json
+    assert list(report["by_target"]["sim"]["formats"]) == ["FRACTAL_Z"]
+    assert report["exit_status"] == 0
+
+
+def test_a_graph_has_no_lifecycles(fuzz):
+    ran = fuzz("module", "--target", "compile:eager")
+    assert ran.status == 2 and "no counterpart of lifecycle.module" in ran.err
+
+
+def stored_faults():
+    files = (file for file in Corpus(ROOT / "corpus").load().files if file.case.is_lifecycle)
+    return {file.seen["sim"].faults[0]: file for file in files if "sim" in file.seen}
+
+
+@pytest.mark.parametrize("fault", sorted(stored_faults()))
+def test_a_stored_case_fails_with_its_fault(cli, fault):
+    ran = cli(f"replay --target sim --fault {fault}", stored_faults()[fault].path)
+    assert ran.status == 1
+
+
+@pytest.mark.parametrize("fault", ["module_move_replaces_parameters", "deepcopy_shares_storage"])
+def test_a_script_fails_with_the_fault_and_passes_without(cli, fault):
+    Path("repro.py").write_text(cli("show --script", stored_faults()[fault].path).out)
+    faulty, correct = (
+        subprocess.Popen([*NPUFUZZ, "sim", "repro.py", *faults], stderr=subprocess.PIPE, text=True)
+        for faults in (["--fault", fault], [])
+    )
+    assert "AssertionError" in faulty.communicate()[1]
+    assert "Error" not in correct.communicate()[1] and correct.returncode == 0

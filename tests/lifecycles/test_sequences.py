@@ -1,0 +1,130 @@
+"""The tables of actions, the reference, and what a case file may say."""
+
+import json
+from pathlib import Path
+from random import Random
+
+import pytest
+
+from npufuzz.corpus.case_format import StoredCase, encode
+from npufuzz.corpus.records import Record
+from npufuzz.corpus.script import reproducer
+from npufuzz.errors import UsageError
+from npufuzz.lifecycles.dialect import Side, Undefined
+from npufuzz.lifecycles.running import DIALECTS, Stage, defined_part, rehearsed
+from npufuzz.verdict import Observed
+from npufuzz_strategies.case import Case, Ref, Step
+from npufuzz_strategies.dtype_table import DTYPES
+from npufuzz_strategies.lifecycles.actions import KIND_OF
+from npufuzz_strategies.lifecycles.drawing import sequences
+from npufuzz_strategies.lifecycles.tables import TABLES, lines_of
+from npufuzz_strategies.sampling import sample
+from npufuzz_strategies.space import Space
+from tests.support import ROOT, run_script
+
+
+def sequence(op, *steps):
+    """Each step is an action, its result or None, and its objects and options."""
+    return Case(
+        {},
+        tuple(
+            Step(
+                f"lifecycle.{op}",
+                kwargs={k: Ref(v) if k in KIND_OF else v for k, v in kwargs.items()},
+                results=(result,) if result else (),
+                action=action,
+            )
+            for action, result, kwargs in steps
+        ),
+    )
+
+
+def facts(case, device="npu"):
+    return rehearsed(lines_of(case, "torch"), DIALECTS["torch"], device)[0].facts()
+
+
+def drawn(op, framework, count, device="npu"):
+    features = frozenset([*DTYPES, *["format", "shorthand"] * (device == "npu")])
+    stage = Stage(framework=framework, device_type=device, side=Side(names={}), features=features)
+    strategy, random = sequences(op, framework, Space(formats=("FRACTAL_NZ",))), Random(1)
+    return [defined_part(sample(strategy, random), stage) for _ in range(count)]
+
+
+@pytest.mark.parametrize(("op", "framework"), [(op, f) for op in TABLES for f in TABLES[op]])
+def test_every_action_is_drawn_where_it_is_defined_and_can_be_stored(op, framework):
+    cases = [case for case in drawn(op, framework, 900) if case.steps]
+    assert {step.action for case in cases for step in case.steps} == set(
+        TABLES[op][framework].actions
+    )
+    for case in cases[:100]:
+        assert StoredCase.model_validate(json.loads(json.dumps(encode(case)))).decode() == case
+
+
+@pytest.mark.parametrize("op", TABLES)
+def test_scripts_pass_on_the_cpu(op):
+    for case in filter(lambda case: case.steps, drawn(op, "torch", 25, "cpu")):
+        script = reproducer(case, "0", Record(kind="wrong_state", device_type="cpu"))
+        assert "assert" in script and run_script(script)["device"] == "cpu"
+
+
+def test_the_reference_copies_only_what_really_moves():
+    case = sequence(
+        "tensor",
+        ("new.data", "x1", {"place": "host"}),
+        ("move.to", "x2", {"x": "x1"}),
+        ("move.to", "x3", {"x": "x2"}),
+        ("view.row", "x4", {"x": "x2"}),
+        ("write.add", None, {"x": "x4"}),
+    )
+    seen = facts(case)
+    assert seen["place"] == {"x1": "cpu", "x2": "npu", "x4": "npu"}
+    assert (seen["tied"]["x3"], seen["sharing"]) == ("x2", {"x1": None, "x2": None, "x4": "x2"})
+    assert seen["values"] == {"x1": [1, 6], "x2": [1, 7], "x4": 7}
+    assert facts(case, "cpu")["tied"]["x2"] == "x1"
+
+
+def test_a_module_keeps_its_parameters_and_ties_when_it_moves():
+    built = ("new", "model1", {"layers": ("tied", "scratch"), "home": "host"})
+    seen = facts(sequence("module", built, ("move.to", None, {"model": "model1"})))
+    assert set(seen["place"].values()) == {"npu"} and seen["answer"] == {"answer": "model1"}
+    assert seen["identity"]["model1[0][0].weight"] and not seen["identity"]["model1[1].scratch"]
+    assert seen["tied"]["model1[0][1].weight"] == "model1[0][0].weight"
+    assert seen["keys"]["model1"] == ["0.0.weight", "0.1.weight"]
+
+
+def test_a_freed_tensor_is_never_read():
+    steps = ("new.data", "x1", {}), ("free", None, {"x": "x1"}), ("clone.method", "x2", {"x": "x1"})
+    with pytest.raises(Undefined, match="holds no data"):
+        facts(sequence("tensor", *steps))
+
+
+@pytest.mark.parametrize(
+    ("step", "cause"),
+    [
+        ({"action": "explode"}, "unknown action 'explode'"),
+        ({"kwargs": {"dtype": "float32; exit()"}}, "unknown dtype"),
+        ({"kwargs": {"layers": ["linear", "exit"]}}, "a tree is a list"),
+        ({"kwargs": {"speed": 3}}, "takes no 'speed'"),
+        ({"results": ["torch"]}, "must be named like model1"),
+        ({"action": "mode.eval", "results": []}, "needs an object as 'model'"),
+        ({"op": "add"}, "unknown lifecycle 'add'"),
+    ],
+)
+def test_a_file_can_only_choose_among_the_tables_entries(cli, step, cause):
+    step = {"op": "lifecycle.module", "action": "new", "results": ["model1"], **step}
+    Path("case.json").write_text(json.dumps({"format_version": 3, "case": {"steps": [step]}}))
+    ran = cli("show case.json")
+    assert ran.status == 2 and cause in " ".join(ran.err.split())
+
+
+def test_a_files_own_text_stays_out_of_its_script():
+    observed = Observed(0, "new", "shape", "exit()")
+    record = Record(kind="wrong_shape", device_type="cpu", observed=observed)
+    with pytest.raises(UsageError, match="no shape of 'exit"):
+        reproducer(sequence("tensor", ("new.data", "x1", {})), "0", record)
+
+
+def test_the_manual_names_every_group_of_actions():
+    manual = (ROOT / "docs" / "lifecycles.md").read_text()
+    actions = (name for tables in TABLES.values() for t in tables.values() for name in t.actions)
+    assert [name for name in actions if f"`{name.partition('.')[0]}`" not in manual] == []

@@ -49,10 +49,15 @@ def _akin_errors(old: Finding, new: Finding) -> bool:
     return alike and len(second) > _TELLING_MESSAGE
 
 
+def _of_scalars(finding: Finding) -> bool:
+    return all(not tensor.shape for tensor in finding.case.tensors.values())
+
+
 def _refuses_a_scalar(finding: Finding) -> bool:
     """torch lets a 0-d tensor have an axis, and few others do."""
-    scalars = all(not tensor.shape for tensor in finding.case.tensors.values())
-    return scalars and bool(re.search(r"(?i)\b(rank|axis|scalar)\b", finding.failure.detail))
+    return _of_scalars(finding) and bool(
+        re.search(r"(?i)\b(rank|axis|scalar)\b", finding.failure.detail)
+    )
 
 
 def _alike(old: Finding, new: Finding, ops: Mapping[str, OpInfo]) -> bool:
@@ -67,6 +72,13 @@ def _alike(old: Finding, new: Finding, ops: Mapping[str, OpInfo]) -> bool:
     if old.failure.label != new.failure.label:
         return False
     if _loses_integer_digits(new) and _loses_integer_digits(old):
+        return True
+    # An exporter that takes a 0-d tensor for a Python number does so in every op.
+    same_cast = kind == "wrong_dtype" and (old.failure.detail, old.needs) == (
+        new.failure.detail,
+        new.needs,
+    )
+    if same_cast and _of_scalars(old) and _of_scalars(new):
         return True
     own = _telling(needs)
     for each in kin:

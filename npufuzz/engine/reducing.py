@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import TypeAlias
 
 from npufuzz.engine.finding import Finding
@@ -26,7 +27,7 @@ _SHRINK_RUNS = 3000
 # A hang costs a timeout at each step, and on a stack a hundred findings wait behind it.
 _SHRINK_SHARE, _HANG_SHARE_ON_A_STACK = 0.15, 0.02
 _RERUNS, _RERUNS_WHEN_LARGE = 10, 2
-_HUGE = 1 << 22
+_HUGE, _LARGE_ARGUMENT = 1 << 22, 256
 _SAVE_EVERY_S = 1.0
 # While shrinking a hang, every step forward costs a whole timeout.
 _HASTY = 0.15
@@ -77,7 +78,7 @@ class Reducer:
         def until_it_fails(case: Case) -> Result:
             if self._session.crashes_the_cpu(case):
                 return Result(case, "invalid")
-            if self._has_huge_result(case):
+            if self._has_huge_result(case, failure):
                 return Result(case, "invalid")
             case = self._session.worker.refitted(case)
             for _ in range(tries):
@@ -89,16 +90,24 @@ class Reducer:
 
         # An error or a crash would end a whole batch.
         plain = failure.kind.startswith("wrong") and tries == 1 and setting is _alone
-        together = self._session.worker.run_together if plain and self._space.graphs else None
+        together = partial(self._run_together, failure) if plain and self._space.graphs else None
         return Trials(until_it_fails, budget, lambda: late() or not self._has_time(), together)
 
-    def _has_huge_result(self, case: Case) -> bool:
-        """An edit of an argument, such as the start of a range, can ask for gigabytes."""
+    def _run_together(self, failure: Failure, cases: Sequence[Case]) -> list[Result | None]:
+        small = [case for case in cases if not self._has_huge_result(case, failure)]
+        results = dict(zip(map(id, small), self._session.worker.run_together(small), strict=True))
+        return [results.get(id(case)) for case in cases]
+
+    def _has_huge_result(self, case: Case, failure: Failure) -> bool:
+        """An edit can ask for gigabytes: by moving a range's start, or using one size for all."""
         arguments = leaves((*case.step.args, *case.step.kwargs.values()))
-        if not any(isinstance(each, int) and abs(each) > _HUGE for each in arguments):
+        # Asking takes a second in each new worker.
+        least = _HUGE if failure.fatal else _LARGE_ARGUMENT
+        if not any(isinstance(each, int | float) and least < abs(each) for each in arguments):
             return False
+        limit = max(_HUGE, math.prod(failure.result[0]) if failure.result else 0)
         with suppress(WorkerLost):
-            return self._session.worker.ask(ResultSizeOf(case, _HUGE)) is not None
+            return self._session.worker.ask(ResultSizeOf(case, limit)) is not None
         return False
 
     def _run(

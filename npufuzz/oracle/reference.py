@@ -1,6 +1,7 @@
 """The CPU's side of a case: its own result, and the same computation in float64."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -24,6 +25,8 @@ from npufuzz_strategies.registry import catalogue
 
 Change = Callable[[str, torch.Tensor], torch.Tensor]
 
+_ARITHMETIC = ("binary", "ternary", "matmul", "linalg", "optimisers")
+_SCALES = ("alpha", "beta", "value")
 _WIDE = {"float": torch.float64, "complex": torch.complex128}
 _WIDE_SYMBOLS = TORCH_OBJECTS | {
     name: _WIDE[info.kind] for name, info in DTYPES.items() if info.inexact
@@ -135,7 +138,10 @@ class Reference:
             )
 
     def wrapped(self, output: int) -> torch.Tensor:
-        """Where an integer result is what is left of one that its dtype cannot hold."""
+        """Where an integer result is what is left of one that its dtype cannot hold.
+
+        A product or a negation on the way may wrap too, and the result still fit.
+        """
         result = self.outputs[output].tensor
         narrow = {name for name, each in self.buffers.items() if each.dtype == result.dtype}
         buffers = {n: each.double() if n in narrow else each for n, each in self.buffers.items()}
@@ -144,8 +150,20 @@ class Reference:
             limits = torch.iinfo(result.dtype)
             buffers = {name: each.clone() for name, each in buffers.items()}
             wide = execute(self.case, views_of(self.case, buffers), CPU, side="cpu")[output].tensor
-            return ((wide < limits.min) | (wide > limits.max)).expand_as(result)
+            on_the_way = limits.bits <= 16 and self._largest_product(narrow) > limits.max
+            return ((wide < limits.min) | (wide > limits.max) | on_the_way).expand_as(result)
         return torch.zeros_like(result, dtype=torch.bool)
+
+    def _largest_product(self, names: Collection[str]) -> float:
+        """Of two operands, in an op that computes."""
+        if catalogue()[self.case.op].family not in _ARITHMETIC:
+            return 0
+        tensors = views_of(self.case, self.buffers)
+        factors = [float(tensors[n].double().abs().max()) for n in names if tensors[n].numel()]
+        factors += [
+            abs(v) for k, v in self.case.step.kwargs.items() if k in _SCALES and isinstance(v, int)
+        ]
+        return math.prod(sorted(factors)[-2:])
 
     @cached_property
     def _written_out(self) -> tuple[Case, dict[str, torch.Tensor]]:

@@ -45,11 +45,17 @@ def oversized_result(case: Case, limit: int) -> int | None:
         leaf
         for step in case.steps
         for leaf in leaves((*step.args, *step.kwargs.values()))
-        if isinstance(leaf, int)
+        if isinstance(leaf, int | float) and abs(leaf) < math.inf
     ]
     sizes = [size for tensor in case.tensors.values() for size in tensor.shape]
     # The meta device takes a second to load, so spare it the cases that cannot be large.
-    if math.prod(abs(number) + 1 for number in (*sizes, *numbers)) <= limit:
+    # One number may stand for three axes.
+    if (
+        math.prod(
+            int(abs(number)) + 1 for number in (*sizes, *numbers, *[max(numbers, default=0)] * 2)
+        )
+        <= limit
+    ):
         return None
     meta = torch.device("meta")
     tensors = {

@@ -7,6 +7,7 @@ from npufuzz.targets.graphs.route import Route
 from npufuzz.targets.protocol import Job
 from npufuzz.targets.request import Repertoire, TargetInfo
 from npufuzz_strategies.building import DTYPE_NAMES
+from npufuzz_strategies.case import leaves
 from npufuzz_strategies.registry import OpSpec, catalogue
 
 # A seed is no node of a graph, so a sample in one never repeats.
@@ -23,7 +24,8 @@ _ABOUT_STORAGE = (
 def _has_graph(spec: OpSpec, *, leaves_torch: bool) -> bool:
     if spec.family in _SEEDED and spec.policy.properties:
         return False
-    return not (leaves_torch and spec.name in _ABOUT_STORAGE)
+    # torch's tracer does not record what a fused optimiser writes.
+    return not (leaves_torch and (spec.name in _ABOUT_STORAGE or spec.name.startswith("_fused_")))
 
 
 def repertoire_of(route: Route, device_type: str) -> Repertoire:
@@ -59,5 +61,9 @@ def check_expressible(job: Job, info: TargetInfo, route: Route) -> None:
         wide = (
             t for t in (*job.buffers.values(), *results) if t.dtype == torch.int64 and t.numel()
         )
-        if any(not -limit <= int(t.min()) <= int(t.max()) < limit for t in wide):
+        arguments = leaves([(*step.args, *step.kwargs.values()) for step in case.steps])
+        # A slice's end is clamped.
+        numbers = [each for each in arguments if isinstance(each, int) and case.op != "slice"]
+        numbers += [int(bound) for each in wide for bound in each.aminmax()]
+        if any(not -limit <= number < limit for number in numbers):
             raise CannotExpress(f"the target computes int64 in {route.integer_bits} bits")

@@ -122,6 +122,7 @@ def probe(session: Session, ops: Sequence[OpInfo], selection: Selection, search:
         graphs=repertoire.graphs,
         max_elements=search.max_elements,
         insist=bool(selection.formats),
+        narrows_int64=session.info.profile.narrows_int64,
         int32_indices=session.info.profile.int32_indices,
         invalid_inputs=session.settings.invalid_inputs,
     )

@@ -8,8 +8,10 @@ import torch
 
 
 def numbers(shape: Any, dtype: Any, device: Any, start: int = 0) -> Any:
-    values = (torch.arange(math.prod(shape)) * 5 + start) % 13 + 1
-    return torch.tensor(values.reshape(shape).tolist(), dtype=dtype, device=device)
+    values: Any = [(5 * place + start) % 13 + 1 for place in range(math.prod(shape))]
+    for size in reversed(shape[1:]):
+        values = [values[first : first + size] for first in range(0, len(values), size)]
+    return torch.tensor(values if shape else values[0], dtype=dtype, device=device)
 
 
 def holds_data(tensor: Any) -> bool:

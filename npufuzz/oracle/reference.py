@@ -25,7 +25,7 @@ from npufuzz_strategies.registry import catalogue
 
 Change = Callable[[str, torch.Tensor], torch.Tensor]
 
-_ARITHMETIC = ("binary", "ternary", "matmul", "linalg", "optimisers")
+_MULTIPLYING = ("ternary", "matmul", "linalg")
 _SCALES = ("alpha", "beta", "value")
 _WIDE = {"float": torch.float64, "complex": torch.complex128}
 _WIDE_SYMBOLS = TORCH_OBJECTS | {
@@ -140,7 +140,7 @@ class Reference:
     def wrapped(self, output: int) -> torch.Tensor:
         """Where an integer result is what is left of one that its dtype cannot hold.
 
-        A product or a negation on the way may wrap too, and the result still fit.
+        A product on the way may wrap too, and the result still fit.
         """
         result = self.outputs[output].tensor
         narrow = {name for name, each in self.buffers.items() if each.dtype == result.dtype}
@@ -155,15 +155,13 @@ class Reference:
         return torch.zeros_like(result, dtype=torch.bool)
 
     def _largest_product(self, names: Collection[str]) -> float:
-        """Of two operands, in an op that computes."""
-        if catalogue()[self.case.op].family not in _ARITHMETIC:
-            return 0
-        tensors = views_of(self.case, self.buffers)
-        factors = [float(tensors[n].double().abs().max()) for n in names if tensors[n].numel()]
-        factors += [
-            abs(v) for k, v in self.case.step.kwargs.items() if k in _SCALES and isinstance(v, int)
-        ]
-        return math.prod(sorted(factors)[-2:])
+        """Of an operand and a scale, or of two operands in an op that multiplies them."""
+        tensors, options = views_of(self.case, self.buffers), self.case.step.kwargs
+        sizes = sorted(float(tensors[n].double().abs().max()) for n in names if tensors[n].numel())
+        scales = [abs(v) for k, v in options.items() if k in _SCALES and isinstance(v, int)]
+        if catalogue()[self.case.op].family in _MULTIPLYING:
+            return math.prod(sorted([*sizes, *scales])[-2:])
+        return max(sizes, default=0) * max(scales, default=0)
 
     @cached_property
     def _written_out(self) -> tuple[Case, dict[str, torch.Tensor]]:

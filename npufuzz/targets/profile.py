@@ -36,6 +36,8 @@ class Profile:
     missing_dtypes: tuple[str, ...] = ()
     casts_to_float64: bool = True
     """If not, the device holds float64 that was sent to it, but a cast there gives float32."""
+    narrows_int64: bool = False
+    """It is documented to compute int64 in 32 bits."""
     int32_indices: bool = False
     """Class targets may be int32, which the CPU rejects."""
     unchecked_ops: tuple[str, ...] = ()

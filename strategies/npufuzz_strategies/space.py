@@ -19,6 +19,7 @@ class Space:
     max_elements: int = DEFAULT_MAX_ELEMENTS
     insist: bool = False
     """The formats were asked for, so most cases should have one."""
+    narrows_int64: bool = False
     int32_indices: bool = False
     invalid_inputs: bool = False
     values_only: bool = False

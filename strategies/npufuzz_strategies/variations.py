@@ -198,6 +198,7 @@ class _Variation:
         random, dress = self.random, self.dress
         if operand.values is not None:
             return operand.values
+        dtype = "int32" if dtype == "int64" and self.space.narrows_int64 else dtype
         regime = dress.regime if dress.regime_focus in (None, name) else "ordinary"
         bounds = operand.within or (operand.usually if regime in ("ordinary", *PLANTING) else None)
         if bounds is None:

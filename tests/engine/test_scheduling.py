@@ -1,4 +1,5 @@
 from npufuzz.engine.options import Clock
+from npufuzz_strategies.lifecycles.tables import TABLES
 from npufuzz_strategies.registry import catalogue
 from tests.support import needs_sim
 
@@ -23,7 +24,7 @@ def test_one_seed_gives_the_same_cases_with_any_number_of_workers(cli, monkeypat
 
 def test_a_small_limit_reaches_every_op(cli):
     report = cli("fuzz --target cpu --max-cases 500 --max-elements 64 --json").json
-    assert (report["cases"], set(report["ops"])) == (500, set(catalogue()))
+    assert (report["cases"], set(report["ops"])) == (500, {*catalogue(), *TABLES})
 
 
 def test_the_default_seed_is_random_and_printed(cli):

@@ -260,6 +260,8 @@ def test_an_integer_that_wraps_round_is_minor():
     operands = {"a": vector(100, 5, dtype="int8"), "b": vector(100, 5, dtype="int8")}
     assert label(one_step("add", operands), [127, 10]) == "range"
     assert label(one_step("add", operands), [127, 11]) == "wrong"
+    operands = {"a": vector(-100, dtype="int8"), "b": vector(100, dtype="int8")}
+    assert label(one_step("add", operands, alpha=2), [27]) == "range"
 
 
 def test_infinity_for_nan_is_minor_and_a_number_is_not():

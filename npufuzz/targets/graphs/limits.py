@@ -56,8 +56,7 @@ def check_expressible(job: Job, info: TargetInfo, route: Route) -> None:
             raise CannotExpress("a dynamic size is taken to be at least 2")
         if tensor.constant and not route.leaves_torch and name in job.written:
             raise CannotExpress("a constant is not written to")
-    if route.integer_bits < 64:
-        limit = 2 ** (route.integer_bits - 1)
+    if info.profile.narrows_int64:
         wide = (
             t for t in (*job.buffers.values(), *results) if t.dtype == torch.int64 and t.numel()
         )
@@ -65,5 +64,5 @@ def check_expressible(job: Job, info: TargetInfo, route: Route) -> None:
         # A slice's end is clamped.
         numbers = [each for each in arguments if isinstance(each, int) and case.op != "slice"]
         numbers += [int(bound) for each in wide for bound in each.aminmax()]
-        if any(not -limit <= number < limit for number in numbers):
-            raise CannotExpress(f"the target computes int64 in {route.integer_bits} bits")
+        if any(not -(2**31) <= number < 2**31 for number in numbers):
+            raise CannotExpress("the target computes int64 in 32 bits")

@@ -68,11 +68,10 @@ def open_openvino(wanted: str, options: Mapping[str, str]) -> Opened:
         screen=read_into_openvino,
         settings={**settings, **options},
         refusals=_REFUSALS,
-        integer_bits=32,
     )
     return Opened(
         route,
         core.get_property(device, "FULL_DEVICE_NAME").strip(),
         {"openvino": openvino.__version__.partition("-")[0]},
-        Profile(missing_dtypes=tuple(missing), compiles="everything"),
+        Profile(missing_dtypes=tuple(missing), compiles="everything", narrows_int64=True),
     )

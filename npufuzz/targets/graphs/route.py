@@ -34,8 +34,6 @@ class Route:
     leaves_torch: bool = True
     """Its graphs see values alone: no strides, no writes to inputs and no gradients."""
     graphs_kept: int = 64
-    integer_bits: int = 64
-    """The width in which it is documented to compute int64."""
 
 
 class Opened(NamedTuple):

@@ -120,6 +120,7 @@ class GraphTarget:
                 self._runner.build([run], self._route.screen)
         except REFUSED as error:
             self._refusals[run.program.key] = error
+            self._refused_sorts.add(_sort(run.case))
             return False
         return True
 

@@ -126,7 +126,8 @@ def _check(record: Record, calls: Calls) -> Iterator[str]:
     names = ("torch:", f"{record.stack}:") if record.stack else ("cpu:   ", "device:")
     yield f"print({names[0]!r}, expected)\nprint({names[1]!r}, got)"
     yield from calls.before_checks
-    yield "assert [(t.shape, t.dtype) for t in got] == [(t.shape, t.dtype) for t in expected]"
+    yield "sorts = [[(list(t.shape), t.dtype) for t in side] for side in (expected, got)]"
+    yield 'assert sorts[0] == sorts[1], f"expected {sorts[0]}, got {sorts[1]}"'
     if (spot := record.spot) and spot.output not in calls.hidden:
         place = spot.output - sum(each < spot.output for each in calls.hidden)
         yield f"value = got[{place}][{spot.index}].item()"

@@ -7,7 +7,11 @@ from dataclasses import dataclass
 from itertools import chain
 
 from npufuzz.engine.finding import Finding
-from npufuzz.engine.lifecycle_siblings import are_lifecycle_siblings
+from npufuzz.engine.lifecycle_siblings import (
+    are_lifecycle_siblings,
+    are_lifecycle_twins,
+    show_alike,
+)
 from npufuzz.engine.session import Session
 from npufuzz.engine.siblings import are_siblings, needs_no_more
 from npufuzz.engine.stack_siblings import are_stack_siblings, both_unwritten
@@ -55,7 +59,8 @@ def _worse(failure: Failure, known: Finding) -> bool:
 def _could_show_as(known: Finding, op: str, failure: Failure, *, own_too: bool = True) -> bool:
     """A kernel's wrong value is a wrong gradient of the ops whose backward pass calls it."""
     if known.case.is_lifecycle or failure.observed:
-        return same_way(known.failure, failure)
+        sighted = bool(known.also) and show_alike(known.failure, failure)
+        return sighted or same_way(known.failure, failure)
     kinds = {known.failure.kind, failure.kind}
     # An op's backward pass may call its own kernel, but its forward pass calls no gradient.
     may_call = op != known.case.op or (own_too and failure.kind == "wrong_gradient")
@@ -218,7 +223,7 @@ class KnownFindings:
         others = [old for old in self._findings if old is not new and _of_one_sort(old, new)]
         if new.case.is_lifecycle:
             alike = (old for old in others if old.case.op == op)
-            return next((old for old in alike if are_lifecycle_siblings(old, new)), None)
+            return next((old for old in alike if are_lifecycle_twins(old, new)), None)
         if _has_no_needs(new.failure):
             return next((old for old in others if _same_refusal(old, op, new.failure)), None)
         for old in others:

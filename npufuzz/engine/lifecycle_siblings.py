@@ -1,7 +1,9 @@
-"""Whether two lifecycles that go wrong in one action and aspect have one cause."""
+"""Whether two lifecycles that go wrong in one aspect have one cause."""
 
 from npufuzz.engine.finding import Finding
+from npufuzz.error_text import gist
 from npufuzz.shrink.search import same_way
+from npufuzz.verdict import Failure
 from npufuzz_strategies.lifecycles.actions import group_of
 
 # There are many ways to get an object onto the device, or to give it a shape.
@@ -9,11 +11,34 @@ _CIRCUMSTANCES = ("place", "home", "location", "shape", "size")
 _MAKERS = ("move", "parameter")
 
 
-def are_lifecycle_siblings(old: Finding, new: Finding) -> bool:
+def are_lifecycle_twins(old: Finding, new: Finding) -> bool:
     if old.needs is None or new.needs is None or not same_way(old.failure, new.failure):
         return False
     fewer, more = sorted((_essence(old), _essence(new)), key=len)
     return _last_group(old) == _last_group(new) and fewer <= more
+
+
+def are_lifecycle_siblings(old: Finding, new: Finding) -> bool:
+    """One cause is likely, but not proven."""
+    if old.needs is None or new.needs is None or not show_alike(old.failure, new.failure):
+        return are_lifecycle_twins(old, new)
+    assert new.failure.observed is not None
+    aspect = new.failure.observed.aspect
+    # Keys are asked of the module after every step, so the step is seldom to blame.
+    if new.failure.kind == "error" or aspect == "keys":
+        return True
+    # Values go wrong for too many reasons.
+    one_action = aspect != "values" and same_way(old.failure, new.failure)
+    return one_action or are_lifecycle_twins(old, new)
+
+
+def show_alike(first: Failure, second: Failure) -> bool:
+    """Whatever their actions."""
+    if first.observed is None or second.observed is None or first.kind == "missing_error":
+        return False
+    worded_alike = first.kind != "error" or gist(first.detail) == gist(second.detail)
+    aspects = first.observed.aspect == second.observed.aspect
+    return first.kind == second.kind and aspects and worded_alike
 
 
 def _last_group(finding: Finding) -> str:

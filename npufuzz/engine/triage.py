@@ -24,7 +24,7 @@ from npufuzz_strategies.case import Case
 from npufuzz_strategies.space import Space
 
 _MAX_DEPTH = 4
-# Of the time. On a stack, whose first run has many findings, the other workers go on meanwhile.
+# Of the time. With several workers, the others go on meanwhile.
 _TRIAGE_SHARE, _TRIAGE_SHARE_BESIDE_FUZZING = 0.5, 1.0
 _MINOR_SHARE_AT_FIRST, _MINOR_SHARE_GAINED = 0.03, 0.12
 # A bug that spoils many ops has endless lookalikes. They must leave time for what comes later.
@@ -85,7 +85,7 @@ class Triage:
 
     @property
     def is_beside_fuzzing(self) -> bool:
-        return self._session.info.stack is not None and len(self._session.workers) > 1
+        return len(self._session.workers) > 1
 
     @property
     def has_time(self) -> bool:

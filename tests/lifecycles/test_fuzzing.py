@@ -47,6 +47,14 @@ def test_one_fault_in_two_lifecycles_is_one_finding(fuzz):
     assert (finding["kind"], finding["steps"], len(finding["also_in"])) == ("wrong_alias", 2, 1)
 
 
+def test_one_fault_after_many_actions_is_one_finding_and_one_acceptance(cli, fuzz):
+    faulty = ("--fault", "state_dict_saves_scratch")
+    (finding,) = fuzz("module", *faulty).findings
+    assert finding["steps"] == 1 and Corpus(Path("corpus")).one(finding["id"]).seen["sim"].also
+    cli("accept --all --reason known")
+    assert fuzz("module", *faulty).status == 0
+
+
 def test_a_kernels_bug_is_filed_under_its_op(fuzz):
     ran = fuzz(
         "module", "--op", "copy", "--dtype", "float32", "--fault", "copy_rows_misaligned", cases=64

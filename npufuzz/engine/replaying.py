@@ -34,7 +34,7 @@ def replay(
         session.run.emit(Activity(f"replaying {file.case.op} {file.id}"))
         record = file.seen.get(session.info.key)
         result = _run(session, file, record)
-        if result.outcome == "passed" and record is not None:
+        if result.outcome in ("passed", "unsupported") and record is not None:
             result = _run_siblings(session, record, result)
         session.summary.verdicts[file.id] = result
         if counted:
@@ -58,7 +58,7 @@ def _run_siblings(session: Session, record: Record, own: Result) -> Result:
         if sighting.case is None or _refusal(session, file := CaseFile(sighting.case.decode())):
             continue
         if (failure := session.worker.run(file.case).failure) is not None:
-            detail = f"its own case passes, but not that of {sighting.op}: {failure.detail}"
+            detail = f"its own case does not fail, but that of {sighting.op} does: {failure.detail}"
             # The spot is another case's.
             return replace(
                 own,

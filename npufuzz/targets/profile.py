@@ -8,11 +8,12 @@ from typing import Literal, TypeAlias
 ErrorClass: TypeAlias = Literal["fault", "memory", "unsupported", "error"]
 FallbackDetector: TypeAlias = Callable[[str], str | None]
 
+MIXED_DEVICES = "Expected all tensors to be on the same device"
 # Matched against "ExceptionType: message", after a profile's own patterns.
 _COMMON_ERRORS: tuple[tuple[str, ErrorClass], ...] = (
     (r"(?i)OutOfMemoryError|^MemoryError|out of memory|can't allocate memory", "memory"),
     (r"device-side assert|illegal (memory access|instruction)|misaligned address", "fault"),
-    (r"Expected all tensors to be on the same device", "unsupported"),
+    (MIXED_DEVICES, "unsupported"),
     (r"unspecified launch failure|DEVICE_LOST", "fault"),
     (
         r"(?i)^NotImplementedError|not implemented|unsupported|(not|n't)( \w+)? support",

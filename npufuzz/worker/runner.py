@@ -18,6 +18,7 @@ from npufuzz.lifecycles.stages import stage_of
 from npufuzz.oracle.judge import Judgement
 from npufuzz.oracle.reference import Reference
 from npufuzz.targets.freed_memory import may_be_dirt
+from npufuzz.targets.profile import MIXED_DEVICES
 from npufuzz.targets.protocol import (
     Batching,
     Job,
@@ -279,7 +280,9 @@ class CaseRunner:
             return Result(case, "unsupported", reason="out of memory")
         if rejected:
             return Result(case, "passed", rejected=True)
-        if error_class == "unsupported":
+        # In a lifecycle, it is the target that put each tensor where it is.
+        misplaced = case.is_lifecycle and MIXED_DEVICES in error
+        if error_class == "unsupported" and not misplaced:
             # In a chain, it could be any step's.
             declined = not (self._profile.declares(error) or case.is_chain)
             failure = Failure("declined", detail) if declined else None

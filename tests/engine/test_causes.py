@@ -41,7 +41,7 @@ def test_siblings_are_one_finding_that_stays_red_until_all_are_fixed(fuzz, cli):
     )
     ran = cli("replay --fault host_scalar_offset_ignored --import half_fixed.py --json -")
     assert [each["id"] for each in ran.findings] == [finding["id"]]
-    assert f"its own case passes, but not that of {other}" in ran.findings[0]["detail"]
+    assert f"its own case does not fail, but that of {other} does" in ran.findings[0]["detail"]
 
 
 def test_a_failure_is_filed_under_the_kernel_within_it_that_fails_alone(fuzz):

@@ -1,6 +1,7 @@
 """The manual's examples work."""
 
 import re
+import runpy
 from pathlib import Path
 
 from npufuzz.corpus.acceptances import read_acceptances
@@ -29,3 +30,8 @@ def test_the_case_file_example_replays(cli):
 def test_the_acceptance_example_opens(tmp_path):
     (tmp_path / "accepted.toml").write_text(example("corpus.md", "toml"))
     assert read_acceptances(tmp_path)[0].applies_on("Ascend910B4", {"cann": "8.1.RC1"})
+
+
+def test_the_findings_page_matches_the_corpus():
+    page = runpy.run_path(ROOT / "docs/findings.py")["page"]()
+    assert (ROOT / "docs/findings.md").read_text() == f"{page}\n"

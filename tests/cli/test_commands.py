@@ -78,7 +78,7 @@ def test_each_fault_has_a_shipped_case_that_is_red_with_it_alone(cli):
     assert cli("replay --target sim", *corpus).status == 0
     files = Corpus(ROOT / "corpus").load().files
     shipped = {file.seen["sim"].faults: file.id for file in files if "sim" in file.seen}
-    assert set(shipped) == {(name,) for name, fault in FAULTS.items() if fault.group != "lifecycle"}
+    assert set(shipped) == {(name,) for name in FAULTS}
     for (fault,), case_id in shipped.items():
         assert cli(f"replay {case_id} --fault {fault}", *corpus).status == 1, fault
 

@@ -92,12 +92,6 @@ def stored_faults():
     return {file.seen["sim"].faults[0]: file for file in files if "sim" in file.seen}
 
 
-@pytest.mark.parametrize("fault", sorted(stored_faults()))
-def test_a_stored_case_fails_with_its_fault(cli, fault):
-    ran = cli(f"replay --target sim --fault {fault}", stored_faults()[fault].path)
-    assert ran.status == 1
-
-
 @pytest.mark.parametrize("fault", ["module_move_replaces_parameters", "deepcopy_shares_storage"])
 def test_a_script_fails_with_the_fault_and_passes_without(cli, fault):
     Path("repro.py").write_text(cli("show --script", stored_faults()[fault].path).out)

@@ -1,0 +1,44 @@
+"""Print findings.md from the corpus: `python docs/findings.py > docs/findings.md`."""
+
+from pathlib import Path
+
+from npufuzz.corpus.acceptances import read_acceptances
+from npufuzz.corpus.store import Corpus
+
+CORPUS = Path(__file__).resolve().parents[1] / "corpus"
+HEAD = """\
+# Findings in third-party stacks
+
+`corpus/` holds {count} mismatches from {targets} [targets](stacks.md), of which {major} are major. Each was found and
+shrunk by `npufuzz fuzz` on an x86-64 CPU, and confirmed by its standalone script. A cause counts once in
+each stack. The triage and the causes are model-labelled, and none has been reported upstream.
+
+```sh
+npufuzz show ID --script > repro.py
+npufuzz replay --target openvino    # says which are fixed in the installed release
+```
+
+A converter's bug may lie in torch's exporter or in the runtime. Whether a crash shows may depend on the heap.
+`python docs/findings.py` prints this page."""
+
+
+def page():
+    stored, accepted = Corpus(CORPUS).load(), read_acceptances(CORPUS)
+    targets = list(dict.fromkeys(entry.target for entry in accepted))
+    major = sum(entry.severity == "major" for entry in accepted)
+    lines = [HEAD.format(count=len(accepted), targets=len(targets), major=major)]
+    for target in targets:
+        entries = sorted((e for e in accepted if e.target == target), key=lambda e: e.op)
+        records = [stored.find(entry.id).seen[target] for entry in entries]
+        versions = sorted({pair for record in records for pair in record.versions.items()})
+        named = ", ".join(f"{name} {version}" for name, version in versions)
+        lines += ["", f"## {target}", "", f"{len(entries)} findings, with {named}.", ""]
+        lines += ["| ID | op | kind | cause |", "|---|---|---|---|"]
+        lines += [
+            f"| {e.id[:6]} | `{e.op}` | {e.kind.replace('_', ' ')} | {e.reason} |" for e in entries
+        ]
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    print(page())

@@ -9,17 +9,18 @@ CORPUS = Path(__file__).resolve().parents[1] / "corpus"
 HEAD = """\
 # Findings in third-party stacks
 
-`corpus/` holds {count} mismatches from {targets} [targets](stacks.md), of which {major} are major. Each was found and
-shrunk by `npufuzz fuzz` on an x86-64 CPU, and confirmed by its standalone script. A cause counts once in
-each stack. The triage and the causes are model-labelled, and none has been reported upstream.
+`corpus/` holds {count} mismatches from {targets} [targets](stacks.md), of which {major} are major.
+Each was found and shrunk by `npufuzz fuzz` on an x86-64 CPU, and confirmed by its standalone
+script. A cause counts once in each stack. The triage and the causes are model-labelled. We have
+not checked which are already known upstream.
 
 ```sh
 npufuzz show ID --script > repro.py
 npufuzz replay --target openvino    # says which are fixed in the installed release
 ```
 
-A converter's bug may lie in torch's exporter or in the runtime. Whether a crash shows may depend on the heap.
-`python docs/findings.py` prints this page."""
+A converter's bug may lie in torch's exporter or in the runtime. Whether a crash shows may depend
+on the heap. `python docs/findings.py` prints this page."""
 
 
 def page():

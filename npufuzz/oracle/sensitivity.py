@@ -19,6 +19,7 @@ from npufuzz_strategies.dtype_table import DTYPES
 # Their gradients find the winner by testing for equality, which any nudge would break.
 _SELECTING = ("amax", "amin", "max", "min", "aminmax")
 _E32 = DTYPES["float32"].eps
+_VANISHING = 0.3
 _HAIR, _JUMP, _DIRECTIONS = 2.0**-40, 2.0**-16, 4
 
 
@@ -107,10 +108,15 @@ def step_sensitivity(
     ref = reference.wide[output].tensor
     largest = torch.zeros(ref.shape, dtype=torch.float64)
 
+    def off_by(result: torch.Tensor, reach: torch.Tensor) -> torch.Tensor:
+        # What cancels may leave exactly 0, which no random move would hit.
+        vanishes = (result.abs() <= reach) & (torch.rand((), generator=random) < _VANISHING)
+        return _moved(result, reach, random).masked_fill(vanishes, 0)
+
     def nudge(step: int, results: list[torch.Tensor]) -> list[torch.Tensor]:
         reaches = (allowed.get((step, place)) for place in range(len(results)))
         return [
-            result if reach is None else _moved(result, reach.nan_to_num(0, 0), random)
+            result if reach is None else off_by(result, reach.nan_to_num(0, 0))
             for result, reach in zip(results, reaches, strict=True)
         ]
 

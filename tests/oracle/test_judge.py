@@ -54,6 +54,23 @@ def test_an_index_after_a_rounding_may_go_either_way():
     assert label(chain("abs"), lambda index: 1 - index, place=2) == "wrong"
 
 
+def test_what_cancels_in_a_chain_may_be_exactly_zero():
+    centred = Step("layer_norm", (Ref("x"),), {"normalized_shape": (5,)}, results=("y",))
+    counted = Step("vector_norm", (Ref("y"),), {"ord": 0})
+    case = Case({"x": vector(-2.0, 1.0, 0.0, 0.0, 1.0)}, (centred, counted))
+    assert [label(case, count, place=1) for count in (3.0, 5.0, 50.0)] == [None, None, "wrong"]
+
+
+def test_the_cpus_wrong_antialiasing_of_one_column_blames_no_target():
+    def resized(width):
+        image = {"input": Tensor((1, 1, 2, 2), "float32", (1.0, 1.0, 0.0, 0.0))}
+        options = {"mode": "bilinear", "antialias": True, "size": (3, width)}
+        return one_step("_upsample_bilinear2d_aa", image, **options)
+
+    assert label(resized(1), [[[[1.0], [0.5], [0.0]]]]) is None
+    assert label(resized(2), torch.ones_like) == "wrong"
+
+
 def test_there_is_no_absolute_tolerance():
     assert label(of("exp", -30.0), [0.0]) is not None
 

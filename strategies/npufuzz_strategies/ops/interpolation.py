@@ -186,7 +186,10 @@ def _scattered(e: float, name: str, input: torch.Tensor, **options: Any) -> torc
 
 def _under_zero_weight(input: torch.Tensor, **options: Any) -> Any:
     """A kernel may skip a neighbour whose weight is 0, or multiply a NaN or infinity by it."""
-    if any(axis.disputed for axis in _axes(input, **options)):
+    axes = _axes(input, **options)
+    # Asked for one column, the CPU's antialiasing kernel resizes the rows wrongly.
+    cpu_errs = options.get("antialias") and axes[-1].new == 1 and axes[0].new != axes[0].old
+    if cpu_errs or any(axis.disputed for axis in axes):
         return True
     if not (special := (~input.isfinite()).double()).any():
         return False

@@ -86,6 +86,8 @@ def show(
                 if step.op not in (ops := worker.ready().ops):
                     raise unknown_name("op", step.op, ops)
             record = _record_for_script(dict(file.seen), target)
+            if file.edited:
+                record = record.model_copy(update={"spot": None, "observed": None})
             document["script"] = worker.ask(ScriptOf(file.case, file.id, record))
     if json is not None:
         write_json(json, document)
@@ -114,7 +116,8 @@ def _record_for_script(seen: dict[str, "Record"], target: str | None) -> "Record
         settings = other.settings if other.device_type == "npu" else {}
         update = {"device_type": "npu", "settings": {**settings, "allow_internal_format": "true"}}
         return other.model_copy(update=update | {"versions": {"torch_npu": "", **other.versions}})
-    return other.model_copy(update={"device_type": key, "settings": {}})
+    versions = {name: each for name, each in other.versions.items() if name != "torch_npu"}
+    return other.model_copy(update={"device_type": key, "settings": {}, "versions": versions})
 
 
 def accept(

@@ -31,6 +31,8 @@ class CaseFile:
     seen: Mapping[str, Record] = field(default_factory=dict)
     former_ids: tuple[str, ...] = ()
     path: Path | None = None
+    edited: bool = field(default=False, compare=False)
+    """Someone changed the case after `seen` was written."""
 
     @cached_property
     def id(self) -> str:
@@ -85,7 +87,8 @@ def read_case_file(path: Path) -> CaseFile:
     # A case that someone edited has a new ID, and still answers to the one in its file.
     known_as = dict.fromkeys([*document.former_ids, document.id])
     own = case_id(case)
-    return CaseFile(case, document.seen, tuple(i for i in known_as if i and i != own), path)
+    former = tuple(i for i in known_as if i and i != own)
+    return CaseFile(case, document.seen, former, path, edited=document.id not in (None, own))
 
 
 def check_version(path: Path, version: object, newest: int) -> None:

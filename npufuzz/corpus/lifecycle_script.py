@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from types import FunctionType
 
+import numpy
+
 from npufuzz.corpus.records import Record
 from npufuzz.corpus.script_parts import number
 from npufuzz.corpus.sources import definitions
@@ -16,7 +18,6 @@ from npufuzz_strategies.case import Case
 from npufuzz_strategies.lifecycles.tables import TORCH, Line, NoSuchAction, lines_of
 
 _LOOSELY = "rtol=0.05, atol=0.05"
-_RELATIONS = ("identity", "tied", "sharing", ANSWER)
 
 
 def lifecycle_code(case: Case, record: Record) -> tuple[list[str], str]:
@@ -35,9 +36,11 @@ def lifecycle_code(case: Case, record: Record) -> tuple[list[str], str]:
     starts = [FRAMEWORKS[framework].start] if record.stack else []
     body = [f"{start.__name__}({device!r})" for start in starts] or [f"device = {device!r}"]
     for place, line in enumerate(lines[:-1], 1):
-        fails = line.action.may_raise and rehearsed(lines[:place], dialect, device.lower())[1]
-        body += _statements(line, device, fails or None)
-    body += _last_step(lines[-1], device, raised, list(_checks(world, dialect, record)), record)
+        so_far, fails = rehearsed(lines[:place], dialect, device.lower())
+        body += _step(
+            line, device, fails, [] if record.observed else list(_checks(so_far, dialect, record))
+        )
+    body += _step(lines[-1], device, raised, list(_checks(world, dialect, record)))
     text = "\n".join([*body, 'print("passed")'])
     named = map(dialect.helpers.get, dict.fromkeys(re.findall(r"(?<![.'\w])\w+", text)))
     return definitions([*starts, *(f for f in named if isinstance(f, FunctionType))]), text
@@ -54,13 +57,12 @@ def _statements(line: Line, device: str, raised: Exception | None) -> Iterator[s
         yield f"torch.{device}.synchronize()"
 
 
-def _last_step(
-    line: Line, device: str, raised: Exception | None, checks: Sequence[str], record: Record
+def _step(
+    line: Line, device: str, raised: Exception | None, checks: Sequence[str]
 ) -> Iterator[str]:
-    aspect = record.observed and record.observed.aspect
-    for check in checks if aspect == "identity" else ():
-        yield f"before = {check.removeprefix('assert ').partition(' is ')[0]}"
-    if aspect == ANSWER and raised is None:
+    identities = (re.fullmatch(r"assert (.+) is (?:not )?(before\d*)", each) for each in checks)
+    yield from (f"{found[2]} = {found[1]}" for found in identities if found)
+    if raised is None and any(re.match(rf"assert (repr\()?{ANSWER}\b", each) for each in checks):
         line = line._replace(code=f"{ANSWER} = {line.code}")
     yield from _statements(line, device, raised)
     yield from checks
@@ -69,11 +71,10 @@ def _last_step(
 def _checks(world: World, dialect: Dialect, record: Record) -> Iterator[str]:
     """Only what the reference itself names is written, whatever a case file says."""
     facts, observed = world.facts(), record.observed
-    if record.kind in ("error", "crash", "hang") or (observed and observed.aspect == RAISES):
-        return
     if observed is None:
-        for aspect in (each for each in list(facts) if each not in _RELATIONS):
-            yield from _plain_checks(world, dialect, aspect, list(facts[aspect]), record)
+        yield from _all_checks(world, dialect, record)
+        return
+    if record.kind in ("error", "crash", "hang") or observed.aspect == RAISES:
         return
     aspect, path, other = observed.aspect, observed.path, observed.other
     if path not in facts[aspect] or (other is not None and other not in world.parts):
@@ -84,17 +85,44 @@ def _checks(world: World, dialect: Dialect, record: Record) -> Iterator[str]:
     elif aspect == "tied":
         yield f"assert {path} is {'not ' * (not wanted)}{other}"
     elif aspect == "sharing":
-        first, second = (dialect.probe("tensor", aspect, str(each)) for each in (path, other))
-        first, second = (each.partition(" if ")[0] for each in (first, second))
+        first, second = (_address(dialect, str(each)) for each in (path, other))
         yield f"assert {first} {'==' if wanted else '!='} {second}"
     elif aspect == ANSWER:
-        yield (
-            f"assert {ANSWER} is {wanted}"
-            if wanted in world.parts
-            else f"assert repr({ANSWER}) == {wanted!r}"
-        )
+        yield _answer_check(world, wanted)
     else:
         yield from _plain_checks(world, dialect, aspect, [path], record)
+
+
+def _all_checks(world: World, dialect: Dialect, record: Record) -> Iterator[str]:
+    """For a case of which nobody knows where it goes wrong."""
+    facts = world.facts()
+    identity, tied, sharing, answer = (
+        facts.pop(aspect, {}) for aspect in ("identity", "tied", "sharing", ANSWER)
+    )
+    for aspect, values in facts.items():
+        yield from _plain_checks(world, dialect, aspect, list(values), record)
+    for place, (path, same) in enumerate(identity.items(), 1):
+        yield f"assert {path} is {'not ' * (not same)}before{place}"
+    yield from (f"assert {path} is {first}" for path, first in tied.items() if first)
+    owners = []
+    for path, owner in sharing.items():
+        if owner:
+            yield f"assert {_address(dialect, path)} == {_address(dialect, owner)}"
+        elif numpy.size(facts["values"].get(path, ())):
+            owners.append(_address(dialect, path))
+    if len(owners) > 1:
+        yield f"assert len({{{', '.join(owners)}}}) == {len(owners)}"
+    if answer[ANSWER] is not None:
+        yield _answer_check(world, answer[ANSWER])
+
+
+def _address(dialect: Dialect, path: str) -> str:
+    return dialect.probe("tensor", "sharing", path).partition(" if ")[0]
+
+
+def _answer_check(world: World, wanted: str) -> str:
+    is_part = wanted in world.parts
+    return f"assert {ANSWER} is {wanted}" if is_part else f"assert repr({ANSWER}) == {wanted!r}"
 
 
 def _plain_checks(

@@ -14,7 +14,10 @@ _MAKERS = ("move", "parameter")
 def are_lifecycle_twins(old: Finding, new: Finding) -> bool:
     if old.needs is None or new.needs is None or not same_way(old.failure, new.failure):
         return False
-    fewer, more = sorted((_essence(old), _essence(new)), key=len)
+    fewer, more = _essence(old), _essence(new)
+    # One that needs less than a stored one may be a broader bug, which came later.
+    if not old.stored:
+        fewer, more = sorted((fewer, more), key=len)
     return _last_group(old) == _last_group(new) and fewer <= more
 
 

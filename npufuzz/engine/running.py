@@ -163,11 +163,14 @@ def _replay_stored(session: Session, plan: Plan) -> None:
     replay(session, others, counted=False, dormant=True)
 
 
-def _expressible(session: Session, chosen: list[OpInfo]) -> list[OpInfo]:
+def _expressible(session: Session, selection: Selection) -> list[OpInfo]:
+    chosen = selection.choose(session.ops)
     name, repertoire = session.info.name, session.info.repertoire
     if lacking := [op.name for op in chosen if not repertoire.has(op.name)]:
         text = f"{name} has no counterpart of {listed(lacking, 3)}"
         if len(lacking) == len(chosen):
+            if len(chosen) < sum(map(selection.includes, session.ops)):
+                text += f", and no other chosen op takes {' or '.join(selection.dtypes)} there"
             raise UsageError(text)
         session.run.note(f"{text}: {len(chosen) - len(lacking)} of {len(chosen)} ops are fuzzed")
     return [op for op in chosen if repertoire.has(op.name)]
@@ -175,7 +178,7 @@ def _expressible(session: Session, chosen: list[OpInfo]) -> list[OpInfo]:
 
 def _search(session: Session, selection: Selection, search: Search, *, resume: bool) -> None:
     session.run.emit(Activity("probing"))
-    ops = _expressible(session, selection.choose(session.ops))
+    ops = _expressible(session, selection)
     probed = probe(session, ops, selection, search)
     triage = Triage(session, probed.space, frozenset(op.name for op in ops))
     for finding in session.summary.findings:

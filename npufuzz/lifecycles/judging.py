@@ -23,7 +23,9 @@ _KINDS: dict[str, Kind] = {
     "dtype": "wrong_dtype",
     **dict.fromkeys(("identity", "tied", "sharing"), "wrong_alias"),
 }
-_ROUNDINGS = 16
+_ROUNDINGS, _ROUNDINGS_IN_LAYERS = 4, 16
+# Adam's update is of this size whatever the weights are.
+_LEAST_SCALE = 0.25
 _MATRIX_UNIT_EPSILON = 2.0**-10
 _LARGEST = 2.0**12
 
@@ -37,6 +39,8 @@ class StepJudge:
     parts: Mapping[str, Part]
     expected: Facts
     got: Facts
+    before: Mapping[str, Any]
+    """The values that both sides had before the step."""
 
     def failure(self) -> Failure | None:
         middle = (aspect for aspect in self.expected if aspect not in (*_FIRST, *_LAST))
@@ -89,17 +93,21 @@ class StepJudge:
         )
 
     def _allowed(self, path: str) -> float:
-        """Coarse, since the ops' own cases check their arithmetic."""
-        action, dtypes = self.line.action, self.expected["dtype"]
+        action, dtypes, values = self.line.action, self.expected["dtype"], self.expected["values"]
         if not (action.rounds or action.runs_layers) or not _epsilon(dtypes[path]):
             return 0.0
-        largest = max(np.abs(each).max(initial=1) for each in self.expected["values"].values())
+        largest = max(np.abs(each).max(initial=1) for each in values.values())
         if not is_moderate(largest):
             raise Undefined("its values grow too large to be compared")
+        is_gradient = self.parts[path][1] == "gradient"
         # A gradient may have come through a tensor of a narrower dtype.
-        through = dtypes.values() if self.parts[path][1] == "gradient" else [dtypes[path]]
-        unit = _MATRIX_UNIT_EPSILON if action.runs_layers and self.profile.float32_units else 0
-        return float(_ROUNDINGS * max(unit, *map(_epsilon, through)) * largest)
+        epsilon = max(map(_epsilon, dtypes.values() if is_gradient else [dtypes[path]]))
+        if action.runs_layers and (is_gradient or values[path] != self.before.get(path)):
+            # Coarse, since the ops' own cases check their arithmetic.
+            unit = _MATRIX_UNIT_EPSILON if self.profile.float32_units else 0
+            return float(_ROUNDINGS_IN_LAYERS * max(unit, epsilon) * largest)
+        own = (values[path], self.before.get(path, 0))
+        return float(_ROUNDINGS * epsilon * max(np.abs(x).max(initial=_LEAST_SCALE) for x in own))
 
 
 def is_moderate(values: Any) -> bool:

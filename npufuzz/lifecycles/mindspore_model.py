@@ -184,6 +184,10 @@ class MindSpore:
             self._lazy = False
 
     def Parameter(
-        self, data: Any, name: Any, requires_grad: Any = True, layerwise_parallel: Any = False
+        self,
+        data: Any,
+        name: Any = None,
+        requires_grad: Any = True,
+        layerwise_parallel: Any = False,
     ) -> Parameter:
         return Parameter(data, name, requires_grad, layerwise_parallel, lazy=self._lazy)

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from typing import Any
 
 from npufuzz.error_text import error_text, gist, shortened
 from npufuzz.errors import CannotExpress
@@ -125,6 +126,7 @@ def _mismatches(
     dialect = DIALECTS[stage.framework]
     reference = World(dialect, dialect.reference(stage.device_type))
     target = World(dialect, stage.side)
+    before: dict[str, Any] = {}
     for index, line in enumerate(lines):
         enter("reference")
         wanted = reference_step(reference, line)
@@ -142,7 +144,8 @@ def _mismatches(
         if wanted is not None and not isinstance(raised, type(wanted)):
             yield _wrong_error(wanted, raised, raising)
             return
-        judge = StepJudge(dialect, profile, index, line, reference.parts, expected, got)
+        judge = StepJudge(dialect, profile, index, line, reference.parts, expected, got, before)
+        before = got["values"]
         failure, differing = judge.failure(), list(judge.differing("values"))
         if failure is not None:
             yield failure

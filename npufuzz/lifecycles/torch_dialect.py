@@ -67,6 +67,7 @@ TORCH = Dialect(
             type="type({0}).__name__",
             is_buffer="isinstance({0}, torch.nn.Buffer)",
             place="{0}.device.type",
+            card="on_current_card({0})",
             dtype="str({0}.dtype)",
             shape="tuple({0}.size())",
             initialised="holds_data({0})",

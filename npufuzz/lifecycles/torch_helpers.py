@@ -20,6 +20,11 @@ def holds_data(tensor: Any) -> bool:
     return bool(tensor.untyped_storage().nbytes() or not tensor.numel())
 
 
+def on_current_card(tensor: Any) -> bool:
+    card = tensor.device.index
+    return card is None or bool(card == torch.empty(0, device=tensor.device.type).device.index)
+
+
 def reloaded(thing: Any, location: Any) -> Any:
     torch.save(thing, file := io.BytesIO())
     return torch.load(io.BytesIO(file.getvalue()), location, weights_only=False)

@@ -75,4 +75,6 @@ def print_case(console: Console, file: CaseFile, entries: Sequence[Acceptance]) 
         console.print()
     if not file.seen:
         say(console, f"{file.id}  {wording.call_text(file.case)}")
+    elif file.edited:
+        say(console, "the case was edited since that result was seen")
     say(console, f"stored in {file.path}", "dim")

@@ -55,6 +55,15 @@ def test_one_fault_after_many_actions_is_one_finding_and_one_acceptance(cli, fuz
     assert fuzz("module", *faulty).status == 0
 
 
+def test_an_accepted_fault_does_not_hide_a_broader_one(cli, fuzz):
+    faulty = ("--fault", "module_move_unties_weights", "--dtype", "float32")
+    assert fuzz("module", *faulty, cases=100).findings
+    cli("accept --all --reason known")
+    ran = fuzz("module", *faulty, "--import", plugin("broken_modules"), cases=100)
+    new = [each for each in ran.findings if not each["accepted"]]
+    assert any(each["kind"] == "wrong_alias" and "[linear]" in each["call"] for each in new)
+
+
 def test_a_kernels_bug_is_filed_under_its_op(fuzz):
     ran = fuzz(
         "module", "--op", "copy", "--dtype", "float32", "--fault", "copy_rows_misaligned", cases=64

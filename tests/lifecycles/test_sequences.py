@@ -3,8 +3,10 @@
 import json
 from pathlib import Path
 from random import Random
+from types import SimpleNamespace
 
 import pytest
+import torch
 
 from npufuzz.corpus.case_format import StoredCase, encode
 from npufuzz.corpus.records import Record
@@ -12,6 +14,7 @@ from npufuzz.corpus.script import reproducer
 from npufuzz.errors import UsageError
 from npufuzz.lifecycles.dialect import Side, Undefined
 from npufuzz.lifecycles.running import DIALECTS, Stage, defined_part, rehearsed
+from npufuzz.lifecycles.torch_helpers import on_current_card
 from npufuzz.verdict import Observed
 from npufuzz_strategies.case import Case, Ref, Step
 from npufuzz_strategies.dtype_table import DTYPES
@@ -20,7 +23,7 @@ from npufuzz_strategies.lifecycles.drawing import sequences
 from npufuzz_strategies.lifecycles.tables import TABLES, lines_of
 from npufuzz_strategies.sampling import sample
 from npufuzz_strategies.space import Space
-from tests.support import ROOT, run_script
+from tests.support import ROOT, needs_sim, plugin, run_script, write_case
 
 
 def sequence(op, *steps):
@@ -104,6 +107,7 @@ def test_a_freed_tensor_is_never_read():
         ({"action": "explode"}, "unknown action 'explode'"),
         ({"kwargs": {"dtype": "float32; exit()"}}, "unknown dtype"),
         ({"kwargs": {"layers": ["linear", "exit"]}}, "a tree is a list"),
+        ({"kwargs": {"layers": ["linear"] * 33}}, "at most 32 layers"),
         ({"kwargs": {"speed": 3}}, "takes no 'speed'"),
         ({"results": ["torch"]}, "must be named like model1"),
         ({"action": "mode.eval", "results": []}, "needs an object as 'model'"),
@@ -128,3 +132,40 @@ def test_the_manual_names_every_group_of_actions():
     manual = (ROOT / "docs" / "lifecycles.md").read_text()
     actions = (name for tables in TABLES.values() for t in tables.values() for name in t.actions)
     assert [name for name in actions if f"`{name.partition('.')[0]}`" not in manual] == []
+
+
+@needs_sim
+def test_a_lost_update_shows_even_in_bfloat16(cli):
+    model = {"model": "model1"}
+    steps = [("new", "model1", {"dtype": "bfloat16"}), ("optimiser.sgd", "optimiser1", model)]
+    steps += [("backward", None, model), ("step", None, {"optimiser": "optimiser1"})]
+    path = write_case(Path("case.json"), sequence("module", *steps))
+    assert cli("replay --target sim", path).status == 0
+    ran = cli("replay --target sim --json -", path, "--import", plugin("broken_modules"))
+    assert [each["kind"] for each in ran.findings] == ["wrong_value"]
+
+
+def test_a_script_of_a_written_case_checks_relations_at_every_step(monkeypatch):
+    steps = ("new.data", "x1", {}), ("deepcopy", "x2", {"x": "x1"}), ("new.data", "x3", {})
+    record = Record(kind="wrong_value", device_type="cpu")
+    script = reproducer(sequence("tensor", *steps), "0", record)
+    monkeypatch.setattr("copy.deepcopy", lambda tensor: tensor.detach())
+    with pytest.raises(AssertionError):
+        run_script(script.partition("x3 =")[0])
+
+
+def test_a_script_of_an_edited_case_expects_what_the_edit_gives(cli):
+    document = json.loads((ROOT / "tests/samples/format-3/lifecycle.json").read_text())
+    document["case"]["steps"][-1]["kwargs"]["flag"] = True
+    Path("case.json").write_text(json.dumps(document))
+    assert "edited" in cli("show case.json").out
+    names = run_script(cli("show case.json --script --target cpu").out)
+    assert names["model1"][0].weight.grad is None
+
+
+def test_a_tensor_on_another_card_is_told_apart(monkeypatch):
+    def on(index):
+        return SimpleNamespace(device=torch.device("cuda", index))
+
+    monkeypatch.setattr("torch.empty", lambda *_, device: on(1))
+    assert [on_current_card(on(index)) for index in (0, 1)] == [False, True]

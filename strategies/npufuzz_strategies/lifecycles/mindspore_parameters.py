@@ -18,6 +18,7 @@ PARAMETERS = Table(
         "parameter.of": Action(
             "{new_p} = mindspore.Parameter({x}, {text}, requires_grad={flag})", weight=3
         ),
+        "parameter.plain": Action("{new_p} = mindspore.Parameter({x})"),
         "parameter.arguments": _checked(
             "{new_p} = mindspore.Parameter({data}, name={name}, requires_grad={requires_grad},"
             " layerwise_parallel={layerwise_parallel})",

@@ -33,7 +33,7 @@ def arguments(tensor: str, integers: str) -> dict[str, Choices]:
     """For a parameter, valid or not, given the code for a tensor of floats and one of integers."""
     wrong = {**_NOT_TEXT, "a tensor": tensor}
     switch = {"none": "None", "text": "'yes'", **wrong}
-    names = ("w", "v", "", " w ", "a.b", ".a", "a$b", "1+a", "_1a.")
+    names = ("w", "v", "", " w ", "a.b", ".a", "a$b", "1+a", "_1a.", "1a")
     return {
         "data": {
             "a tensor": tensor,

@@ -91,7 +91,9 @@ def _holes(step: Step, action: Action, table: Table) -> Iterator[tuple[str, str]
         yield hole, _named(given.name, KIND_OF[hole])
     for key in action.options:
         value = step.kwargs.get(key, table.default(key))
-        if key == "layers" and len(list(leaves(value))) <= _MOST_LAYERS:
+        if key == "layers":
+            if len(list(leaves(value))) > _MOST_LAYERS:
+                raise NoSuchAction(f"a tree has at most {_MOST_LAYERS} layers")
             yield key, _tree(value)
         elif value in table.options[key]:
             yield key, table.options[key][value]

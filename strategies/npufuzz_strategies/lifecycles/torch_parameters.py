@@ -13,6 +13,7 @@ PARAMETERS = Table(
         "new.tensor": Action("{new_x} = numbers({shape}, torch.{dtype}, {place}, {start})"),
         "new.holder": Action("{new_model} = torch.nn.Module()"),
         "parameter.of": _checked("{new_p} = torch.nn.Parameter({x}, {flag})", weight=3),
+        "parameter.plain": _checked("{new_p} = torch.nn.Parameter({x})"),
         "parameter.arguments": _checked(
             "{new_p} = torch.nn.Parameter({data}, requires_grad={requires_grad})", weight=2
         ),

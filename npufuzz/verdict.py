@@ -23,7 +23,7 @@ Kind: TypeAlias = Literal[
     "declined",
 ]
 # Mildest first. All but the last are minor.
-Label: TypeAlias = Literal["inaccurate", "special", "range", "wrong"]
+Label: TypeAlias = Literal["slow", "inaccurate", "special", "range", "wrong"]
 Severity: TypeAlias = Literal["major", "minor"]
 
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)

@@ -16,6 +16,7 @@ from npufuzz_strategies.storage_formats import FORMATS
 _VALUES_SHOWN = 8
 _VARIANTS = get_args(Variant)
 _WHY_MINOR = {
+    "slow": "only seen with a large input, so it may just be slow",
     "inaccurate": "a small inaccuracy",
     "special": "only seen with NaN or infinity",
     "range": "only seen near the dtype's limits",

@@ -17,10 +17,13 @@ from typing import Any
 
 from npufuzz.error_text import shortened
 from npufuzz.errors import UsageError
+from npufuzz.targets.request import TargetRequest
+from npufuzz.targets.stacks import STACKS
 from npufuzz.verdict import Failure, Result
 from npufuzz.worker import messages, process, starting
 from npufuzz.worker.progress import Progress
 from npufuzz_strategies.case import Case, Step
+from npufuzz_strategies.structure import LARGE
 
 _POLL_S = 0.02
 _START_TIMEOUT_S = 600.0
@@ -46,12 +49,15 @@ class WorkerLost(Exception):
     hung: bool
     detail: str
 
-    def result(self, case: Case) -> Result:
+    def result(self, case: Case, target: TargetRequest) -> Result:
         if self.phase == "reference":
             reason = f"the CPU reference {'hung' if self.hung else 'crashed'}"
             return Result(case, "invalid", reason=reason)
         during = " during the transfer of its inputs" if self.phase == "transfer" else ""
         failure = Failure("hang" if self.hung else "crash", self.detail + during)
+        # Some of the stacks' kernels take quadratic time.
+        if self.hung and target.kind in STACKS and case.elements > LARGE:
+            failure = replace(failure, label="slow")
         return Result(case, "failed", failure)
 
 
@@ -163,7 +169,7 @@ class Worker:
         try:
             result: Result = self.ask(messages.Run(case, patience, valid_only, hasty))
         except WorkerLost as lost:
-            result = lost.result(case)
+            result = lost.result(case, self._settings.target)
         if self._process is None:
             self.last_fatal = result.case
         return result
@@ -186,7 +192,8 @@ class Worker:
             # The reference may have died while the case was still being drawn.
             undrawn = Case({}, (Step(unit.links[0] if unit.links else unit.op),))
             drawn = undrawn if lost.phase == "reference" else self._progress.case
-            report.add(replace(lost.result(drawn), position=lost.position))
+            result = lost.result(drawn, self._settings.target)
+            report.add(replace(result, position=lost.position))
             again = unit.up_to(lost.position) if lost.position else None
         report.lost_worker = self._process is None
         if report.notable:

@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 
 from npufuzz.cli.options import target_requests
+from npufuzz.targets.request import TargetRequest
+from npufuzz.worker.handle import WorkerLost
 from npufuzz_strategies.case import Tensor
 from tests.support import needs_sim, one_step, plugin, run_script, write_case
 
@@ -111,6 +113,14 @@ def test_an_option_goes_to_the_target_that_takes_it(targets, option, takers):
     assert {r.name: r.options for r in requests if r.options} == {
         each: {key: value} for each in takers
     }
+
+
+@pytest.mark.parametrize(("size", "severity"), [(2, "major"), (20_000, "minor")])
+def test_a_timeout_of_a_large_case_may_be_slowness(size, severity):
+    case = one_step("neg", {"x": Tensor((size,), "float32", (1.0,))})
+    lost = WorkerLost(0, "op", hung=True, detail="no answer")
+    on_stack, on_card = (lost.result(case, TargetRequest(name=n)) for n in ("paddle", "npu"))
+    assert (on_stack.failure.severity, on_card.failure.severity) == (severity, "major")
 
 
 def test_an_unknown_back_end_is_named(cli):

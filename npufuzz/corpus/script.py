@@ -58,7 +58,10 @@ def reproducer(case: Case, case_id: str, record: Record) -> str:
     if policy.properties and record.kind == "wrong_value":
         sources = list(dict.fromkeys([*sources, *definitions([policy.properties])]))
         arguments = arguments_text(case.step, suffix=".cpu()")
-        body += [f"results = {policy.properties.__name__}([r.cpu() for r in results], {arguments})"]
+        gradients = sum(tensor.requires_grad for tensor in case.tensors.values())
+        own_results = f"results[:-{gradients}]" if case.step.variant == "backward" else "results"
+        given = f"[r.detach().cpu() for r in {own_results}], {arguments}"
+        body += [f"results = {policy.properties.__name__}({given})"]
     body += ["return [result.detach().cpu() for result in results]"]
     signature = "device, on_stack=False" if record.stack else "device"
     run = f"def run({signature}):\n" + textwrap.indent("\n".join(body), "    ") + "\n"

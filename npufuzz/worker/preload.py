@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import itertools
 import os
 
 from npufuzz.targets.stacks import STACKS, TELEMETRY_OFF
@@ -19,6 +20,18 @@ for _module in (
 ):
     importlib.import_module(_module)
 importlib.import_module("npufuzz.worker.describing").describe_ops()
+
+_FORKS_AT_THE_START = 3
+_forks = itertools.count()
+
+
+def _prepare_for_restarts() -> None:
+    """The first optimiser imports this for seconds: too dear for the start, or for each restart."""
+    if next(_forks) == _FORKS_AT_THE_START:
+        importlib.import_module("torch._dynamo")
+
+
+os.register_at_fork(before=_prepare_for_restarts)
 
 if _stack := STACKS.get(os.environ.get(STACK_VARIABLE, "")):
     os.environ.update(_stack.environment)

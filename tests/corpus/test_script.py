@@ -41,6 +41,14 @@ def test_text_from_a_file_stays_text():
     assert results_of(case, record) == [2.0]
 
 
+def test_a_property_is_of_the_results_and_not_of_their_gradients():
+    values = Tensor((2,), "float32", (5.0, 3.0), requires_grad=True)
+    tensors = {"input": values, "grad": Tensor((2,), "float32", (1.0,))}
+    case = one_step("sort", tensors, variant="backward", upstream=("grad",))
+    record = Record(kind="wrong_value", device_type="cpu", spot=Spot(2, (0,), "3.0", 0))
+    assert len(results_of(case, record)) == 3
+
+
 def test_a_property_is_checked_in_the_script():
     case = one_step("sort", {"input": Tensor((2,), "float32", (5.0, 3.0))})
     right = Spot(2, (0,), "3.0", 0)

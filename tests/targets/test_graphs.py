@@ -85,7 +85,7 @@ def test_it_compiles_for_any_torch_device(cli):
 @needs_sim
 def test_findings_on_another_device_are_kept_apart_from_the_cpus(cli, fuzz):
     on_sim = ("--target-option", "device=sim", "--fault", "add_int64_truncates", "--dtype", "int64")
-    finding, *_ = fuzz("eager", "add", *on_sim, "--chains", 0).findings
+    finding, *_ = fuzz("eager", "add", *on_sim, "--chains", 0, cases=64).findings
     assert {row["target"] for row in cli("list --json -").json} == {"compile:eager@sim"}
     assert cli(f"accept {finding['id']} --reason known").status == 0
     assert cli(f"replay {finding['id']} --target compile:eager", *on_sim).status == 0

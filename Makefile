@@ -32,7 +32,7 @@ test: $(VENV)/.installed
 
 # Inductor needs g++.
 test-graphs: $(VENV)/.graphs
-	$(BIN)/python -m pytest -n 2 --dist worksteal tests/stacks/test_graph_stacks.py
+	$(BIN)/python -m pytest -n 2 --dist worksteal tests/stacks/test_graph_*.py
 
 test-stacks: $(VENV)/.frameworks
 	$(BIN)/python -m pytest -n 2 --dist worksteal tests/stacks/test_framework_stacks.py

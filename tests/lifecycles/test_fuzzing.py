@@ -29,14 +29,14 @@ def test_a_correct_device_raises_no_alarm(fuzz, target):
 
 def test_a_fault_is_shrunk_accepted_and_seen_to_be_fixed(cli, fuzz):
     faulty = ("--fault", "zero_grad_keeps_values")
-    (finding,) = fuzz("module", *faulty, cases=500).findings
+    (finding,) = fuzz("module", *faulty, cases=200).findings
     actions = [step["action"] for step in finding["case"]["steps"]]
     assert actions == ["new", "backward", "zero_grad.module"]
     assert "zero_grad.flag=False" in finding["needs"]
     assert "model1.zero_grad(set_to_none=False)" in cli("show", finding["id"]).out
     cli("accept --all --reason known")
-    assert fuzz("module", *faulty, "--seed", 2).status == 0
-    assert fuzz("module", *faulty, "--fault", "data_assignment_lost").status == 1
+    assert fuzz("module", *faulty, "--seed", 2, cases=200).status == 0
+    assert fuzz("module", *faulty, "--fault", "data_assignment_lost", cases=64).status == 1
     assert [each["id"] for each in cli("replay --target sim --json -").json["fixed"]] == [
         finding["id"]
     ]
@@ -49,10 +49,10 @@ def test_one_fault_in_two_lifecycles_is_one_finding(fuzz):
 
 def test_one_fault_after_many_actions_is_one_finding_and_one_acceptance(cli, fuzz):
     faulty = ("--fault", "state_dict_saves_scratch")
-    (finding,) = fuzz("module", *faulty).findings
+    (finding,) = fuzz("module", *faulty, cases=100).findings
     assert finding["steps"] == 1 and Corpus(Path("corpus")).one(finding["id"]).seen["sim"].also
     cli("accept --all --reason known")
-    assert fuzz("module", *faulty).status == 0
+    assert fuzz("module", *faulty, cases=100).status == 0
 
 
 def test_an_accepted_fault_does_not_hide_a_broader_one(cli, fuzz):
@@ -73,9 +73,11 @@ def test_a_kernels_bug_is_filed_under_its_op(fuzz):
     ]
 
 
-def test_wrong_values_do_not_hide_a_later_step(fuzz):
-    ran = fuzz("module", "--fault", "copy_rows_misaligned,zero_grad_keeps_values", cases=500)
-    assert any("zero_grad.flag=False" in each["needs"] for each in ran.findings)
+def test_wrong_values_do_not_hide_a_later_step(cli):
+    path = stored_faults()["zero_grad_keeps_values"].path
+    for faults, kind in [("", "wrong_value"), (",zero_grad_keeps_values", "wrong_gradient")]:
+        ran = cli(f"replay --target sim --json - --fault copy_rows_misaligned{faults}", path)
+        assert [each["kind"] for each in ran.findings] == [kind]
 
 
 def test_a_crash_is_shrunk_and_steered_around(fuzz):

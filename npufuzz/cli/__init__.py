@@ -6,7 +6,13 @@ from collections.abc import Callable
 
 import typer
 
-from npufuzz.cli import corpus_commands, machine_commands, run_commands
+from npufuzz.cli import (
+    capture_command,
+    case_commands,
+    corpus_commands,
+    machine_commands,
+    run_commands,
+)
 from npufuzz.cli.output import CommandWithJson, print_error
 from npufuzz.errors import UsageError
 
@@ -22,6 +28,9 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "fuzz": run_commands.fuzz,
     "smoke": run_commands.smoke,
     "replay": run_commands.replay,
+    "check": case_commands.check,
+    "shrink": case_commands.shrink,
+    "capture": capture_command.capture,
     "accept": corpus_commands.accept,
     "list": corpus_commands.list_cases,
     "show": corpus_commands.show,

@@ -64,6 +64,9 @@ def show(
     script: Annotated[
         bool, typer.Option("--script", help="Print a reproducer that runs without npufuzz.")
     ] = False,
+    unittest: Annotated[
+        bool, typer.Option("--unittest", help="Print it as a test in torch_npu's own style.")
+    ] = False,
     target: Annotated[
         str | None, typer.Option(metavar="NAME", help="The target that the script is for.")
     ] = None,
@@ -80,7 +83,10 @@ def show(
 
     file = Corpus(corpus).one(name)
     document: dict[str, Any] = {**json_module.loads(file.text()), "path": str(file.path)}
-    if script:
+    if script and unittest:
+        raise UsageError("choose one of --script and --unittest")
+    key = "unittest" if unittest else "script"
+    if script or unittest:
         with cpu_worker(imports) as worker:
             for step in file.case.steps:
                 if step.op not in (ops := worker.ready().ops):
@@ -88,11 +94,16 @@ def show(
             record = _record_for_script(dict(file.seen), target)
             if file.edited:
                 record = record.model_copy(update={"spot": None, "observed": None})
-            document["script"] = worker.ask(ScriptOf(file.case, file.id, record))
+            if unittest:
+                from npufuzz.corpus.unittest_task import UnittestOf
+
+                document[key] = worker.ask(UnittestOf(file.case, file.id, record))
+            else:
+                document[key] = worker.ask(ScriptOf(file.case, file.id, record))
     if json is not None:
         write_json(json, document)
-    if json != STDOUT and script:
-        print(document["script"], end="")
+    if json != STDOUT and key in document:
+        print(document[key], end="")
     elif json != STDOUT:
         print_case(console_for(), file, read_acceptances(corpus))
 

@@ -1,20 +1,21 @@
 """Join the engine to the corpus, the terminal and the exit status."""
 
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import typer
 
 from npufuzz.cli.output import check_writable, console_for, print_error, write_json
+from npufuzz.cli.report_files import ReportFiles
 from npufuzz.corpus.acceptances import Acceptance, read_acceptances
 from npufuzz.corpus.store import Corpus
 from npufuzz.engine.events import Summary
 from npufuzz.engine.options import Clock, Search, Selection
 from npufuzz.engine.running import Plan, run
-from npufuzz.engine.session import RunContext
+from npufuzz.engine.session import RunContext, Session
 from npufuzz.errors import UsageError
 from npufuzz.report.cards import say
 from npufuzz.report.json_report import run_report
@@ -61,10 +62,13 @@ class Launch:
     save_to: Path | None = None
     fail_on: Sequence[str]
     json: Path | None
+    reports: ReportFiles = field(default_factory=ReportFiles)
+    work: Callable[[Session], None] | None = None
 
     def run(self) -> None:
         clock = Clock(self.limit_s)
         check_writable(self.json)
+        self.reports.check()
         stored = Corpus(self.corpus).select(self.names)
         if self.search is None and not stored.files:
             where = ", ".join(self.names) or self.corpus
@@ -84,6 +88,7 @@ class Launch:
             replay_all=self.replay_all,
             search=self.search,
             workers=self.workers,
+            work=self.work,
         )
         with _interruptible(clock), display.showing():
             if self.search and self.replay_all and not stored.files:
@@ -107,6 +112,11 @@ class Launch:
             except UsageError as error:
                 print_error(str(error))
                 status = status or 2
+        try:
+            self.reports.write(summary, status, flags)
+        except UsageError as error:
+            print_error(str(error))
+            status = status or 2
         raise typer.Exit(status)
 
     def _acceptances(self) -> list[Acceptance]:

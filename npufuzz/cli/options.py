@@ -70,6 +70,12 @@ InvalidInputs = Annotated[
         help="Also send indices out of range, which can fault a whole card.",
     ),
 ]
+Captures = Annotated[
+    list[Path] | None,
+    _repeated(
+        "--from", "FILE", _WHAT, "Run the calls of a capture or dump, then fuzz around them."
+    ),
+]
 Seed = Annotated[int | None, Option(rich_help_panel=_WHAT, help="Decides which cases are drawn.")]
 Chains = Annotated[
     float | None,

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from npufuzz.cli import options as o
+from npufuzz.cli import report_files as r
 
 _DEFAULT_TIME_S = 60.0
 _SMOKE_SEED, _SMOKE_CASES = 0, 5000
@@ -23,6 +24,7 @@ def fuzz(
     storage_format: o.Formats = None,
     invalid_inputs: o.InvalidInputs = False,
     chains: o.Chains = None,
+    captures: o.Captures = None,
     seed: o.Seed = None,
     max_time: o.MaxTime = None,
     max_cases: o.MaxCases = None,
@@ -32,17 +34,27 @@ def fuzz(
     corpus: o.CorpusFolder = o.DEFAULT_CORPUS,
     fail_on: o.FailOn = None,
     json: o.Json = None,
+    junit: r.Junit = None,
+    markdown: r.Markdown = None,
+    html: r.Html = None,
 ) -> None:
     """Search for mismatches, shrink them and save them. Runs for a minute unless given a limit."""
     from npufuzz.cli.launching import Launch, search_of
 
     limit_s = o.seconds("--max-time", max_time) or (None if max_cases else _DEFAULT_TIME_S)
+    seed = secrets.randbits(32) if seed is None else seed
+    search = search_of(seed, max_cases, max_elements, chains)
+    selection = o.selection(op, exclude_op, dtype, storage_format)
+    work = None
+    if captures:
+        from npufuzz.engine.from_captures import work_from
+
+        work = work_from(captures, selection, search)
     Launch(
         targets=o.target_requests(target, target_option, fault, imports),
-        selection=o.selection(op, exclude_op, dtype, storage_format),
-        search=search_of(
-            secrets.randbits(32) if seed is None else seed, max_cases, max_elements, chains
-        ),
+        selection=selection,
+        search=search,
+        work=work,
         limit_s=limit_s,
         case_timeout=o.seconds("--case-timeout", case_timeout),
         invalid_inputs=invalid_inputs,
@@ -52,6 +64,7 @@ def fuzz(
         save_to=corpus,
         fail_on=o.failing_traits(fail_on),
         json=json,
+        reports=r.ReportFiles(junit, markdown, html),
     ).run()
 
 
@@ -79,6 +92,9 @@ def smoke(
     ] = None,
     fail_on: o.FailOn = None,
     json: o.Json = None,
+    junit: r.Junit = None,
+    markdown: r.Markdown = None,
+    html: r.Html = None,
 ) -> None:
     """For CI: replay the corpus, then fuzz briefly with a fixed seed. The corpus is not changed."""
     from npufuzz.cli.launching import Launch, search_of
@@ -95,6 +111,7 @@ def smoke(
         save_to=out,
         fail_on=o.failing_traits(fail_on),
         json=json,
+        reports=r.ReportFiles(junit, markdown, html),
     ).run()
 
 
@@ -115,6 +132,9 @@ def replay(
     corpus: o.CorpusFolder = o.DEFAULT_CORPUS,
     fail_on: o.FailOn = None,
     json: o.Json = None,
+    junit: r.Junit = None,
+    markdown: r.Markdown = None,
+    html: r.Html = None,
 ) -> None:
     """Run stored cases again, on any target."""
     from npufuzz.cli.launching import Launch
@@ -128,4 +148,5 @@ def replay(
         names=names or (),
         fail_on=o.failing_traits(fail_on),
         json=json,
+        reports=r.ReportFiles(junit, markdown, html),
     ).run()

@@ -38,6 +38,8 @@ class Plan:
     """Otherwise only a target's own findings are replayed, so that they are not found again."""
     search: Search | None = None
     workers: int | None = None
+    work: Callable[[Session], None] | None = None
+    """What is done after the replay, in place of the search."""
 
 
 def run(plan: Plan, context: RunContext) -> None:
@@ -123,7 +125,9 @@ def _run_target(session: Session, plan: Plan) -> None:
     try:
         choose_known_good(session)
         _replay_stored(session, plan)
-        if plan.search is not None:
+        if plan.work is not None:
+            plan.work(session)
+        elif plan.search is not None:
             _search(session, plan.selection, plan.search, resume=not plan.replay_all)
     except Stopped:
         pass

@@ -1,10 +1,11 @@
 """What passes between the parent and a worker."""
 
 import zlib
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from npufuzz.corpus.records import Record
 from npufuzz.op_info import CHAIN, OpInfo
@@ -15,6 +16,9 @@ from npufuzz_strategies.case import Case, Symbol, leaves
 from npufuzz_strategies.coverage import Counts
 from npufuzz_strategies.space import Space
 from npufuzz_strategies.storage_formats import is_private
+
+if TYPE_CHECKING:
+    from npufuzz.worker.serving import Server
 
 
 @dataclass(frozen=True)
@@ -123,6 +127,13 @@ class ScriptOf:
     record: Record
 
 
+class Task(ABC):
+    """A request that brings its own answer. That runs in the worker, and may import torch."""
+
+    @abstractmethod
+    def answer(self, server: "Server") -> object: ...
+
+
 Request = (
     Unit
     | Run
@@ -136,6 +147,7 @@ Request = (
     | PassesWithout
     | ArgumentsOf
     | ScriptOf
+    | Task
 )
 
 

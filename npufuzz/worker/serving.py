@@ -86,6 +86,8 @@ class Server:
                 return describe_arguments(op)
             case messages.ScriptOf():
                 return reproducer(request.case, request.case_id, request.record)
+            case messages.Task():
+                return request.answer(self)
 
     def _refit(self, case: Case) -> Case:
         if case.is_lifecycle and self.runner.stage is not None:

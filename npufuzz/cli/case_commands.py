@@ -1,0 +1,6 @@
+def check() -> None:
+    raise NotImplementedError
+
+
+def shrink() -> None:
+    raise NotImplementedError

@@ -1,7 +1,7 @@
 """What became of a case. Plain data, so that it can leave the worker."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from npufuzz_strategies.case import Case, Number, Shape
 
@@ -89,6 +89,14 @@ class Failure:
         return self.kind in ("crash", "hang")
 
 
+class Measure(NamedTuple):
+    """Of the floats of a case that passed."""
+
+    fingerprint: int
+    error: float | None
+    """Against float64, relative to the largest value. None if they are the CPU's, bit for bit."""
+
+
 @dataclass(frozen=True, slots=True)
 class Result:
     case: Case
@@ -105,6 +113,7 @@ class Result:
     """The CPU rejects the case, and the target was only asked to do so too."""
     position: int = 0
     """Its place in its unit."""
+    measure: Measure | None = None
 
     @property
     def compared(self) -> bool:

@@ -13,6 +13,7 @@ from npufuzz.cli import (
     machine_commands,
     run_commands,
 )
+from npufuzz.cli.configuring import ConfiguredCommand
 from npufuzz.cli.output import CommandWithJson, print_error
 from npufuzz.errors import UsageError
 
@@ -39,7 +40,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "sim": machine_commands.sim,
 }
 for _name, _command in _COMMANDS.items():
-    app.command(_name, cls=CommandWithJson)(_command)
+    app.command(_name, cls=CommandWithJson if _name == "sim" else ConfiguredCommand)(_command)
 
 
 def _print_version(wanted: bool) -> None:

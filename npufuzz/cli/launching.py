@@ -8,6 +8,7 @@ from pathlib import Path
 
 import typer
 
+from npufuzz.cli.configuring import CONFIG
 from npufuzz.cli.output import check_writable, console_for, print_error, write_json
 from npufuzz.cli.report_files import ReportFiles
 from npufuzz.corpus.acceptances import Acceptance, read_acceptances
@@ -79,9 +80,11 @@ class Launch:
         display = ProgressDisplay(console, clock, summary.seed, expected)
         save_to = None if self.save_to is None else Corpus(self.save_to)
         context = RunContext(clock, summary, display, self._acceptances(), save_to)
+        tolerances = config.tolerances if (config := CONFIG.get()) else ()
         plan = Plan(
             targets=[
-                WorkerSettings(t, self.case_timeout, self.invalid_inputs) for t in self.targets
+                WorkerSettings(target, self.case_timeout, self.invalid_inputs, tolerances)
+                for target in self.targets
             ],
             selection=self.selection,
             stored=stored.files,
@@ -89,14 +92,18 @@ class Launch:
             search=self.search,
             workers=self.workers,
             work=self.work,
+            logged=self.json is not None and self.search is not None,
         )
         with _interruptible(clock), display.showing():
+            if config is not None:
+                context.note(f"settings from {config.path}")
             if self.search and self.replay_all and not stored.files:
                 context.note(f"there are no cases to replay in {self.corpus}")
             run(plan, context)
 
         status = summary.exit_status(self.fail_on)
         flags = ["--invalid-inputs"] * self.invalid_inputs
+        flags += ["--config", str(config.path)] if config and tolerances else []
         flags += ["--case-timeout", f"{self.case_timeout:g}"] if self.case_timeout else []
         if summary.targets:
             print_summary(console, summary, status, flags)

@@ -65,7 +65,8 @@ FailOn = Annotated[
 InvalidInputs = Annotated[
     bool,
     Option(
-        "--invalid-inputs",
+        "--invalid-inputs/--no-invalid-inputs",
+        show_default=False,
         rich_help_panel=_WHAT,
         help="Also send indices out of range, which can fault a whole card.",
     ),
@@ -74,6 +75,14 @@ Captures = Annotated[
     list[Path] | None,
     _repeated(
         "--from", "FILE", _WHAT, "Run the calls of a capture or dump, then fuzz around them."
+    ),
+]
+Baseline = Annotated[
+    Path | None,
+    Option(
+        metavar="OLD.json",
+        rich_help_panel=_WHAT,
+        help="Rerun the cases of an earlier --json report, and say what has changed.",
     ),
 ]
 Seed = Annotated[int | None, Option(rich_help_panel=_WHAT, help="Decides which cases are drawn.")]
@@ -127,7 +136,7 @@ def seconds(flag: str, text: str | None) -> float | None:
     return float(parts[1]) * _SECONDS[parts[2]]
 
 
-def _items(given: Names) -> tuple[str, ...]:
+def items(given: Names) -> tuple[str, ...]:
     """A repeated option's values. People also type them with commas."""
     return tuple(dict.fromkeys(item.strip() for text in given or () for item in text.split(",")))
 
@@ -146,19 +155,19 @@ def selection(ops: Names, excluded: Names, dtypes: Names, formats: Names) -> "Se
     from npufuzz_strategies.storage_formats import FORMATS
 
     by_id = {str(storage.id): name for name, storage in FORMATS.items()}
-    spelt = [_DTYPE_ALIASES.get(name, name.removeprefix("torch.")) for name in _items(dtypes)]
+    spelt = [_DTYPE_ALIASES.get(name, name.removeprefix("torch.")) for name in items(dtypes)]
     return Selection(
-        ops=_items(ops),
-        excluded=_items(excluded),
+        ops=items(ops),
+        excluded=items(excluded),
         dtypes=known_names("dtype", spelt, DTYPES),
-        formats=known_names("format", [by_id.get(name, name) for name in _items(formats)], FORMATS),
+        formats=known_names("format", [by_id.get(name, name) for name in items(formats)], FORMATS),
     )
 
 
 def failing_traits(fail_on: Names) -> tuple[str, ...]:
     from npufuzz.verdict import KINDS
 
-    return known_names("kind", _items(fail_on), ("major", *KINDS))
+    return known_names("kind", items(fail_on), ("major", *KINDS))
 
 
 def _takers(key: str, names: list[str]) -> tuple[list[str], str]:
@@ -176,7 +185,7 @@ def _takers(key: str, names: list[str]) -> tuple[list[str], str]:
 def target_requests(
     targets: Names, options: Names, faults: Names, imports: Names
 ) -> list[TargetRequest]:
-    names = [*dict.fromkeys(map(full_name, _items(targets)))] or ["sim" if faults else AUTO]
+    names = [*dict.fromkeys(map(full_name, items(targets)))] or ["sim" if faults else AUTO]
     settings: dict[str, dict[str, str]] = {name: {} for name in names}
     for option in options or ():
         key, separator, value = option.partition("=")
@@ -192,6 +201,6 @@ def target_requests(
     if faults and not any(each.torch_device.partition(":")[0] == "sim" for each in requests):
         raise UsageError("--fault plants faults in the simulated NPU, so it needs --target sim")
     return [
-        replace(each, faults=_items(faults)) if each.torch_device == "sim" else each
+        replace(each, faults=items(faults)) if each.torch_device == "sim" else each
         for each in requests
     ]

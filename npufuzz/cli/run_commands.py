@@ -1,13 +1,19 @@
 """The commands that run cases: fuzz, smoke and replay."""
 
 import secrets
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from npufuzz.cli import options as o
 from npufuzz.cli import report_files as r
+from npufuzz.errors import UsageError
+
+if TYPE_CHECKING:
+    from npufuzz.engine.session import Session
 
 _DEFAULT_TIME_S = 60.0
 _SMOKE_SEED, _SMOKE_CASES = 0, 5000
@@ -25,6 +31,7 @@ def fuzz(
     invalid_inputs: o.InvalidInputs = False,
     chains: o.Chains = None,
     captures: o.Captures = None,
+    baseline: o.Baseline = None,
     seed: o.Seed = None,
     max_time: o.MaxTime = None,
     max_cases: o.MaxCases = None,
@@ -41,12 +48,24 @@ def fuzz(
     """Search for mismatches, shrink them and save them. Runs for a minute unless given a limit."""
     from npufuzz.cli.launching import Launch, search_of
 
-    limit_s = o.seconds("--max-time", max_time) or (None if max_cases else _DEFAULT_TIME_S)
+    if baseline and captures:
+        raise UsageError("choose one of --baseline and --from")
+    limit_s = o.seconds("--max-time", max_time) or (
+        None if max_cases or baseline else _DEFAULT_TIME_S
+    )
     seed = secrets.randbits(32) if seed is None else seed
     search = search_of(seed, max_cases, max_elements, chains)
     selection = o.selection(op, exclude_op, dtype, storage_format)
-    work = None
-    if captures:
+    work: Callable[[Session], None] | None = None
+    if baseline:
+        from npufuzz.baseline.reading import Baseline
+        from npufuzz.engine.rerunning import Rerun
+
+        old = Baseline(baseline)
+        target = target or (None if fault else list(old.targets))
+        search = replace(search, seed=old.seed or 0)
+        work = Rerun(old, selection, search)
+    elif captures:
         from npufuzz.engine.from_captures import work_from
 
         work = work_from(captures, selection, search)

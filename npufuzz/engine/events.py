@@ -4,9 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from npufuzz.baseline.changes import Changes
+from npufuzz.baseline.ledger import Ledger
 from npufuzz.corpus.acceptances import Acceptance
 from npufuzz.engine.finding import Finding
 from npufuzz.engine.tally import Tally
+from npufuzz.oracle.tolerances import Tolerance
 from npufuzz.targets.request import TargetInfo, TargetRequest
 from npufuzz.verdict import Result
 
@@ -25,6 +28,10 @@ class TargetSummary:
     """By ID, for stored cases and for other targets' findings."""
     lost: bool = False
     """Its card stopped working."""
+    ledger: Ledger | None = None
+    changes: Changes | None = None
+    """Since the baseline, if there is one."""
+    tolerances: Sequence[Tolerance] = ()
 
 
 @dataclass

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
+from npufuzz.baseline.ledger import Ledger
 from npufuzz.corpus.case_file import CaseFile
 from npufuzz.corpus.case_format import case_id
 from npufuzz.engine.crosschecking import crosscheck, unasked
@@ -24,6 +25,7 @@ from npufuzz.shrink.search import readable
 from npufuzz.targets.request import TargetRequest
 from npufuzz.worker.handle import CardLost, Stopped, Worker
 from npufuzz.worker.messages import WorkerSettings
+from npufuzz_strategies.space import Space
 
 _MOST_DEFAULT_WORKERS = 4
 _CROSSCHECK_SHARE = 0.1
@@ -40,6 +42,8 @@ class Plan:
     workers: int | None = None
     work: Callable[[Session], None] | None = None
     """What is done after the replay, in place of the search."""
+    logged: bool = False
+    """Keep a ledger of the cases, so that the run can be a baseline."""
 
 
 def run(plan: Plan, context: RunContext) -> None:
@@ -70,7 +74,7 @@ def _take_turn(
     if context.clock.interrupted or context.summary.internal_error:
         return
     try:
-        with _session(context, settings, plan) as session:
+        with session_of(context, settings, plan) as session:
             work(session)
     except Stopped:
         if if_late and not context.clock.interrupted:
@@ -86,7 +90,7 @@ def _take_turn(
 
 
 @contextmanager
-def _session(context: RunContext, settings: WorkerSettings, plan: Plan) -> Iterator[Session]:
+def session_of(context: RunContext, settings: WorkerSettings, plan: Plan) -> Iterator[Session]:
     with ExitStack() as stack:
 
         def start(settings: WorkerSettings) -> Session:
@@ -119,6 +123,16 @@ def _run_target(session: Session, plan: Plan) -> None:
     plan.selection.choose(session.ops)
     context.summary.targets.append(summary)
     context.emit(Started(summary, len(session.workers)))
+    summary.tolerances = [t for t in session.settings.tolerances if t.holds_on(session.info.key)]
+    for tolerance in summary.tolerances:
+        try:
+            Selection(ops=tolerance.ops).choose(session.ops)
+        except UsageError as error:
+            raise UsageError(f"a tolerance is for an {error}") from None
+        context.note(f"tolerance for {tolerance}")
+    summary.ledger = Ledger() if plan.logged else None
+    for worker in session.workers:
+        worker.ledger = summary.ledger
     if not session.info.checks_fallback:
         context.note(f"{name} has no fallback detector: ops that ran on the host were not noticed")
     began_s, problems = context.clock.elapsed_s, len(context.summary.problems)
@@ -181,6 +195,14 @@ def _expressible(session: Session, selection: Selection) -> list[OpInfo]:
 
 
 def _search(session: Session, selection: Selection, search: Search, *, resume: bool) -> None:
+    triage, ops, space = begin_triage(session, selection, search, resume=resume)
+    Fuzzer(session, triage, ops, space, search).run()
+
+
+def begin_triage(
+    session: Session, selection: Selection, search: Search, *, resume: bool
+) -> tuple[Triage, list[OpInfo], Space]:
+    """Probe the target, and take in the stored findings. Also gives what can be fuzzed there."""
     session.run.emit(Activity("probing"))
     ops = _expressible(session, selection)
     probed = probe(session, ops, selection, search)
@@ -195,4 +217,4 @@ def _search(session: Session, selection: Selection, search: Search, *, resume: b
     triage.note(probed.failures)
     if probed.failures:
         triage.work()
-    Fuzzer(session, triage, ops, probed.space, search).run()
+    return triage, ops, probed.space

@@ -1,6 +1,6 @@
 """Compare everything that a target left behind with the reference."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +16,8 @@ from npufuzz.oracle.floats import (
     same,
     worst_place,
 )
-from npufuzz.oracle.reference import Reference
+from npufuzz.oracle.reference import Reference, widen
+from npufuzz.oracle.tolerances import Tolerance
 from npufuzz.targets.profile import Profile
 from npufuzz.targets.protocol import Observation
 from npufuzz.verdict import LABELS, Failure, Kind, Spot
@@ -30,7 +31,14 @@ _MOST_FAILURES = 3
 
 
 class Judgement:
-    def __init__(self, reference: Reference, observed: Observation, profile: Profile) -> None:
+    def __init__(
+        self,
+        reference: Reference,
+        observed: Observation,
+        profile: Profile,
+        tolerances: Sequence[Tolerance] = (),
+    ) -> None:
+        self._tolerances = tolerances
         self._reference, self._observed, self._profile = reference, observed, profile
         self.cpu_wrong = False
         checks = (self._structure, self._storage, self._values, self._aliasing)
@@ -46,7 +54,13 @@ class Judgement:
         # A copy computes nothing, and must keep every bit.
         flushed = None if self._reference.case.op == TRANSFER else self._reference.flushed()
         observed = replace(self._observed, buffers={})
-        return flushed is not None and not Judgement(flushed, observed, self._profile).failure
+        return flushed is not None and not (
+            Judgement(flushed, observed, self._profile, self._tolerances).failure
+        )
+
+    def _tolerances_of(self, output: Output) -> list[Tolerance]:
+        op, dtype = self._reference.case.steps[output.step].op, DTYPE_NAMES[output.tensor.dtype]
+        return [each for each in self._tolerances if each.is_for(op, dtype)]
 
     def _name(self, output: Output) -> str:
         outputs, steps = self._reference.outputs, self._reference.case.steps
@@ -131,8 +145,10 @@ class Judgement:
         return None
 
     def _is_determined(self, step: int) -> bool:
-        """Not if a step before it had a choice, or rounded what this one decides on."""
+        """Not if a step before it had a choice or a tolerance, or rounded what this decides on."""
         reference = self._reference
+        if any(self._tolerances_of(each) for each in reference.outputs if each.step < step):
+            return False
         inexact = {
             output.step
             for output in reference.outputs
@@ -215,6 +231,12 @@ class Judgement:
                 return self._exactly(expected.tensor, got, in_range, place, name, kind)
             failure = self._exactly(expected.tensor, got, differs, place, name, kind)
             return failure and replace(failure, label="range")
+        for each in self._tolerances_of(expected):
+            cpu = widen(expected.tensor)
+            within = cpu.isfinite() & (
+                (widen(got) - cpu).abs() <= each.atol + each.rtol * cpu.abs()
+            )
+            undefined = within if undefined is None else undefined | within
         check = FloatCheck(self._reference, place, got, self._profile)
         miss = check.miss(undefined)
         self.cpu_wrong |= check.cpu_wrong

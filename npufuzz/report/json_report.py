@@ -1,13 +1,16 @@
 """A run's summary as JSON. docs/cli.md lists the keys, which programs rely on."""
 
+import json
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import asdict
 from typing import Any
 
 from npufuzz.corpus.case_format import encode
 from npufuzz.engine.events import Summary, TargetSummary
 from npufuzz.engine.finding import Finding
 from npufuzz.report import wording
+from npufuzz.report.baseline import changes_document
 from npufuzz.report.disagreements import disagreements
 from npufuzz.shrink.need_words import describe
 from npufuzz.verdict import OUTCOMES
@@ -65,6 +68,9 @@ def _target(target: TargetSummary) -> dict[str, Any]:
             for op, reasons in sorted(tally.reasons.items())
             for (outcome, reason), count in (+reasons).most_common()
         ],
+        "tolerances": [asdict(each) for each in target.tolerances],
+        "baseline": changes_document(target),
+        "ledger": target.ledger and target.ledger.document(),
     }
 
 
@@ -91,4 +97,5 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "hits": finding.hits,
         "stored": finding.stored,
         "case": encode(finding.case),
+        "record": json.loads(finding.record.model_dump_json(exclude_defaults=True)),
     }

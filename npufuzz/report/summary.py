@@ -10,6 +10,7 @@ from rich.text import Text
 
 from npufuzz.engine.events import Summary, TargetSummary
 from npufuzz.engine.finding import Finding
+from npufuzz.report.baseline import changes_lines
 from npufuzz.report.cards import headline, plain_table, print_card, say, say_briefly
 from npufuzz.report.disagreements import print_disagreements
 from npufuzz.report.wording import call_text, counted, listed, needs_text, printable
@@ -28,6 +29,8 @@ def print_summary(
         for target in summary.targets:
             console.print()
             _print_ops(console, target)
+            for line, colour in changes_lines(target):
+                say(console, line, colour)
             _print_totals(console, target)
         print_disagreements(console, summary)
         if summary.interrupted:

@@ -15,6 +15,7 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
+from npufuzz.baseline.ledger import Ledger, entry_text
 from npufuzz.error_text import shortened
 from npufuzz.errors import UsageError
 from npufuzz.targets.request import TargetRequest
@@ -72,6 +73,7 @@ class Worker:
         self.known_good: Case | None = None
         """Runs first after a worker is lost: a fresh worker is not a fresh card."""
         self.last_fatal: Case | None = None
+        self.ledger: Ledger | None = None
         try:
             self._progress = Progress()
             self._folder = tempfile.TemporaryDirectory(prefix="npufuzz-")
@@ -182,6 +184,8 @@ class Worker:
 
     def run_unit(self, unit: messages.Unit) -> tuple[messages.UnitReport, messages.Unit | None]:
         """The unit's report. If the worker was lost, also the part of the unit to run again."""
+        if self.ledger is not None and not self.ledger.is_full:
+            unit = replace(unit, logged=True)
         try:
             report: messages.UnitReport = self.ask(unit)
             again = None
@@ -194,7 +198,11 @@ class Worker:
             drawn = undrawn if lost.phase == "reference" else self._progress.case
             result = lost.result(drawn, self._settings.target)
             report.add(replace(result, position=lost.position))
+            if unit.logged and drawn is not undrawn:
+                report.entries[lost.position] = entry_text(drawn, result)
             again = unit.up_to(lost.position) if lost.position else None
+        if self.ledger is not None:
+            self.ledger.add(report.entries.values())
         report.lost_worker = self._process is None
         if report.notable:
             own = [each for each in self._units if each.op == unit.op][-_UNITS_OF_THE_OP:]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from npufuzz.corpus.records import Record
 from npufuzz.op_info import CHAIN, OpInfo
+from npufuzz.oracle.tolerances import Tolerance
 from npufuzz.shrink.needs import Trigger
 from npufuzz.targets.request import TargetInfo, TargetRequest
 from npufuzz.verdict import Outcome, Result
@@ -26,6 +27,7 @@ class WorkerSettings:
     target: TargetRequest
     case_timeout: float | None = None
     invalid_inputs: bool = False
+    tolerances: tuple[Tolerance, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,10 @@ class Unit:
     links: tuple[str, ...] = ()
     """For a unit of chains, the ops that they are made of."""
     batched: bool = True
+    given: tuple[Case, ...] = field(default=(), repr=False, compare=False)
+    """The cases to run, if they are not to be drawn."""
+    logged: bool = False
+    """The report is to have an entry for each case."""
 
     def up_to(self, position: int) -> "Unit":
         return replace(self, count=position)
@@ -216,6 +222,8 @@ class UnitReport:
     lost_worker: bool = False
     past: tuple[Unit, ...] = ()
     """If a case failed: recent units of its worker, and last of all this one."""
+    entries: dict[int, str] = field(default_factory=dict)
+    """For a ledger, by position."""
     compiling_s: float = 0.0
     elapsed_s: float = 0.0
     """With the restart, if it cost a worker."""

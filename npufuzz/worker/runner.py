@@ -16,6 +16,7 @@ from npufuzz.lifecycles.dialect import Undefined
 from npufuzz.lifecycles.running import TargetRaised, last_mismatch
 from npufuzz.lifecycles.stages import stage_of
 from npufuzz.oracle.judge import Judgement
+from npufuzz.oracle.measuring import measure_of
 from npufuzz.oracle.reference import Reference
 from npufuzz.targets.freed_memory import may_be_dirt
 from npufuzz.targets.profile import MIXED_DEVICES
@@ -54,6 +55,7 @@ class CaseRunner:
     ) -> None:
         self._target, self._settings, self._progress = target, settings, progress
         self._profile = target.info.profile
+        self._tolerances = [t for t in settings.tolerances if t.holds_on(target.info.key)]
         self._log = os.open(log, os.O_RDWR)
         self._fallbacks = Fallbacks(warned := self._take_warnings())
         if warned:
@@ -97,6 +99,7 @@ class CaseRunner:
         valid_only: bool = False,
         *,
         confirmed: bool = True,
+        measured: bool = False,
     ) -> Result:
         """`confirmed` runs a case again alone, if it failed in a graph that it shared."""
         if (case := reference.case).is_lifecycle:
@@ -131,7 +134,7 @@ class CaseRunner:
             return self._accepted_invalid(case, rejection)
         kernel = self._fallbacks.check(case, warned)
         try:
-            judgement = Judgement(reference, observed, self._profile)
+            judgement = Judgement(reference, observed, self._profile, self._tolerances)
         except Exception as error:
             # An edited or hand-written case may have arguments that the op's policy cannot take.
             reason = f"it could not be judged: {gist(shortened(error_text(error)))}"
@@ -139,7 +142,7 @@ class CaseRunner:
         # A remembered fallback may hold for other dtypes only, so a wrong result still fails.
         if (failure := judgement.failure) is not None:
             if observed.batched and confirmed:
-                return self.run(reference, patience, valid_only)
+                return self.run(reference, patience, valid_only, measured=measured)
             if failure.kind.startswith("wrong") and not reference.is_repeatable():
                 return Result(
                     case, "invalid", reason="the CPU's own result changes from run to run"
@@ -150,7 +153,8 @@ class CaseRunner:
             return Result(case, "failed", failure)
         if kernel is not None:
             return Result(case, "fallback", reason=f"{kernel} ran on the host")
-        return Result(case, "passed", cpu_wrong=judgement.cpu_wrong)
+        measure = measure_of(reference, observed.outputs) if measured else None
+        return Result(case, "passed", cpu_wrong=judgement.cpu_wrong, measure=measure)
 
     def run_lifecycle(
         self, case: Case, patience: float = 1.0, watch: AbstractContextManager[object] | None = None

@@ -8,6 +8,7 @@ from random import Random
 
 import torch
 
+from npufuzz.baseline.ledger import entry_text
 from npufuzz.corpus.script import reproducer
 from npufuzz.lifecycles.running import defined_part
 from npufuzz.oracle.reference import Reference
@@ -107,7 +108,9 @@ class Server:
 
     def _draw(self, unit: messages.Unit, coverage: Coverage) -> Iterator[tuple[Case, Dress | None]]:
         stream: Iterator[tuple[Case, Dress | None]]
-        if unit.op in TABLES:
+        if unit.given:
+            stream = ((case, None) for case in unit.given)
+        elif unit.op in TABLES:
             stream = self._sequences(unit)
         elif unit.links:
             stream = (
@@ -143,7 +146,9 @@ class Server:
             # Judging is dear, and more values would add nothing to a graph that is plainly wrong.
             if unit.space.graphs and case.steps is settled:
                 continue
-            result = self.runner.run(reference)
+            result = self.runner.run(reference, measured=unit.logged)
+            if unit.logged:
+                report.entries[position] = entry_text(case, result)
             if result.failure is not None and result.failure.severity == "major":
                 settled = case.steps
             report.add(replace(result, position=position) if result.failure else result)

@@ -1,0 +1,1 @@
+"""Compare a run with an earlier one, case by case."""

@@ -1,0 +1,1 @@
+"""npufuzz inside people's own test suites."""

@@ -1,8 +1,9 @@
 """All uses of torch's private API outside `sim`, most of them to watch which kernels are called."""
 
 import functools
-from collections.abc import Callable, Collection
-from typing import Any
+import inspect
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -93,6 +94,82 @@ def _decomposing_key(name: str, device_key: str) -> Any:
     has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, name)
     keys = () if has_kernel(device_key) else filter(has_kernel, _DECOMPOSING_KEYS)
     return next((getattr(torch._C.DispatchKey, key) for key in keys), None)
+
+
+class OuterKernels(_Mode):
+    """A context in which `callback` gets the name and arguments of each kernel that is no view.
+
+    Unlike `BeforeEachKernel`, it leaves the device to run every kernel in its own way.
+    """
+
+    def __init__(self, callback: Callable[[str, Any, dict[str, Any]], None]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._callback = callback
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        # In inference mode, nothing above has split such ops as `reshape` into their kernels.
+        if _is_only_composite(func.name()):
+            with self:
+                return func._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+        if not (func.is_view or torch.Tag.inplace_view in func.tags):
+            self._callback(func.name(), args, kwargs)
+        return func(*args, **kwargs)
+
+
+@functools.cache
+def _is_only_composite(name: str) -> bool:
+    if not (name.startswith("aten::") and torch._C._dispatch_has_kernel(name)):
+        return False
+    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, name)
+    own = any(map(has_kernel, ("CPU", "CUDA", "PrivateUse1")))
+    return has_kernel("CompositeImplicitAutograd") and not own
+
+
+class Parameter(NamedTuple):
+    name: str
+    type: str
+    default: object
+    keyword_only: bool
+
+
+def overloads_of(qualified: str) -> list[list[Parameter]]:
+    """The parameters of each overload of a kernel such as `aten::add`, if torch knows it."""
+    if not all(part.isidentifier() for part in qualified.split("::")):
+        return []
+    return [
+        [
+            Parameter(
+                each.name,
+                str(each.type),
+                each.default_value if each.has_default_value() else inspect.Parameter.empty,
+                each.kwarg_only,
+            )
+            for each in schema.arguments
+        ]
+        for schema in torch._C._jit_get_schemas_for_operator(qualified)
+    ]
+
+
+def node_count() -> int:
+    """How many nodes autograd has made in this thread."""
+    return torch._C._autograd._get_sequence_nr()
+
+
+def nodes_since(count: int, output: torch.Tensor) -> Iterator[Any]:
+    """The nodes behind an output that were made since `node_count` gave that count."""
+    waiting: list[Any] = [output.grad_fn]
+    seen, made = set(), range(count, node_count())
+    while waiting:
+        if (node := waiting.pop()) and node not in seen and node._sequence_nr() in made:
+            seen.add(node)
+            waiting += (earlier for earlier, _ in node.next_functions)
+            yield node
+
+
+def running_node() -> Any:
+    """The node whose gradient is being computed, or None."""
+    return torch._C._current_autograd_node()
 
 
 def keep_onnx_registry() -> None:

@@ -42,15 +42,21 @@ _Round: TypeAlias = list[tuple[Unit, Future[list[UnitReport]]]]
 
 class Fuzzer:
     def __init__(
-        self, session: Session, triage: Triage, ops: Sequence[OpInfo], space: Space, search: Search
+        self,
+        session: Session,
+        triage: Triage,
+        ops: Sequence[OpInfo],
+        space: Space,
+        search: Search,
+        scheduler: Scheduler | None = None,
     ) -> None:
         self._session, self._triage, self._space, self._search = session, triage, space, search
         self._clock, self._tally = session.run.clock, session.summary.tally
         self._ops = [op for op in ops if set(op.dtypes) & set(space.dtypes)]
-        self._timed = self._clock.limit_s is not None and search.max_cases is None
+        self._timed = search.is_timed(self._clock)
         share = search.chain_share
         share = session.info.repertoire.chain_share if share is None else share
-        self._scheduler = Scheduler(
+        self._scheduler = scheduler or Scheduler(
             self._ops, search.seed, space, timed=self._timed, chain_share=share
         )
         self._pool = Pool(session.workers)
@@ -118,8 +124,8 @@ class Fuzzer:
             if count <= 0:
                 return
             self._planned_units += 1
-            taken += count
             unit = self._scheduler.next_unit(count)
+            taken += unit.count
             yield replace(unit, avoid=self._triage.known.dear_triggers(unit.op))
 
     def _triage_now(self) -> None:
@@ -173,7 +179,7 @@ class Fuzzer:
                 while todo is not None:
                     worker.ready()
                     started = time.monotonic()
-                    report, todo = worker.run_unit(todo)
+                    report, todo = self._scheduler.run(todo, worker)
                     # Once the card is lost, what fails on another worker is not that op's fault.
                     if isinstance(self._ended, CardLost):
                         break

@@ -53,6 +53,10 @@ class Search:
     chain_share: float | None = None
     """None for the target's own."""
 
+    def is_timed(self, clock: "Clock") -> bool:
+        """Whether time is the only limit. Otherwise only counts may decide what runs."""
+        return clock.limit_s is not None and self.max_cases is None
+
 
 class Clock:
     """The time of a whole run, and the deadline of the target whose turn it is."""

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from random import Random
 
 from npufuzz.op_info import CHAIN, OpInfo
+from npufuzz.worker.handle import Worker
 from npufuzz.worker.messages import Unit, UnitReport
 from npufuzz_strategies.coverage import Coverage
 from npufuzz_strategies.space import Space
@@ -94,6 +95,10 @@ class Scheduler:
         op.units += 1
         counts = op.coverage.counts
         return Unit(self._seed, name, op.units - 1, count, self._space, counts, op.lacking)
+
+    def run(self, unit: Unit, worker: Worker) -> tuple[UnitReport, Unit | None]:
+        """Called from the thread that holds the worker."""
+        return worker.run_unit(unit)
 
     def _chain_is_due(self) -> bool:
         """Where that is quick, every op is reached first."""

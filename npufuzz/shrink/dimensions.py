@@ -81,7 +81,7 @@ def resize(case: Case, roles: Roles, axes: Axes, size: int, start: int = 0) -> I
         for name, dim in axes_of_size(edited, old * groups):
             whole = resized(edited.tensors[name], dim, size * groups)
             yield edited.with_tensors({name: whole})
-    moved = _with_indices_moved(edited, roles, old, size, start) if 0 < size < old else None
+    moved = with_indices_moved(edited, roles, old, size, start) if 0 < size < old else None
     if moved:
         yield moved
     if old > 1 and (followed := _with_numbers_following(moved or edited, roles, old, size)):
@@ -117,7 +117,7 @@ def _with_shape_arguments(old: Case, new: Case, roles: Roles) -> Case:
     return new.with_step(roles.map_named(new.step, follow))
 
 
-def _with_indices_moved(case: Case, roles: Roles, old: int, size: int, start: int) -> Case | None:
+def with_indices_moved(case: Case, roles: Roles, old: int, size: int, start: int) -> Case | None:
     def move(index: int) -> int:
         return (index - start) % size if 0 <= index < old else index
 

@@ -8,6 +8,7 @@ from itertools import islice
 from npufuzz.error_text import gist
 from npufuzz.shrink import dimensions, simplifications
 from npufuzz.shrink.lifecycle_edits import simpler_sequences
+from npufuzz.shrink.rescaling import leaps
 from npufuzz.shrink.roles import Roles
 from npufuzz.shrink.simplifications import complexity
 from npufuzz.shrink.tensors import doubled, spelled_out
@@ -29,6 +30,13 @@ def same_way(original: Failure, other: Failure | None) -> bool:
     if other.kind == "missing_error":
         return other.detail.partition(" where ")[0] == original.detail.partition(" where ")[0]
     return other.kind not in ("error", "declined") or gist(other.detail) == gist(original.detail)
+
+
+def is_as_bad(old: Failure, new: Failure | None) -> bool:
+    if new is None or not same_way(old, new):
+        return False
+    milder = LABELS.index(new.label) < LABELS.index(old.label)
+    return not (milder or new.excess < min(old.excess, _MARGIN))
 
 
 def _whereabouts(failure: Failure) -> object:
@@ -65,6 +73,8 @@ class Shrinker:
                 self._repeat(simplifications.without_graph_features)
                 self._repeat(simplifications.shorter_lists)
                 self._repeat(dimensions.ungroup)
+                while any(map(self._attempt, leaps(self.best.case, self._roles))):
+                    pass
                 if _has_dear_result(self.best):
                     self._repeat(simplifications.simpler_arguments)
                 elif self.best.case.elements > _DEAR_SIZE:
@@ -100,12 +110,8 @@ class Shrinker:
         return self._is_simpler(candidate) and self._keep(self._trials.run(candidate))
 
     def _keep(self, result: Result, *, anywhere: bool = False) -> bool:
-        old, new = self.best.failure, result.failure
-        assert old is not None
-        if new is None or not same_way(old, new):
-            return False
-        milder = LABELS.index(new.label) < LABELS.index(old.label)
-        if milder or new.excess < min(old.excess, _MARGIN):
+        assert self.best.failure is not None
+        if not is_as_bad(self.best.failure, result.failure):
             return False
         if complexity(result.case) >= complexity(self.best.case):
             return False

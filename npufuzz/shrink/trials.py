@@ -75,9 +75,14 @@ class Trials:
         return next((result for result in results if result.outcome != "invalid"), None)
 
 
-def _is_worth_a_guess(case: Case) -> bool:
+def is_well_formed(case: Case) -> bool:
     try:
         validate(case)
     except MalformedCase:
         return False
-    return case.elements <= LARGE // 4 and not any(step.companions() for step in case.steps)
+    return True
+
+
+def _is_worth_a_guess(case: Case) -> bool:
+    small = is_well_formed(case) and case.elements <= LARGE // 4
+    return small and not any(step.companions() for step in case.steps)

@@ -105,12 +105,17 @@ class _Part:
         return ordinary(tensor)
 
 
-def tensor_like(value: torch.Tensor) -> tuple[Tensor, torch.Tensor]:
-    """Its shape, dtype and layout, and apart from them its distinct elements, on the host."""
+def geometry_of(value: torch.Tensor) -> Tensor:
+    """Its shape, dtype and layout."""
     shape = tuple(value.shape)
     view = View(value.stride(), int(value.storage_offset()))
     tensor = Tensor(shape, _SYMBOL_NAMES[value.dtype], view=view)
-    tensor = replace(tensor, view=Layout.of(tensor).view(shape))
+    return replace(tensor, view=Layout.of(tensor).view(shape))
+
+
+def tensor_like(value: torch.Tensor) -> tuple[Tensor, torch.Tensor]:
+    """Its geometry, and apart from that its distinct elements, on the host."""
+    tensor = geometry_of(value)
     stored = value.detach().cpu()[tuple(slice(size) for size in tensor.stored_shape)]
     return tensor, stored.resolve_conj().resolve_neg()
 

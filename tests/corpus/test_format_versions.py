@@ -13,7 +13,9 @@ from tests.support import ROOT, needs_sim
 SAMPLES = ROOT / "tests/samples/format-1"
 
 
-@pytest.mark.parametrize("path", sorted(SAMPLES.parent.glob("*/*.json")), ids=lambda p: p.stem)
+@pytest.mark.parametrize(
+    "path", sorted(SAMPLES.parent.glob("format-*/*.json")), ids=lambda p: p.stem
+)
 def test_a_file_of_any_version_opens_whole(path):
     file, stored = read_case_file(path), json.loads(path.read_text())
     rewritten = json.loads(file.text())
@@ -35,7 +37,9 @@ def test_version_1_acceptances_open():
 
 
 @needs_sim
-@pytest.mark.parametrize("folder", sorted(SAMPLES.parent.iterdir()), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "folder", sorted(SAMPLES.parent.glob("format-*")), ids=lambda path: path.name
+)
 def test_cases_of_any_version_replay(cli, folder):
     report = cli("replay --target sim --json -", folder).json
     assert (report["compared"], report["exit_status"]) == (len(list(folder.glob("*.json"))), 0)

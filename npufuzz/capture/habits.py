@@ -1,0 +1,44 @@
+"""How an op's own strategy calls it, which a captured call must follow to be judged rightly."""
+
+import functools
+from dataclasses import dataclass
+from random import Random
+from typing import Any
+
+from npufuzz_strategies.sampling import sample
+from npufuzz_strategies.structure import Operand
+from npufuzz_strategies.units import skeletons
+
+_SAMPLES = 80
+
+
+@dataclass(frozen=True)
+class Habits:
+    positional: int
+    keywords: dict[str, list[Any]]
+    """What was drawn for each."""
+    required: frozenset[str]
+    operands: dict[str, list[Operand]]
+
+    def like(self, name: str) -> list[Operand]:
+        """The drawn operands of that name, or from the same list."""
+        stem = name.rstrip("0123456789")
+        return self.operands.get(name) or self.operands.get(f"{stem}0", [])
+
+    def is_index(self, name: str) -> bool:
+        return any(operand.index for operand in self.like(name))
+
+
+@functools.cache
+def habits_of(op: str) -> Habits:
+    random = Random(0)
+    drawn = [sample(skeletons(op, 1024, "small"), random) for _ in range(_SAMPLES)]
+    keywords: dict[str, list[Any]] = {}
+    operands: dict[str, list[Operand]] = {}
+    for skeleton in drawn:
+        for key, value in skeleton.step.kwargs.items():
+            keywords.setdefault(key, []).append(value)
+        for name, operand in skeleton.operands.items():
+            operands.setdefault(name, []).append(operand)
+    required = frozenset(key for key, values in keywords.items() if len(values) == _SAMPLES)
+    return Habits(max(len(each.step.args) for each in drawn), keywords, required, operands)

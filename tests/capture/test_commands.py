@@ -1,0 +1,61 @@
+"""`capture` and `fuzz --from`, through the command line."""
+
+import json
+from pathlib import Path
+
+from npufuzz.capture.capture_file import read_calls
+from tests.support import ROOT, needs_sim
+
+SCRIPTS = Path(__file__).with_name("scripts")
+CAPTURE = ROOT / "tests/samples/capture-1/tiny_model.json"
+DUMP = Path(__file__).with_name("dump.json")
+FUZZ = "fuzz --target sim --seed 1 --workers 1 --json -"
+pytestmark = needs_sim
+
+
+def test_a_script_that_dies_on_the_device_leaves_its_calls(cli):
+    ran = cli("capture --target sim --out c.json", SCRIPTS / "tiny_model.py", "--", "npu", "abort")
+    assert ran.status == 134 and "its calls until then are kept" in ran.err
+    calls = read_calls(Path("c.json"))
+    assert [call.count for call in calls if call.name == "F.linear"] == [3, 3]
+    assert calls[-1].name == "aten::special_bessel_j0"
+    # Weights are initialised on the host, which is not the device's work.
+    assert not any("uniform" in call.name for call in calls)
+
+
+def test_faults_in_a_models_calls_are_traced_to_their_ops_and_shrunk(cli):
+    faults = ["--fault", "nll_mean_counts_ignored", "--import", SCRIPTS / "model_faults.py"]
+    report = cli(f"{FUZZ} --max-cases 40 --from", CAPTURE, *faults).json
+    found = {each["op"]: each["elements"] for each in report["findings"]}
+    assert found == {"nll_loss": 2, "convolution": 2}
+    assert "not covered (not in the catalogue): aten::special_bessel_j0 ×1" in report["notes"]
+
+
+def test_a_fault_that_the_model_just_misses_is_found_near_its_calls(cli):
+    options = "--op cross_entropy,nll_loss --max-elements 4096 --fault nll_mean_ignores_weights"
+    report = cli(f"{FUZZ} --max-cases 60 {options} --from", DUMP).json
+    assert "the model's own calls: 2 passed" in report["notes"]
+    assert any(note.startswith("too large, so run at a smaller size") for note in report["notes"])
+    assert [(each["op"], "weight" in each["call"]) for each in report["findings"]] == [
+        ("nll_loss", True)
+    ]
+
+
+def test_a_correct_device_passes_the_same_cases_with_any_number_of_workers(cli):
+    one, two = (cli(f"{FUZZ} --max-cases 250 --workers {n} --from", DUMP).json for n in (1, 2))
+    assert (one["exit_status"], one["cases"]) == (0, 250) and one["compared"] > 240
+    assert (one["ops"], one["signatures"]) == (two["ops"], two["signatures"])
+
+
+def test_another_dtype_casts_the_models_calls(cli):
+    options = "--op linear --dtype bfloat16 --target-option chip=Ascend910A"
+    report = cli(f"{FUZZ} --max-cases 2 {options} --from", DUMP).json
+    assert "the model's own calls: 2 unsupported" in report["notes"]
+
+
+def test_a_capture_that_tests_nothing_is_not_green(cli):
+    call = {"name": "os.system", "args": ["touch ran"]}
+    Path("c.json").write_text(json.dumps({"format_version": 1, "calls": [call]}))
+    ran = cli(f"{FUZZ} --from c.json")
+    assert ran.status == 2 and "none of the captured calls can run" in ran.err
+    assert not Path("ran").exists()

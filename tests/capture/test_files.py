@@ -1,0 +1,82 @@
+"""Reading captures and msprobe's dumps."""
+
+import json
+import math
+from pathlib import Path
+
+import pytest
+
+from npufuzz.capture.capture_file import capture_text, read_calls
+from npufuzz.capture.cases import case_of
+from npufuzz.report.wording import call_text
+from tests.support import ROOT
+
+CAPTURE = ROOT / "tests/samples/capture-1/tiny_model.json"
+DUMP = Path(__file__).with_name("dump.json")
+
+
+def test_a_version_1_capture_opens_whole():
+    stored = json.loads(CAPTURE.read_text())
+    assert json.loads(capture_text(read_calls(CAPTURE), {}))["calls"] == stored["calls"]
+
+
+def test_a_dump_gives_its_distinct_calls_with_their_gradients():
+    calls = [
+        each
+        for each in read_calls(DUMP)
+        if each.name not in ("F.dropout", "Distributed.all_reduce")
+    ]
+    assert [call_text(case_of(call)) for call in calls] == [
+        "embedding(int64[2, 9], float16[700, 48])",
+        "linear(float16[2, 9, 48], float16[96, 48])",
+        "linear(float16[2, 9, 48], float16[96, 48]).backward(float16[2, 9, 96])",
+        "mul(float16[2, 9, 48], 0.5)",
+        "add_(float16[2, 9, 48], float16[48])",
+        "permute(float16[2, 9, 48], dims=[0, 2, 1])",
+        "to(float16[2, 9, 48], dtype=float32)",
+        "softmax(float32[2, 9, 9], dim=-1, dtype=float32)",
+        "conv2d(float16[1, 3, 20, 20], float16[8, 3, 3, 3], stride=[2, 2], padding=[1, 1])",
+        "cross_entropy(float32[18, 700], int64[18])",
+        "cross_entropy(float32[18, 700], int64[18]).backward(float32[])",
+    ]
+    assert (calls[1].count, calls[1].args[0].contents.range) == (2, (-7, 2.5))
+    assert calls[7].args[0].contents.special == (-math.inf,)
+
+
+@pytest.mark.parametrize("path", [CAPTURE, DUMP], ids=lambda path: path.name)
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_on_windows_reads_the_same(path, encoding, tmp_path):
+    (saved := tmp_path / "saved.json").write_text(path.read_text(), encoding, newline="\r\n")
+    assert repr(read_calls(saved)) == repr(read_calls(path))
+
+
+def one_call(**tensor):
+    operand = {"dtype": "float32", "shape": [2], **tensor}
+    return {"format_version": 1, "calls": [{"name": "torch.abs", "args": [operand]}]}
+
+
+BAD = {
+    "not valid JSON": '{"format_version": 1, "calls": [',
+    "neither the format_version": [1],
+    "newer than this npufuzz reads": {"format_version": 2, "calls": []},
+    "holds no calls": {"format_version": 1, "calls": []},
+    "`npufuzz replay` runs": {"format_version": 3, "case": {}},
+    "calls.0 (torch.abs): shape.0": one_call(shape=[-2]),
+    "strides [1, 1] do not fit": one_call(strides=[1, 1]),
+    "ends before it starts": one_call(range=[2, 1]),
+    "rnage: unknown key": one_call(rnage=[1, 2]),
+    "a dump of mindspore": {"framework": "mindspore", "data": {}},
+    '"level": "L1"': {"level": "L0", "data": {"Module.fc.Linear.forward.0": {}}},
+    "Torch.abs.0.forward: shape": {
+        "data": {"Torch.abs.0.forward": {"input_args": [{"type": "torch.Tensor", "dtype": "x"}]}}
+    },
+}
+
+
+@pytest.mark.parametrize("cause", BAD)
+def test_a_bad_file_is_refused_with_its_cause(cli, cause):
+    content = BAD[cause]
+    Path("bad.json").write_text(content if isinstance(content, str) else json.dumps(content))
+    ran = cli("fuzz --target cpu --from bad.json")
+    assert (ran.status, ran.out) == (2, "")
+    assert ran.err.startswith("error: bad.json: ") and cause in ran.err

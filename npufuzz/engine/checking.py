@@ -1,0 +1,157 @@
+"""Run hand-written rows and cases at their full size, and triage those that fail."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from npufuzz.engine.chains import cut_chains
+from npufuzz.engine.events import Activity
+from npufuzz.engine.finding import Finding
+from npufuzz.engine.options import Search, Selection
+from npufuzz.engine.probing import probe
+from npufuzz.engine.session import Session
+from npufuzz.engine.triage import Triage
+from npufuzz.errors import UsageError, unknown_name
+from npufuzz.op_info import OpInfo
+from npufuzz.tables.rows import Entry
+from npufuzz.tables.tasks import CaseOf, RejectionOf
+from npufuzz.verdict import Outcome, Result
+from npufuzz.worker.handle import Stopped, WorkerLost
+from npufuzz.worker.messages import UnitReport
+from npufuzz_strategies.case import Case
+from npufuzz_strategies.storage_formats import is_private
+
+_PROBLEMS_NAMED = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnlyRecognising(Selection):
+    """The stored findings account for failing rows, but are not part of the check themselves."""
+
+    def includes_case(self, case: Case) -> bool:
+        return False
+
+    def choose(self, catalogue: Mapping[str, OpInfo]) -> list[OpInfo]:
+        return []  # An unknown op is reported with its row.
+
+
+@dataclass
+class Checked:
+    number: int
+    target: str
+    entry: Entry
+    case: Case | None
+    """None if the row makes no case."""
+    outcome: Outcome
+    detail: str = ""
+    findings: list[Finding] = field(default_factory=list)
+
+
+class Checker:
+    def __init__(
+        self,
+        entries: Sequence[Entry],
+        on_row: Callable[[Checked], None],
+        on_triaged: Callable[[Sequence[Checked]], None],
+    ) -> None:
+        self._entries, self._on_row, self._on_triaged = entries, on_row, on_triaged
+        self.checked: list[Checked] = []
+
+    def __call__(self, session: Session) -> None:
+        for entry in self._entries:
+            for op in (op for op in entry.ops if op not in session.ops):
+                problem = unknown_name("op", op, session.ops)
+                raise UsageError(f"{entry.place}: {problem} (a custom op needs its --import)")
+        triage = _triage(session, {op for entry in self._entries for op in entry.ops})
+        rows: list[Checked] = []
+        failures: list[tuple[Checked, Result]] = []
+        try:
+            for number, entry in enumerate(self._entries, 1):
+                session.run.emit(Activity(f"checking row {number} of {len(self._entries)}"))
+                row, results = _check(session, number, entry)
+                rows.append(row)
+                failures += [(row, result) for result in results if result.failure]
+                self._on_row(row)
+            # The smallest is the quickest to shrink, and the others then need only be matched.
+            failures.sort(key=lambda pair: pair[1].case.elements)
+            while failures:
+                _examine(session, triage, *failures.pop(0))
+            triage.note_declines()
+            triage.work()
+        except Stopped:
+            if len(rows) < len(self._entries) and not session.run.clock.interrupted:
+                session.run.problem(f"time ran out after {len(rows)} of {len(self._entries)} rows")
+            raise
+        finally:
+            # They are saved as they are, and still fail the run.
+            triage.note(result for _, result in failures)
+            triage.close()
+            self.checked += rows
+            self._on_triaged(rows)
+            _name_invalid(session, rows)
+
+
+def _triage(session: Session, named: Iterable[str]) -> Triage:
+    session.run.emit(Activity("probing"))
+    ops = [op for op in session.ops.values() if session.info.repertoire.has(op.name)]
+    space = probe(session, ops, Selection(), Search(seed=0)).space
+    # Any op may turn out to be the kernel that spoils a row.
+    triage = Triage(session, space, frozenset([*named, *(op.name for op in ops)]))
+    for finding in triage.raw:
+        triage.adopt(finding)
+    triage.known.refresh()
+    return triage
+
+
+def _check(session: Session, number: int, entry: Entry) -> tuple[Checked, list[Result]]:
+    try:
+        case = session.worker.query(CaseOf(entry.content))
+    except WorkerLost:
+        case = "the CPU reference crashed or hung"
+    if isinstance(case, str):
+        return Checked(number, session.info.name, entry, None, "invalid", case), []
+    result = _as_written(case, session.worker.run(case))
+    detail = result.reason
+    if failure := result.failure or result.decline:
+        detail = f"{failure.kind.replace('_', ' ')}: {failure.detail}"
+    elif result.outcome == "invalid" and not (case.is_lifecycle or session.worker.fresh):
+        with contextlib.suppress(WorkerLost):
+            detail = session.worker.ask(RejectionOf(case)) or detail
+    report = UnitReport()
+    report.add(result)
+    cut_chains(report, session.worker)
+    session.summary.tally.add(report)
+    return Checked(number, session.info.name, entry, case, result.outcome, detail), report.notable
+
+
+def _as_written(case: Case, result: Result) -> Result:
+    """A pass in another format than the row's says nothing about the row."""
+    for name, tensor in case.tensors.items() if result.outcome == "passed" else ():
+        if is_private(tensor.format) and result.case.tensors[name].format != tensor.format:
+            reason = f"a cast to {tensor.format} was ignored"
+            return replace(result, case=case, outcome="unsupported", reason=reason)
+    return result
+
+
+def _examine(session: Session, triage: Triage, row: Checked, result: Result) -> None:
+    findings = session.summary.findings
+    before = {finding: finding.hits for finding in findings}
+    triage.note([result])
+    try:
+        triage.work()
+    finally:
+        row.findings = [each for each in findings if each.hits > before.get(each, 0)]
+    if not row.findings:
+        session.run.problem(f"{row.entry.place}: it failed, and time ran out before it was matched")
+
+
+def _name_invalid(session: Session, rows: Sequence[Checked]) -> None:
+    """A row that tests nothing must not leave the table green."""
+    by_cause: dict[str, list[Checked]] = {}
+    for row in rows:
+        if row.outcome == "invalid":
+            by_cause.setdefault(row.detail, []).append(row)
+    for cause, (first, *more) in list(by_cause.items())[:_PROBLEMS_NAMED]:
+        session.run.problem(f"{first.entry.place}{f' and {len(more)} more' * bool(more)}: {cause}")
+    if len(by_cause) > _PROBLEMS_NAMED:
+        session.run.problem(f"{sum(map(len, by_cause.values()))} rows in all are invalid")

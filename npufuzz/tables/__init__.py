@@ -1,0 +1,1 @@
+"""Hand-written tables and calls: from their text to rows, and from rows to cases."""

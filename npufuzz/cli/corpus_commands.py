@@ -67,6 +67,10 @@ def show(
     unittest: Annotated[
         bool, typer.Option("--unittest", help="Print it as a test in torch_npu's own style.")
     ] = False,
+    markdown: Annotated[
+        bool,
+        typer.Option("--markdown", help="Print a bug report, with the environment and the script."),
+    ] = False,
     target: Annotated[
         str | None, typer.Option(metavar="NAME", help="The target that the script is for.")
     ] = None,
@@ -74,10 +78,11 @@ def show(
     corpus: o.CorpusFolder = o.DEFAULT_CORPUS,
     json: o.Json = None,
 ) -> None:
-    """Show one stored case, or print it as a standalone script."""
+    """Show one stored case, or print it as a standalone script or a bug report."""
     from npufuzz.cli.asking import cpu_worker
     from npufuzz.corpus.acceptances import read_acceptances
     from npufuzz.corpus.store import Corpus
+    from npufuzz.report.bug_report import bug_report
     from npufuzz.report.listing import print_case
     from npufuzz.worker.messages import ScriptOf
 
@@ -85,8 +90,12 @@ def show(
     document: dict[str, Any] = {**json_module.loads(file.text()), "path": str(file.path)}
     if script and unittest:
         raise UsageError("choose one of --script and --unittest")
+    if markdown and (script or unittest):
+        raise UsageError("--markdown holds the script, and goes without --script and --unittest")
+    if markdown and not file.seen:
+        raise UsageError(f"{file.id} has failed on no target yet, so there is no bug to report")
     key = "unittest" if unittest else "script"
-    if script or unittest:
+    if script or unittest or markdown:
         with cpu_worker(imports) as worker:
             for step in file.case.steps:
                 if step.op not in (ops := worker.ready().ops):
@@ -100,6 +109,9 @@ def show(
                 document[key] = worker.ask(UnittestOf(file.case, file.id, record))
             else:
                 document[key] = worker.ask(ScriptOf(file.case, file.id, record))
+    if markdown:
+        key = "markdown"
+        document[key] = bug_report(file, _seen_on(dict(file.seen), target), document["script"])
     if json is not None:
         write_json(json, document)
     if json != STDOUT and key in document:
@@ -108,12 +120,17 @@ def show(
         print_case(console_for(), file, read_acceptances(corpus))
 
 
+def _seen_on(seen: dict[str, "Record"], target: str | None) -> str:
+    """The target if the case failed on it, and otherwise a real one before a simulated one."""
+    key = _keys([target or ""])[0]
+    return key if key in seen else min(seen, key=lambda each: seen[each].simulated)
+
+
 def _record_for_script(seen: dict[str, "Record"], target: str | None) -> "Record":
     """The target's own record, or else another's check moved to that target."""
     from npufuzz.corpus.records import Record
 
-    real_first = sorted(seen.values(), key=lambda record: record.simulated)
-    other = real_first[0] if seen else Record(kind="wrong_value", device_type="npu")
+    other = seen[_seen_on(seen, target)] if seen else Record(kind="wrong_value", device_type="npu")
     key = _keys([target or ""])[0]
     if key in seen or (seen and not key):
         return seen.get(key, other)

@@ -3,18 +3,27 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from npufuzz.cli.output import check_writable
+from npufuzz.cli.output import STDOUT, check_writable
+from npufuzz.errors import UsageError
 
 if TYPE_CHECKING:
     from npufuzz.engine.events import Summary
+    from npufuzz.report.overview import Overview
 
-Junit = Annotated[Path | None, Option(metavar="FILE", rich_help_panel="Results")]
-Markdown = Annotated[Path | None, Option(metavar="FILE", rich_help_panel="Results")]
-Html = Annotated[Path | None, Option(metavar="FILE", rich_help_panel="Results")]
+
+def _file(help_text: str) -> Any:
+    return Option(metavar="FILE", rich_help_panel="Results", help=help_text)
+
+
+Junit = Annotated[Path | None, _file("Write JUnit XML, for GitLab or Jenkins.")]
+Markdown = Annotated[Path | None, _file("Write a summary for a CI job's page.")]
+Html = Annotated[
+    Path | None, _file("Write one offline page, with scripts and pictures of the errors.")
+]
 
 
 @dataclass(frozen=True)
@@ -24,8 +33,67 @@ class ReportFiles:
     html: Path | None = None
 
     def check(self) -> None:
-        for path in (self.junit, self.markdown, self.html):
+        taken: dict[Path, str] = {}
+        for option, path in vars(self).items():
+            if path is None:
+                continue
+            if path == STDOUT:
+                raise UsageError(f"--{option} needs a file: only --json writes to standard output")
+            if (other := taken.setdefault(path.resolve(), option)) != option:
+                raise UsageError(f"--{other} and --{option} both name {path}")
             check_writable(path)
 
-    def write(self, summary: "Summary", status: int, flags: Sequence[str]) -> None:
+    def write(
+        self, summary: "Summary", status: int, flags: Sequence[str], fail_on: Sequence[str] = ()
+    ) -> None:
         """`flags` are those that a replay of a finding needs."""
+        from npufuzz.report.overview import Overview
+
+        run, errors = Overview(summary, status, flags, fail_on), []
+        # The page comes last, since it alone needs workers.
+        writers = {self.junit: _write_junit, self.markdown: _write_markdown, self.html: _write_page}
+        for path, writer in writers.items():
+            try:
+                if path is not None:
+                    writer(path, run)
+            except UsageError as error:
+                errors.append(str(error))
+        if errors:
+            raise UsageError("\n".join(errors))
+
+
+def _write_junit(path: Path, run: "Overview") -> None:
+    from npufuzz.report.junit import junit_xml
+
+    _save(path, junit_xml(run))
+
+
+def _write_markdown(path: Path, run: "Overview") -> None:
+    from npufuzz.report.job_summary import job_summary
+
+    _save(path, job_summary(run))
+
+
+def _write_page(path: Path, run: "Overview") -> None:
+    """It is saved before each step that waits for a worker, so that a kill leaves a page."""
+    from npufuzz.report.page import html_page
+    from npufuzz.report.picturing import pictures_of
+    from npufuzz.report.scripting import scripts_of
+
+    _save(path, html_page(run, {}, {}))
+    if not run.findings:
+        return
+    targets = run.summary.targets
+    scripts = {found: each for target in targets for found, each in scripts_of(target).items()}
+    _save(path, html_page(run, scripts, {}))
+    if not run.summary.interrupted:
+        drawn = {found: each for target in targets for found, each in pictures_of(target).items()}
+        _save(path, html_page(run, scripts, drawn))
+
+
+def _save(path: Path, text: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise UsageError(f"cannot write the report to {path}: {error.strerror}") from None

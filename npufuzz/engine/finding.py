@@ -1,5 +1,6 @@
 """One distinct failure of one target, from its first sighting to its smallest case."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -37,6 +38,8 @@ class Finding:
     seen_with: set[str] = field(default_factory=set)
     past: tuple[Unit, ...] = ()
     """What its worker had run when it first failed."""
+    unshrunk: Case | None = None
+    """The first case of its op that failed, if this run has shrunk it since."""
 
     def saw(self, case: Case) -> None:
         if case.is_lifecycle:
@@ -44,6 +47,10 @@ class Finding:
         tensors = case.inputs.values()
         self.seen_with |= {case.step.variant, *(t.format for t in tensors if t.format)}
         self.seen_with |= {tensor.dtype for tensor in list(tensors)[:1]}
+
+    def fails_a_run(self, fail_on: Collection[str] = ()) -> bool:
+        traits = {self.failure.kind, self.failure.severity}
+        return self.acceptance is None and (not fail_on or not traits.isdisjoint(fail_on))
 
     @property
     def needs_history(self) -> bool:

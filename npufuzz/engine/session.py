@@ -115,6 +115,8 @@ class Session:
         assert better.failure is not None
         if finding.path is not None:
             finding.former_ids.append(finding.id)
+        same_op = better.case.op == finding.case.op
+        finding.unshrunk = (finding.unshrunk or finding.case) if same_op else None
         finding.case, finding.failure = readable(better.case), better.failure
         self.save(finding)
 

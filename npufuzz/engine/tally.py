@@ -20,6 +20,7 @@ class Tally:
         self.cpu_wrong: Counter[str] = Counter()
         self.ops: defaultdict[str, Counter[Outcome]] = defaultdict(Counter)
         self.reasons: defaultdict[str, Counter[tuple[Outcome, str]]] = defaultdict(Counter)
+        self.by_signature: Counter[tuple[Signature, Outcome]] = Counter()
         self._ran: set[Signature] = set()
         self._ran_dtypes: set[tuple[str, frozenset[str]]] = set()
         self._declined: dict[tuple[Signature, str], Result] = {}
@@ -29,7 +30,7 @@ class Tally:
     def add(self, report: UnitReport) -> None:
         for (signature, outcome, reason), count in report.outcomes.items():
             self.cases += count
-            self._count(signature.op, outcome, reason, count)
+            self._count(signature, outcome, reason, count)
             if outcome == "passed":
                 self.note_ran(signature)
         self.signatures.update(report.digests)
@@ -43,12 +44,13 @@ class Tally:
                 smallest = self._declined.get(key, result)
                 self._declined[key] = min(smallest, result, key=lambda each: each.case.elements)
 
-    def _count(self, op: str, outcome: Outcome, reason: str, count: int) -> None:
-        self.ops[op][outcome] += count
+    def _count(self, signature: Signature, outcome: Outcome, reason: str, count: int) -> None:
+        self.ops[signature.op][outcome] += count
+        self.by_signature[signature, outcome] += count
         if outcome in ("passed", "failed"):
             self.compared += count
         else:
-            self.reasons[op][outcome, reason] += count
+            self.reasons[signature.op][outcome, reason] += count
 
     def note_ran(self, signature: Signature) -> None:
         self._ran.add(signature)
@@ -73,8 +75,8 @@ class Tally:
         failures = []
         for key in [key for key in self._declined if key[0] in self._ran]:
             (signature, reason), count = key, self._declined_counts.pop(key)
-            self._count(signature.op, "unsupported", reason, -count)
-            self._count(signature.op, "failed", "", count)
+            self._count(signature, "unsupported", reason, -count)
+            self._count(signature, "failed", "", count)
             failures.append(as_failure(self._declined.pop(key)))
         return failures
 

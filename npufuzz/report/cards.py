@@ -16,8 +16,7 @@ _LOG_WIDTH = 160
 
 def say(console: Console, text: str, style: str = "") -> None:
     """Print text as it is: no markup, no control characters, and no wrapping to hinder a copy."""
-    lines = "\n".join(map(wording.printable, text.split("\n")))
-    console.print(Text(lines, style), soft_wrap=True)
+    console.print(Text(wording.printable_lines(text), style), soft_wrap=True)
 
 
 def say_briefly(console: Console, line: Text) -> None:
@@ -42,18 +41,7 @@ def print_card(
     console: Console, title: Text, case: Case, record: Record, more: Iterable[tuple[str, str]] = ()
 ) -> None:
     console.print(title, soft_wrap=True)
-    first, *later = wording.call_lines(case, record.stack)
-    rows = [
-        ("steps" if case.is_lifecycle else "call", first),
-        *(("", line) for line in later),
-        ("with", wording.values_text(case)),
-        ("result", record.detail),
-        ("needs", wording.needs_text(record)),
-        ("seen with", wording.seen_with_text(record)),
-        ("also in", wording.listed(wording.other_ops(case, record))),
-        *more,
-    ]
-    for label, text in rows:
+    for label, text in (*wording.facts(case, record), *more):
         if text:
             row = Text.assemble((f"  {label:<10}", "dim"), wording.printable(text))
             console.print(row, soft_wrap=True)

@@ -11,6 +11,7 @@ from npufuzz.report.wording import call_text
 
 _ROWS_SHOWN = 12
 _WORDS = {"passed": "agrees", None: "not run"}
+_COLOURS = {"passed": "green", "minor": "yellow", "major": "red"}
 
 
 def _verdict(target: TargetSummary, case_id: str) -> dict[str, str | None]:
@@ -55,11 +56,12 @@ def print_disagreements(console: Console, summary: Summary) -> None:
         say(console, f"and {len(rows) - _ROWS_SHOWN:,} more cases: --json has them all", "dim")
 
 
-def _cell(verdict: dict[str, Any]) -> Text:
+def verdict_text(verdict: dict[str, Any]) -> str:
     if verdict["kind"] is None:
-        outcome = verdict["outcome"]
-        return Text(_WORDS.get(outcome, outcome), "green" if outcome == "passed" else "dim")
-    minor = verdict["severity"] == "minor"
-    return Text(
-        verdict["kind"].replace("_", " ") + " (minor)" * minor, "yellow" if minor else "red"
-    )
+        return str(_WORDS.get(verdict["outcome"], verdict["outcome"]))
+    return str(verdict["kind"]).replace("_", " ") + " (minor)" * (verdict["severity"] == "minor")
+
+
+def _cell(verdict: dict[str, Any]) -> Text:
+    colour = _COLOURS.get(verdict["severity"] or verdict["outcome"], "dim")
+    return Text(verdict_text(verdict), colour)

@@ -63,13 +63,7 @@ def print_listing(console: Console, rows: Sequence[dict[str, Any]], folder: Path
 def print_case(console: Console, file: CaseFile, entries: Sequence[Acceptance]) -> None:
     for target, record in file.seen.items():
         accepted = _acceptance(file, target, entries)
-        more = [
-            ("device", record.device),
-            ("versions", ", ".join(map(" ".join, record.versions.items()))),
-            ("settings", ", ".join(map("=".join, record.settings.items()))),
-            ("faults", ", ".join(record.faults)),
-            ("accepted", accepted.reason if accepted else ""),
-        ]
+        more = [*wording.environment(record), ("accepted", accepted.reason if accepted else "")]
         tag = f"on {target}" + " (simulated NPU)" * record.simulated
         print_card(console, headline(file.case, file.id, record, tag), file.case, record, more)
         console.print()

@@ -1,12 +1,13 @@
 """Cases and findings in words."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import get_args
 
 from npufuzz.corpus.literals import shortest
 from npufuzz.corpus.records import Record
 from npufuzz.shrink.need_words import describe
+from npufuzz.targets.request import TargetInfo
 from npufuzz_strategies.case import Argument, Case, Recipe, Ref, Step, Symbol, Tensor, Variant
 from npufuzz_strategies.dtype_table import DTYPES
 from npufuzz_strategies.layouts import Layout
@@ -25,12 +26,18 @@ _WHY_MINOR = {
 
 def printable(text: str) -> str:
     """Text from a device or a file, without the characters that would steer a terminal."""
+    if text.isprintable():
+        return text
     return "".join(
         char.encode("unicode_escape").decode()
-        if unicodedata.category(char) in ("Cc", "Cf", "Cs", "Zl", "Zp")
+        if unicodedata.category(char) in ("Cc", "Cf", "Cn", "Cs", "Zl", "Zp")
         else char
         for char in text
     )
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
 
 
 def counted(count: int, noun: str) -> str:
@@ -129,3 +136,32 @@ def listed(names: Sequence[str], most: int = 10) -> str:
 
 def other_ops(case: Case, record: Record) -> list[str]:
     return sorted({sighting.op for sighting in record.also} - {case.op})
+
+
+def facts(case: Case, record: Record) -> list[tuple[str, str]]:
+    """A finding as labels and texts. A text without a label goes on from the one before."""
+    first, *later = call_lines(case, record.stack)
+    rows = [
+        ("steps" if case.is_lifecycle else "call", first),
+        *(("", line) for line in later),
+        ("with", values_text(case)),
+        ("result", record.detail),
+        ("needs", needs_text(record)),
+        ("seen with", seen_with_text(record)),
+        ("also in", listed(other_ops(case, record))),
+    ]
+    return [(label, text) for label, text in rows if text]
+
+
+def environment(seen: Record | TargetInfo) -> list[tuple[str, str]]:
+    rows = [
+        ("device", seen.device),
+        ("versions", ", ".join(map(" ".join, seen.versions.items()))),
+        ("settings", ", ".join(map("=".join, seen.settings.items()))),
+        ("faults", ", ".join(seen.faults)),
+    ]
+    return [(label, text) for label, text in rows if text]
+
+
+def aligned(rows: Iterable[tuple[str, str]]) -> str:
+    return "\n".join(f"{label:<10}{printable(text)}" for label, text in rows)

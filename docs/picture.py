@@ -1,0 +1,62 @@
+"""Make the manual's pictures from real runs on the software NPU: python docs/picture.py
+
+The screenshot needs Playwright, and chromium on the PATH.
+"""
+
+import io
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+from rich.console import Console
+from rich.text import Text
+
+DOCS = Path(__file__).parent
+WIDTH = 108
+RUN = "fuzz --target sim --fault nll_mean_counts_ignored --op nll_loss --seed 1 --max-cases 500"
+REPORTED_RUN = (
+    "fuzz --target sim --fault copy_rows_misaligned,conv_channels_wrap,nll_mean_counts_ignored "
+    "--op conv1d,nll_loss --seed 1 --max-cases 3000 --html report.html"
+)
+
+
+def npufuzz(arguments: str, folder: str) -> str:
+    command = [sys.executable, "-m", "npufuzz", *shlex.split(arguments), "--workers", "1"]
+    # Colours as on a terminal, but no live line.
+    environment = {**os.environ, "FORCE_COLOR": "1", "TERM": "xterm", "COLUMNS": str(WIDTH)}
+    ran = subprocess.run(command, cwd=folder, env=environment, capture_output=True)
+    if ran.returncode != 1:
+        sys.exit(f"expected a finding, got exit status {ran.returncode}\n{ran.stderr.decode()}")
+    return ran.stdout.decode()
+
+
+def draw_terminal(folder: str) -> None:
+    # Of a line that was drawn over, a terminal keeps what came last.
+    lines = [line.rpartition("\x1b[2K")[2] for line in npufuzz(RUN, folder).split("\n")]
+    console = Console(record=True, width=WIDTH, file=io.StringIO())
+    console.print(Text(f"$ npufuzz {RUN}", "bold"))
+    console.print(Text.from_ansi("\n".join(lines).rstrip()))
+    # The web font would be fetched from a third party.
+    svg = re.sub(r"@font-face \{.*?\}", "", console.export_svg(title="npufuzz"), flags=re.DOTALL)
+    (DOCS / "run.svg").write_text(svg, encoding="utf-8")
+
+
+def draw_page(folder: str) -> None:
+    npufuzz(REPORTED_RUN, folder)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 1000, "height": 800})
+        page.goto(Path(folder, "report.html").as_uri())
+        page.screenshot(path=DOCS / "report.png")
+
+
+if __name__ == "__main__":
+    for draw in (draw_terminal, draw_page):
+        with tempfile.TemporaryDirectory() as scratch:
+            draw(scratch)

@@ -1,0 +1,72 @@
+"""Summaries of runs, made without running anything."""
+
+from collections import Counter
+from pathlib import Path
+
+from npufuzz.corpus.acceptances import Acceptance
+from npufuzz.engine.events import Summary, TargetSummary
+from npufuzz.engine.finding import Finding
+from npufuzz.report.overview import Overview
+from npufuzz.shrink.needs import Need
+from npufuzz.targets.profile import Profile
+from npufuzz.targets.request import TargetInfo, TargetRequest
+from npufuzz.verdict import Failure
+from npufuzz.worker.messages import Signature, UnitReport
+from npufuzz_strategies.case import Tensor
+from tests.support import ROOT, one_step
+
+BUGS = str(ROOT / "tests" / "report" / "bugs.py")
+HOSTILE = (
+    "<img src=x onerror=alert(1)></pre></script><b id=planted> ]]> &amp; \"' ``` | `x` "
+    "[link](x) {{ 7*7 }} [bold]\x1b[31m\x00\x07\x9b\u202e\uffff\r\n# planted\n```\nplanted = 1"
+)
+STEERING = "\x1b\x00\x07\x9b\u202e\uffff\r"
+
+
+def target(name="sim", text="Ascend910B4 (simulated)", ops=("neg",)):
+    info = TargetInfo(
+        name=name,
+        key=name,
+        device_type="npu",
+        device=text,
+        versions={"torch": "2.13.0", "cann": text},
+        profile=Profile(),
+        simulated=name == "sim",
+    )
+    summary = TargetSummary(TargetRequest(name=name), info)
+    for op in ops:
+        count(summary, op, "passed")
+    return summary
+
+
+def count(summary, op, outcome, dtypes=("float32",), private=(), reason="", variant="functional"):
+    signature = Signature(op, variant, frozenset(dtypes), frozenset(("input", f) for f in private))
+    summary.tally.add(UnitReport(outcomes=Counter({(signature, outcome, reason): 3})))
+
+
+def find(summary, op="neg", *, detail="expected 1, got 2", label="wrong", accepted=None, at=1.0):
+    case = one_step(op, {"input": Tensor((len(summary.findings) + 1,), "float16")})
+    needs = (Need("dtype", values=("float16",), otherwise="float32"), Need("argument", detail[:60]))
+    finding = Finding(summary.info, case, Failure("wrong_value", detail, label), at, needs)
+    finding.path = Path("corpus", f"{op}-{finding.id}.json")
+    if accepted:
+        finding.acceptance = Acceptance(id=finding.id, target=summary.info.key, reason=accepted)
+    summary.findings.append(finding)
+    count(summary, op, "failed", ["float16"])
+    return finding
+
+
+def run_of(*targets, fail_on=(), **more):
+    summary = Summary(1, list(targets), elapsed_s=600.0, **more)
+    return Overview(summary, summary.exit_status(fail_on), fail_on=fail_on)
+
+
+def hostile_run():
+    """Every place where a device or a file has a say."""
+    first, second = target(text=HOSTILE), target(f"npu:{HOSTILE}")
+    find(first, detail=HOSTILE)
+    find(first, accepted=HOSTILE)
+    find(second).path = Path(HOSTILE)
+    count(first, "abs", "unsupported", reason=HOSTILE)
+    first.fixed.append(Acceptance(id=HOSTILE, op=HOSTILE, target="sim", reason="x"))
+    return run_of(first, second, notes=[HOSTILE], problems=[HOSTILE])

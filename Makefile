@@ -8,7 +8,7 @@ FRAMEWORKS ?= paddlepaddle==3.3.1 mindspore==2.10.0
 BIN := $(VENV)/bin
 OLDEST := .venv-oldest
 
-.PHONY: demo test test-graphs test-stacks lint smoke bench bench-recall bench-stacks test-oldest
+.PHONY: demo test test-graphs test-stacks test-browser lint smoke bench bench-recall bench-stacks test-oldest
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -24,6 +24,10 @@ $(VENV)/.frameworks: $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet "$(TORCH)" $(FRAMEWORKS) --editable ".[paddle,mindspore]"
 	touch $@
 
+$(VENV)/.browser: $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet "$(TORCH)" --editable ".[browser]"
+	touch $@
+
 demo: $(VENV)/.installed
 	PATH="$(abspath $(BIN)):$$PATH" bash docs/demo.sh
 
@@ -36,6 +40,10 @@ test-graphs: $(VENV)/.graphs
 
 test-stacks: $(VENV)/.frameworks
 	$(BIN)/python -m pytest -n 2 --dist worksteal tests/stacks/test_framework_stacks.py
+
+# Needs chromium on the PATH.
+test-browser: $(VENV)/.browser
+	$(BIN)/python -m pytest tests/browser
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

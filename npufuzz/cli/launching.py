@@ -21,6 +21,7 @@ from npufuzz.errors import UsageError
 from npufuzz.report.cards import say
 from npufuzz.report.json_report import run_report
 from npufuzz.report.progress import ProgressDisplay
+from npufuzz.report.rows import RowListing
 from npufuzz.report.summary import print_summary
 from npufuzz.targets.request import TargetRequest
 from npufuzz.worker.messages import WorkerSettings
@@ -65,6 +66,7 @@ class Launch:
     json: Path | None
     reports: ReportFiles = field(default_factory=ReportFiles)
     work: Callable[[Session], None] | None = None
+    rows: RowListing | None = None
 
     def run(self) -> None:
         clock = Clock(self.limit_s)
@@ -92,7 +94,7 @@ class Launch:
             search=self.search,
             workers=self.workers,
             work=self.work,
-            logged=self.json is not None and self.search is not None,
+            logged=self.json is not None and self.search is not None and self.rows is None,
         )
         with _interruptible(clock), display.showing():
             if config is not None:
@@ -105,6 +107,8 @@ class Launch:
         flags = ["--invalid-inputs"] * self.invalid_inputs
         flags += ["--config", str(config.path)] if config and tolerances else []
         flags += ["--case-timeout", f"{self.case_timeout:g}"] if self.case_timeout else []
+        if self.rows is not None:
+            self.rows.print(console)
         if summary.targets:
             print_summary(console, summary, status, flags)
         elif summary.interrupted:
@@ -115,12 +119,13 @@ class Launch:
             print_error(f"a fault in npufuzz itself; please report it\n{summary.internal_error}")
         if self.json is not None:
             try:
-                write_json(self.json, run_report(summary, status))
+                rows = {} if self.rows is None else {"rows": self.rows.document()}
+                write_json(self.json, run_report(summary, status) | rows)
             except UsageError as error:
                 print_error(str(error))
                 status = status or 2
         try:
-            self.reports.write(summary, status, flags)
+            self.reports.write(summary, status, flags, self.fail_on)
         except UsageError as error:
             print_error(str(error))
             status = status or 2

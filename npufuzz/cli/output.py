@@ -40,9 +40,9 @@ def console_for(json_path: Path | None = None, *, stderr: bool = False) -> "Cons
 
 
 def print_error(text: str) -> None:
-    from npufuzz.report.cards import say
+    from npufuzz.report.cards import say_lines
 
-    say(console_for(stderr=True), f"error: {text}", "red")
+    say_lines(console_for(stderr=True), f"error: {text}", "red")
 
 
 def check_writable(path: Path | None) -> None:

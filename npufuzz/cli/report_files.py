@@ -44,7 +44,7 @@ class ReportFiles:
             check_writable(path)
 
     def write(
-        self, summary: "Summary", status: int, flags: Sequence[str], fail_on: Sequence[str] = ()
+        self, summary: "Summary", status: int, flags: Sequence[str], fail_on: Sequence[str]
     ) -> None:
         """`flags` are those that a replay of a finding needs."""
         from npufuzz.report.overview import Overview

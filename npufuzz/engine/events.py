@@ -55,10 +55,8 @@ class Summary:
             return 130
         if self.internal_error is not None:
             return 3
-        for finding in self.findings:
-            traits = {finding.failure.kind, finding.failure.severity}
-            if finding.acceptance is None and (not fail_on or traits & set(fail_on)):
-                return 1
+        if any(finding.fails_a_run(fail_on) for finding in self.findings):
+            return 1
         return 2 if self.problems else 0
 
 

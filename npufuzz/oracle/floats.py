@@ -58,6 +58,7 @@ class Miss:
     allowed: float
     excess: float
     cpu_agrees: bool
+    rejected: torch.Tensor
 
 
 class FloatCheck:
@@ -190,9 +191,9 @@ class FloatCheck:
 
     def _worst(self, failing: torch.Tensor, bound: torch.Tensor) -> Miss:
         ref, rounded = self._bounds.ref, self._rounded_ref
-        label, failing = self._label(failing, bound)
+        label, gravest = self._label(failing, bound)
         excess = ((self._got - ref).abs() / bound).nan_to_num(torch.inf, torch.inf)
-        index = worst_place(torch.where(failing, excess, -1))
+        index = worst_place(torch.where(gravest, excess, -1))
         expected = rounded if self._bounds.exact or not rounded[index].isfinite() else ref
         return Miss(
             index,
@@ -201,6 +202,7 @@ class FloatCheck:
             float(bound[index]),
             float(excess[index]),
             cpu_agrees=not self._cpu_misses(bound)[index],
+            rejected=failing,
         )
 
     def _label(self, failing: torch.Tensor, bound: torch.Tensor) -> tuple[Label, torch.Tensor]:

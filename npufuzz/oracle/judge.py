@@ -41,6 +41,7 @@ class Judgement:
         self._tolerances = tolerances
         self._reference, self._observed, self._profile = reference, observed, profile
         self.cpu_wrong = False
+        self._rejected: dict[Spot, tuple[str, torch.Tensor]] = {}
         checks = (self._structure, self._storage, self._values, self._aliasing)
         if reference.case.op == TRANSFER:
             # Here a changed input is the wrong result itself.
@@ -48,6 +49,11 @@ class Judgement:
         self.failure = next(filter(None, (check() for check in checks)), None)
         if self.failure and self.failure.kind.startswith("wrong") and self._right_if_flushed():
             self.failure = None
+
+    @property
+    def wrong_elements(self) -> tuple[str, torch.Tensor] | None:
+        """The name of the result that failed, and a mask of all that is rejected in it."""
+        return self._rejected[self.failure.spot] if self.failure and self.failure.spot else None
 
     def _right_if_flushed(self) -> bool:
         """Flushing also changes comparisons, and with them indices, counts and shapes."""
@@ -248,6 +254,7 @@ class Judgement:
         if miss.allowed:
             detail += f"; allowed ±{miss.allowed:.2g}"
         spot = Spot(place, miss.index, repr(miss.expected), miss.allowed)
+        self._rejected[spot] = name, miss.rejected
         return Failure(kind, detail, miss.label, miss.excess, spot, (tuple(got.shape), dtype))
 
     def _rounds_either_way(
@@ -275,11 +282,13 @@ class Judgement:
             return None
         index = worst_place(differs.int())
         wanted, found = _pair(want[index].item(), have[index].item())
+        spot = Spot(place, index, repr(want[index].item()), 0.0)
+        self._rejected[spot] = name, differs
         return Failure(
             kind,
             f"{_at(name, index)}: expected {wanted}, got {found}",
             "special" if special else "wrong",
-            spot=Spot(place, index, repr(want[index].item()), 0.0),
+            spot=spot,
             result=(tuple(have.shape), DTYPE_NAMES[have.dtype]),
         )
 

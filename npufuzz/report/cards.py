@@ -15,8 +15,14 @@ _LOG_WIDTH = 160
 
 
 def say(console: Console, text: str, style: str = "") -> None:
-    """Print text as it is: no markup, no control characters, and no wrapping to hinder a copy."""
-    console.print(Text(wording.printable_lines(text), style), soft_wrap=True)
+    """Print one line: no markup, no control characters, and no wrapping to hinder a copy."""
+    console.print(Text(wording.printable(text), style), soft_wrap=True)
+
+
+def say_lines(console: Console, text: str, style: str = "") -> None:
+    """Later lines are indented, so that none of a device's passes for one of ours."""
+    for place, line in enumerate(text.split("\n")):
+        say(console, "  " * bool(place) + line, style)
 
 
 def say_briefly(console: Console, line: Text) -> None:
@@ -28,7 +34,7 @@ def say_briefly(console: Console, line: Text) -> None:
 def headline(case: Case, case_id: str, record: Record, tag: str = "", dim: bool = False) -> Text:
     colour = "red" if record.failure.severity == "major" else "yellow"
     return Text.assemble(
-        (case.op, "bold"),
+        (wording.printable(case.op), "bold"),
         "  ",
         (wording.kind_text(record), "dim" if dim else colour),
         "  ",

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from npufuzz.engine.events import TargetSummary
 from npufuzz.report import wording
+from npufuzz.report.comparison import FOREIGN, comparison
 from npufuzz.report.disagreements import disagreements, verdict_text
 from npufuzz.report.markup import code, fenced, table
 from npufuzz.report.overview import (
@@ -12,7 +14,6 @@ from npufuzz.report.overview import (
     findings_text,
     gist_of,
     remarks,
-    since_baseline,
     totals,
 )
 from npufuzz.verdict import OUTCOMES
@@ -52,7 +53,7 @@ def _blocks(run: Overview) -> Iterator[str]:
         )
         yield table(["target", "findings", "ops", *OUTCOMES], rows)
     for target in targets:
-        yield from _lines(f"Changes on {code(target.info.name)}", since_baseline(target))
+        yield from _changes(target)
     yield from _findings(run)
     yield from _disagreements(run)
     notes = [f"{each.info.name}: {line}" for each in targets for line in remarks(each)]
@@ -82,6 +83,20 @@ def _lines(title: str, lines: Sequence[str]) -> Iterator[str]:
         yield f"### {title}"
         yield fenced("\n".join(_cut(line, _LINE_LENGTH) for line in lines[:_LINES]))
         yield from _left_out(len(lines), _LINES)
+
+
+def _changes(target: TargetSummary) -> Iterator[str]:
+    if (changes := comparison(target)) is None:
+        return
+    yield f"### Since the baseline, on {code(target.info.name)}"
+    yield changes.summary
+    for each in changes.tables:
+        rows = (
+            [code(_cut(c.text, _CELL_LENGTH)) if c.style in FOREIGN else c.text for c in row]
+            for row in each.rows[:_ROWS]
+        )
+        yield f"#### {each.title}\n\n{table(each.head, rows)}"
+        yield from _left_out(len(each.rows), _ROWS)
 
 
 def _findings(run: Overview) -> Iterator[str]:

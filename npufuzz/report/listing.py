@@ -48,7 +48,7 @@ def listing_rows(files: Sequence[CaseFile], entries: Sequence[Acceptance]) -> li
 def print_listing(console: Console, rows: Sequence[dict[str, Any]], folder: Path) -> None:
     table = plain_table("id", "op", "target", "failure", "needs")
     for column in table.columns[:-1]:
-        column.no_wrap = True
+        column.no_wrap, column.max_width = True, 40
     for row in rows:
         marks = [(row["kind"] or "").replace("_", " ")]
         marks += ["minor"] * (row["severity"] == "minor") + ["accepted"] * row["accepted"]

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from npufuzz.engine.diagnosis import Diagnosis
 from npufuzz.op_info import OpInfo
-from npufuzz.report.cards import plain_table, say
+from npufuzz.report.cards import plain_table, say, say_lines
 from npufuzz.report.wording import counted
 from npufuzz_strategies.dtype_table import COMPLEX, FLOAT8, FLOATS, INTEGERS
 
@@ -45,7 +45,7 @@ def print_diagnoses(console: Console, diagnoses: Sequence[Diagnosis]) -> None:
     width = max(len(each.name) for each in diagnoses)
     for each in diagnoses:
         if not each.works:
-            say(console, f"{each.name:<{width}} no   {each.problem}", "dim")
+            say_lines(console, f"{each.name:<{width}} no   {each.problem}", "dim")
             continue
         versions = ", ".join(f"{name} {version}" for name, version in each.versions.items())
         say(console, f"{each.name:<{width}} yes  {each.device}; {versions}", "green")

@@ -10,7 +10,6 @@ from npufuzz.corpus.case_format import encode
 from npufuzz.engine.events import Summary, TargetSummary
 from npufuzz.engine.finding import Finding
 from npufuzz.report import wording
-from npufuzz.report.baseline import changes_lines
 from npufuzz.verdict import OUTCOMES, Outcome
 
 SIMULATED = "The target sim is a simulated NPU: its results say nothing of Ascend hardware."
@@ -68,17 +67,21 @@ class Overview:
         return f"{seed}{self.summary.elapsed_s:,.1f} s, exit status {self.status}"
 
     def rerun(self, finding: Finding, target: TargetSummary) -> tuple[str, str]:
-        """The command that replays it, or the text of a case file if it has none."""
-        if finding.path is None:
-            version = json.loads(finding.as_file().text())["format_version"]
-            return "case", json.dumps({"format_version": version, "case": encode(finding.case)})
-        request = target.request
-        flags = ["--target", target.info.name, *self.replay_flags]
-        flags += [part for fault in request.faults for part in ("--fault", fault)]
-        flags += [part for module in request.imports for part in ("--import", module)]
-        for key, value in request.options.items():
-            flags += ["--target-option", f"{key}={value}"]
-        return "replay", shlex.join(["npufuzz", "replay", str(finding.path), *flags])
+        return rerun(finding, target, self.replay_flags)
+
+
+def rerun(finding: Finding, target: TargetSummary, replay_flags: Sequence[str]) -> tuple[str, str]:
+    """The command that replays it, or the text of a case file if it has none."""
+    if finding.path is None:
+        version = json.loads(finding.as_file().text())["format_version"]
+        return "case", json.dumps({"format_version": version, "case": encode(finding.case)})
+    request = target.request
+    flags = ["--target", target.info.name, *replay_flags]
+    flags += [part for fault in request.faults for part in ("--fault", fault)]
+    flags += [part for module in request.imports for part in ("--import", module)]
+    for key, value in request.options.items():
+        flags += ["--target-option", f"{key}={value}"]
+    return "replay", shlex.join(["npufuzz", "replay", str(finding.path), *flags])
 
 
 def findings_text(findings: Sequence[Finding]) -> str:
@@ -109,10 +112,6 @@ def totals(target: TargetSummary) -> Counter[Outcome]:
 
 def outcomes_text(counts: Counter[Outcome]) -> str:
     return ", ".join(f"{counts[each]:,} {each}" for each in OUTCOMES if counts[each])
-
-
-def since_baseline(target: TargetSummary) -> list[str]:
-    return [wording.printable(line) for line, _ in changes_lines(target)]
 
 
 def remarks(target: TargetSummary) -> list[str]:

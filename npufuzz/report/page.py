@@ -14,6 +14,7 @@ from markupsafe import Markup
 from npufuzz.engine.events import TargetSummary
 from npufuzz.engine.finding import Finding
 from npufuzz.report import overview, wording
+from npufuzz.report.comparison import comparison
 from npufuzz.report.disagreements import disagreements, verdict_text
 from npufuzz.report.heatmap import heatmap
 from npufuzz.report.picturing import Picture
@@ -89,6 +90,7 @@ def _environment() -> Environment:
     environment.globals.update(
         overview=overview,
         wording=wording,
+        comparison=comparison,
         heatmap=heatmap,
         support_matrix=support_matrix,
         verdict_text=verdict_text,

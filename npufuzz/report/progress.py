@@ -52,7 +52,7 @@ class ProgressDisplay:
                 self._target, self._started_s = target, self._clock.elapsed_s
                 self._announce(target, workers)
             case Note(text):
-                say(self._console, f"note: {printable(text)}", "yellow")
+                say(self._console, f"note: {text}", "yellow")
             case Activity(text):
                 self._activity = text
             case Found(finding):
@@ -77,9 +77,9 @@ class ProgressDisplay:
     def _announce(self, target: TargetSummary, workers: int) -> None:
         info = target.info
         versions = ", ".join(f"{name} {version}" for name, version in info.versions.items())
-        say(self._console, printable(f"target {info.title}: {info.device}"), "bold")
+        say(self._console, f"target {info.title}: {info.device}", "bold")
         seed = "" if self._seed is None else f"; seed {self._seed}, {counted(workers, 'worker')}"
-        say(self._console, f"  {printable(versions)}{seed}", "dim")
+        say(self._console, f"  {versions}{seed}", "dim")
         if info.faults:
             say(self._console, f"  planted faults: {', '.join(info.faults)}", "dim")
 

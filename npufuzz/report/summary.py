@@ -1,7 +1,5 @@
 """What a run shows at its end: the worst findings first, on one screen."""
 
-import json
-import shlex
 from collections import Counter
 from collections.abc import Sequence
 
@@ -13,6 +11,7 @@ from npufuzz.engine.finding import Finding
 from npufuzz.report.baseline import changes_lines
 from npufuzz.report.cards import headline, plain_table, print_card, say, say_briefly
 from npufuzz.report.disagreements import print_disagreements
+from npufuzz.report.overview import rerun
 from npufuzz.report.wording import call_text, counted, listed, needs_text, printable
 from npufuzz.verdict import OUTCOMES, Outcome
 
@@ -112,20 +111,9 @@ def _print_finding(
         tags.append("not fully shrunk: the next fuzz goes on with it")
     if finding.hits > 1:
         tags.append(f"seen {finding.hits:,} times")
-    if finding.path is None:
-        where = ("case", json.dumps(json.loads(finding.as_file().text())["case"]))
-    else:
-        request = target.request
-        flags = ["--target", target.info.name, *replay_flags]
-        flags += [part for fault in request.faults for part in ("--fault", fault)]
-        flags += [part for module in request.imports for part in ("--import", module)]
-        flags += [
-            p for key, v in request.options.items() for p in ("--target-option", f"{key}={v}")
-        ]
-        where = ("replay", shlex.join(["npufuzz", "replay", str(finding.path), *flags]))
     console.print()
     title = headline(finding.case, finding.id, finding.record, ", ".join(filter(None, tags)))
-    print_card(console, title, finding.case, finding.record, [where])
+    print_card(console, title, finding.case, finding.record, [rerun(finding, target, replay_flags)])
 
 
 def _print_totals(console: Console, target: TargetSummary) -> None:
@@ -134,7 +122,7 @@ def _print_totals(console: Console, target: TargetSummary) -> None:
     for finding in accepted[:_ACCEPTANCES_SHOWN]:
         assert finding.acceptance is not None
         what = f"{finding.case.op} {finding.failure.kind.replace('_', ' ')} {finding.id}"
-        say(console, f"accepted: {what} ({printable(finding.acceptance.reason)})", "dim")
+        say(console, f"accepted: {what} ({finding.acceptance.reason})", "dim")
     for entry in target.fixed:
         what = " ".join(filter(None, [entry.op, entry.id]))
         say(console, f"fixed: {what} now passes, so its acceptance can be deleted", "green")

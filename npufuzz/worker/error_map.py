@@ -1,6 +1,7 @@
 """Where in a result the wrong elements lie, folded into a grid that a page can draw."""
 
 import math
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -73,8 +74,11 @@ class ErrorMapOf(Task):
     tolerances: tuple[Tolerance, ...] = ()
 
     def answer(self, server: "Server") -> ErrorMap | None:
-        from npufuzz.worker.wrong_elements import wrong_elements
+        from npufuzz.oracle.judge import Judgement
+        from npufuzz.oracle.reference import Reference
 
-        profile = server.ready.target.profile
-        found = wrong_elements(self.case, server.runner, profile, self.tolerances)
+        reference, profile = Reference(self.case), server.ready.target.profile
+        if (observed := server.runner.watch(reference, nullcontext())) is None:
+            return None
+        found = Judgement(reference, observed, profile, self.tolerances).wrong_elements
         return None if found is None else ErrorMap.of(found[0], found[1].numpy())

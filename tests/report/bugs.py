@@ -18,10 +18,7 @@ def negation(function):
     def structure(draw):
         return call(tensor(*draw.shape(min_rank=2, max_rank=3, least=1)))
 
-    return function
 
-
-@negation
 def tail_tile(x):
     result = -x
     if x.ndim and x.shape[-1] > 16:
@@ -29,31 +26,24 @@ def tail_tile(x):
     return result
 
 
-@negation
 def drops_nan(x):
     return (-x).nan_to_num(0, float("inf"), -float("inf"))
 
 
-@negation
 def raises_its_file(x):
     raise RuntimeError(Path("message").read_text())
 
 
-@negation
 def kills_the_card(x):
     Path("dead").touch()
     return 1 - x
 
 
-@negation
 def crashes_when_grown(x):
     if x.numel() > 4:
         os.abort()
     return 1 - x
 
 
-@negation
-def no_integers(x):
-    if not x.is_floating_point():
-        raise NotImplementedError("no kernel")
-    return -x
+for each in (tail_tile, drops_nan, raises_its_file, kills_the_card, crashes_when_grown):
+    negation(each)

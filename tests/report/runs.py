@@ -3,6 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
+from npufuzz.baseline.changes import Changes, OldFinding
 from npufuzz.corpus.acceptances import Acceptance
 from npufuzz.engine.events import Summary, TargetSummary
 from npufuzz.engine.finding import Finding
@@ -69,4 +70,6 @@ def hostile_run():
     find(second).path = Path(HOSTILE)
     count(first, "abs", "unsupported", reason=HOSTILE)
     first.fixed.append(Acceptance(id=HOSTILE, op=HOSTILE, target="sim", reason="x"))
+    first.changes = Changes({HOSTILE: (HOSTILE, HOSTILE)}, [OldFinding(HOSTILE, HOSTILE, HOSTILE)])
+    first.changes.lost[HOSTILE, HOSTILE, "fallback"] = 1
     return run_of(first, second, notes=[HOSTILE], problems=[HOSTILE])

@@ -71,7 +71,7 @@ def test_a_lost_card_or_an_interrupted_run_is_left_alone(tmp_path, monkeypatch, 
     find(npu := target("npu"))
     npu.lost = ending == "lost"
     run = run_of(npu, interrupted=ending == "interrupted")
-    ReportFiles(html=tmp_path / "r.html").write(run.summary, run.status, [])
+    ReportFiles(html=tmp_path / "r.html").write(run.summary, run.status, [], [])
     assert "Copy script" in (tmp_path / "r.html").read_text()
 
 
@@ -94,7 +94,7 @@ def test_a_bad_path_is_refused_before_the_run(cli, options, cause):
 
 def test_one_report_that_cannot_be_written_spares_the_others(tmp_path):
     with pytest.raises(UsageError, match="No space left"):
-        ReportFiles(Path("/dev/full"), tmp_path / "s.md").write(run_of(target()).summary, 0, [])
+        ReportFiles(Path("/dev/full"), tmp_path / "s.md").write(run_of(target()).summary, 0, [], [])
     assert "Passed" in (tmp_path / "s.md").read_text()
 
 
@@ -106,3 +106,12 @@ def test_reports_need_no_torch_in_the_parent():
         [sys.executable, "-c", f"import sys, {modules}; assert 'torch' not in sys.modules"],
         check=True,
     )
+
+
+@pytest.mark.parametrize(("kinds", "failures"), [("crash", 0), ("wrong_value", 1)])
+def test_fail_on_decides_in_the_reports_too(cli, kinds, failures):
+    write_case(Path("corpus/a.json"), one_step("tail_tile", {"input": Tensor((17,), "float32")}))
+    write_case(Path("corpus/b.json"), one_step("raises_its_file", {"input": Tensor((1,), "int32")}))
+    ran = cli(f"replay --target cpu --fail-on error,{kinds} --junit j.xml --import", BUGS)
+    assert ran.status == 1
+    assert ElementTree.parse("j.xml").getroot().get("failures") == str(1 + failures)

@@ -100,7 +100,7 @@ def show(
             for step in file.case.steps:
                 if step.op not in (ops := worker.ready().ops):
                     raise unknown_name("op", step.op, ops)
-            record = _record_for_script(dict(file.seen), target)
+            record = _record_for_script(dict(file.seen), target or "npu" * unittest)
             if file.edited:
                 record = record.model_copy(update={"spot": None, "observed": None})
             if unittest:

@@ -54,8 +54,10 @@ def doctor(
 
     from npufuzz.engine.diagnosis import diagnose
     from npufuzz.report.machine import print_diagnoses
+    from npufuzz.targets.entry_points import installed_targets
 
-    requests = o.target_requests(target or _USUAL_TARGETS, target_option, None, imports)
+    names = target or [*_USUAL_TARGETS, *installed_targets()]
+    requests = o.target_requests(names, target_option, None, imports)
     with ThreadPoolExecutor(2) as threads:
         diagnoses = list(threads.map(diagnose, requests))
     if json is not None:

@@ -41,7 +41,7 @@ def lifecycle_code(case: Case, record: Record) -> tuple[list[str], str]:
             line, device, fails, [] if record.observed else list(_checks(so_far, dialect, record))
         )
     body += _step(lines[-1], device, raised, list(_checks(world, dialect, record)))
-    text = "\n".join([*body, 'print("passed")'])
+    text = "\n".join(body)
     named = map(dialect.helpers.get, dict.fromkeys(re.findall(r"(?<![.'\w])\w+", text)))
     return definitions([*starts, *(f for f in named if isinstance(f, FunctionType))]), text
 

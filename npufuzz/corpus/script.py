@@ -3,10 +3,12 @@
 import math
 import textwrap
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 from npufuzz.corpus.lifecycle_script import lifecycle_code
 from npufuzz.corpus.records import Record
 from npufuzz.corpus.script_lines import (
+    ON_CPU,
     arguments_text,
     build_lines,
     eager_lines,
@@ -23,18 +25,46 @@ from npufuzz.report.wording import printable
 from npufuzz_strategies.case import Case
 from npufuzz_strategies.registry import catalogue
 
-_WATCHDOG = "faulthandler.dump_traceback_later(20, exit=True)"
+WATCHDOG = "faulthandler.dump_traceback_later(20, exit=True)"
 _DIRTYING = """if device != "cpu":  # Leave dirt in the memory that the results will get.
     [dirt_like(result).to(device) for result in run("cpu")]"""
 _ONE_MORE_OP = "torch.ones(1).to(device).neg().cpu()  # The error waits for the next op."
 
 
+@dataclass(frozen=True)
+class Program:
+    """The body of a function of `device` that returns the case's results, and what it needs."""
+
+    definitions: list[str]
+    body: str
+    calls: Calls
+
+
 def reproducer(case: Case, case_id: str, record: Record) -> str:
     if case.is_lifecycle:
         sources, statements = lifecycle_code(case, record)
-        statements = f"{_WATCHDOG}\n" * (record.kind == "hang") + statements
+        statements = f"{WATCHDOG}\n" * (record.kind == "hang") + statements
+        statements += '\nprint("passed")'
         head = _head(case, case_id, record, "\n".join([*sources, statements]))
-        return _joined([head, *sources, statements])
+        return joined([head, *sources, statements])
+    program = program_of(case, record)
+    switch = _switch(case, record)
+    signature = f"device, {switch}=False" if switch else "device"
+    run = f"def run({signature}):\n" + textwrap.indent(program.body, "    ")
+    head = _head(case, case_id, record, "\n".join([*program.definitions, run]))
+    check = "\n".join(_check(record, program.calls, switch))
+    return joined([head, *program.definitions, run, check])
+
+
+def _switch(case: Case, record: Record) -> str | None:
+    """The parameter that tells the target's run from the reference's, where the device cannot."""
+    if record.stack:
+        return "on_stack"
+    has_reference = any(catalogue()[step.op].reference for step in case.steps)
+    return "under_test" if has_reference and record.device_type == "cpu" else None
+
+
+def program_of(case: Case, record: Record) -> Program:
     body = [
         line
         for name in owners_first(case)
@@ -47,7 +77,11 @@ def reproducer(case: Case, case_id: str, record: Record) -> str:
         body += [f"storages = {{{pairs}}}"]
         body += ["before = {name: storage.cpu().clone() for name, storage in storages.items()}"]
     body += [_DIRTYING] if record.uninitialised else []
-    calls = calls_on_stack(case, record) if record.stack else Calls(list(eager_lines(case)))
+    if record.stack:
+        calls = calls_on_stack(case, record)
+    else:
+        switch = _switch(case, record)
+        calls = Calls(list(eager_lines(case, f"not {switch}" if switch else ON_CPU)))
     body += calls.lines
     body += [_ONE_MORE_OP] if record.detail.startswith(LATE) else []
     body += _alias_check(case) if record.kind == "wrong_alias" else []
@@ -63,34 +97,34 @@ def reproducer(case: Case, case_id: str, record: Record) -> str:
         given = f"[r.detach().cpu() for r in {own_results}], {arguments}"
         body += [f"results = {policy.properties.__name__}({given})"]
     body += ["return [result.detach().cpu() for result in results]"]
-    signature = "device, on_stack=False" if record.stack else "device"
-    run = f"def run({signature}):\n" + textwrap.indent("\n".join(body), "    ") + "\n"
     helpers = [
         source
         for name, source in HELPERS.items()
-        if f"{name}(" in "".join([*calls.definitions, run])
+        if f"{name}(" in "".join([*calls.definitions, *body])
     ]
-    head = _head(case, case_id, record, "\n".join([*helpers, *sources, run]))
-    return _joined([head, *helpers, *sources, run, "\n".join(_check(record, calls))])
+    return Program([*helpers, *sources], "\n".join(body), calls)
 
 
-def _joined(parts: Iterable[str]) -> str:
+def joined(parts: Iterable[str]) -> str:
     return "\n\n\n".join(part.strip() for part in parts) + "\n"
 
 
-def _head(case: Case, case_id: str, record: Record, code: str) -> str:
+def comments_on(case: Case, case_id: str, record: Record) -> list[str]:
     title = [f"{case.op}: {record.kind.replace('_', ' ')} ({case_id})", record.detail]
     title += [f"Seen on {record.device}: " + ", ".join(map(" ".join, record.versions.items()))]
     if record.simulated:
         title += ["That device is simulated. Run this file with `npufuzz sim FILE --fault NAME`."]
-    comments = [f"# {line}" for text in title for line in textwrap.wrap(printable(text), 96)]
+    return [f"# {line}" for text in title for line in textwrap.wrap(printable(text), 90)]
+
+
+def _head(case: Case, case_id: str, record: Record, code: str) -> str:
     # The first line is ours, since Python reads an encoding from a comment at the top.
     head = [
         '"""A reproducer from npufuzz.',
         "",
         'It fails while the bug is there."""',
         "",
-        *comments,
+        *comments_on(case, case_id, record),
     ]
     return "\n".join([*head, "", *preamble(record, code)])
 
@@ -117,14 +151,14 @@ def _storage_check(case: Case) -> Iterator[str]:
     yield "torch.testing.assert_close(after, before, rtol=0, atol=0, equal_nan=True)"
 
 
-def _check(record: Record, calls: Calls) -> Iterator[str]:
-    device = repr(record.device_type) + ", on_stack=True" * bool(record.stack)
+def _check(record: Record, calls: Calls, switch: str | None) -> Iterator[str]:
+    device = repr(record.device_type) + f", {switch}=True" * bool(switch)
     if record.kind == "missing_error":
         yield f"try:\n    run({device})\nexcept Exception as error:\n    print('rejected:', error)"
         yield 'else:\n    raise AssertionError("the device accepted input that the CPU rejects")'
         return
     if record.kind == "hang":
-        yield _WATCHDOG
+        yield WATCHDOG
     yield f'expected, got = run("cpu"), run({device})'
     names = ("torch:", f"{record.stack}:") if record.stack else ("cpu:   ", "device:")
     yield f"print({names[0]!r}, expected)\nprint({names[1]!r}, got)"

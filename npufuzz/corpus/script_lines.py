@@ -17,6 +17,7 @@ from npufuzz_strategies.storage_formats import FORMATS
 from npufuzz_strategies.symbols import GUARD
 from npufuzz_strategies.values import stream_length
 
+ON_CPU = 'device == "cpu"'
 _TAKEN = {
     "torch",
     "torch_npu",
@@ -31,6 +32,7 @@ _TAKEN = {
     "outputs",
     "sent",
     "on_stack",
+    "under_test",
     *HELPERS,
 }
 
@@ -121,23 +123,23 @@ def arguments_text(step: Step, suffix: str = "") -> str:
     return ", ".join(args)
 
 
-def call_text(step: Step) -> str:
+def call_text(step: Step, is_reference: str = ON_CPU) -> str:
     spec = catalogue()[step.op]
     inplace = step.variant == "inplace"
     function = source_of(spec.inplace if inplace and spec.inplace else spec.function)
     if spec.reference is not None and not inplace:
-        function = f'({source_of(spec.reference)} if device == "cpu" else {function})'
+        function = f"({source_of(spec.reference)} if {is_reference} else {function})"
     written = ", ".join(map(variable_of, step.out))
     out = f", out={written if len(step.out) == 1 else f'({written})'}" if step.out else ""
     return f"{function}({arguments_text(step)}{out})"
 
 
-def result_lines(step: Step, outputs: str) -> Iterator[str]:
+def result_lines(step: Step, outputs: str, is_reference: str = ON_CPU) -> Iterator[str]:
     if written := ", ".join(map(variable_of, written_by(step))):
-        yield call_text(step)
+        yield call_text(step, is_reference)
         yield f"{outputs} = [{written}]"
     else:
-        yield f"{outputs} = as_list({call_text(step)})"
+        yield f"{outputs} = as_list({call_text(step, is_reference)})"
 
 
 def canonical_lines(step: Step, outputs: str) -> Iterator[str]:
@@ -160,12 +162,12 @@ def gradient_lines(case: Case, step: Step, outputs: str) -> Iterator[str]:
         yield f"{outputs} += gradients([{wanted}], [{pairs}])"
 
 
-def eager_lines(case: Case) -> Iterator[str]:
+def eager_lines(case: Case, is_reference: str = ON_CPU) -> Iterator[str]:
     """They leave every step's outputs in `results`."""
     outputs = "results" if len(case.steps) == 1 else "outputs"
     yield from ["results = []"] * (len(case.steps) > 1)
     for step in case.steps:
-        yield from result_lines(step, outputs)
+        yield from result_lines(step, outputs, is_reference)
         yield from canonical_lines(step, outputs)
         yield from naming_lines(step, outputs)
         yield from gradient_lines(case, step, outputs)

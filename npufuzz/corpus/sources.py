@@ -3,13 +3,20 @@
 import dis
 import functools
 import inspect
+import math
+import re
 import textwrap
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType
+from typing import Any
 
 import torch
 
-from npufuzz_strategies.registry import Function, VendorOp
+from npufuzz_strategies.registry import Function, OpSpec, VendorOp, catalogue
+
+_PACKAGES = ("npufuzz", "npufuzz_strategies")
+_IN_A_SCRIPT = {"torch": torch, "F": torch.nn.functional, "math": math, "Any": Any}
+_ROLES = ("function", "reference", "inplace")
 
 
 @functools.cache
@@ -33,8 +40,67 @@ def _is_ours(function: object) -> bool:
     return isinstance(function, FunctionType) and function.__module__.partition(".")[0] != "torch"
 
 
+def _stands_alone(function: object, callers: tuple[object, ...] = ()) -> bool:
+    """Whether a script can have it without the user's module."""
+    if id(function) in _public_names() or isinstance(function, VendorOp) or function in callers:
+        return True
+    if not isinstance(function, FunctionType):
+        return False
+    try:
+        source = inspect.getsource(function)
+    except OSError:
+        return False
+    if function.__closure__ or not source.startswith(f"def {function.__name__}("):
+        return False
+    # The signature is evaluated too, and may name anything.
+    outer = compile(source, "", "exec", dont_inherit=True).co_names
+    used = {*outer, *_names_in(function.__code__)} - {function.__name__}
+    values = {name: function.__globals__[name] for name in used & function.__globals__.keys()}
+    return "torch.ops." not in source and all(
+        value is _IN_A_SCRIPT.get(name, ...)
+        or (
+            _is_ours(value)
+            and value.__name__ == name
+            and _stands_alone(value, (*callers, function))
+        )
+        for name, value in values.items()
+    )
+
+
+def _imported(function: Function) -> tuple[OpSpec, str] | None:
+    """The user's op, and the function's role in it, if a script has to import it from there."""
+    for spec in _users_ops(len(catalogue())):
+        for role in _ROLES:
+            if getattr(spec, role) is function and not _stands_alone(function):
+                return spec, role
+    return None
+
+
+@functools.cache
+def _users_ops(registered: int) -> list[OpSpec]:
+    """The count only keeps the cache current."""
+    specs = catalogue().values()
+    return [spec for spec in specs if spec.structure.__module__.partition(".")[0] not in _PACKAGES]
+
+
+def _variable(spec: OpSpec, role: str) -> str:
+    return re.sub(r"\W|^(?=\d)", "_", f"{spec.name}_{role}")
+
+
+def _import_lines(spec: OpSpec, role: str) -> list[str]:
+    module = spec.structure.__module__
+    plain = all(map(str.isidentifier, module.split(".")))
+    statement = f"import {module}" if plain else f"__import__({module!r})"
+    return [
+        f"{statement}  # It registers the op.\nfrom npufuzz_strategies.registry import catalogue",
+        f"{_variable(spec, role)} = catalogue()[{spec.name!r}].{role}",
+    ]
+
+
 def source_of(function: Function) -> str:
     """The expression that gives a function in a script which imported torch, and F."""
+    if imported := _imported(function):
+        return _variable(*imported)
     name = function.__name__
     if isinstance(function, VendorOp):
         return f"{function.package}.{name}"
@@ -48,13 +114,16 @@ def source_of(function: Function) -> str:
 def definitions(functions: Iterable[Function | None]) -> list[str]:
     """The source of those that are not torch's, and of the functions that they call."""
     found: dict[Function, str] = {}
+    imports: list[str] = []
     waiting = list(functions)
     while waiting:
         function = waiting.pop()
-        if function is not None and _is_ours(function) and function not in found:
+        if function is not None and (imported := _imported(function)):
+            imports += _import_lines(*imported)
+        elif function is not None and _is_ours(function) and function not in found:
             found[function] = textwrap.dedent(inspect.getsource(function))
             waiting += map(function.__globals__.get, _names_in(function.__code__))
-    return list(reversed(found.values()))
+    return [*dict.fromkeys(imports), *reversed(found.values())]
 
 
 def _names_in(code: CodeType) -> Iterator[str]:

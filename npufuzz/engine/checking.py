@@ -1,7 +1,7 @@
 """Run hand-written rows and cases at their full size, and triage those that fail."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from npufuzz.engine.chains import cut_chains
@@ -37,7 +37,6 @@ class OnlyRecognising(Selection):
 
 @dataclass
 class Checked:
-    number: int
     target: str
     entry: Entry
     case: Case | None
@@ -48,13 +47,8 @@ class Checked:
 
 
 class Checker:
-    def __init__(
-        self,
-        entries: Sequence[Entry],
-        on_row: Callable[[Checked], None],
-        on_triaged: Callable[[Sequence[Checked]], None],
-    ) -> None:
-        self._entries, self._on_row, self._on_triaged = entries, on_row, on_triaged
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        self._entries = entries
         self.checked: list[Checked] = []
 
     def __call__(self, session: Session) -> None:
@@ -68,10 +62,9 @@ class Checker:
         try:
             for number, entry in enumerate(self._entries, 1):
                 session.run.emit(Activity(f"checking row {number} of {len(self._entries)}"))
-                row, results = _check(session, number, entry)
+                row, results = _check(session, entry)
                 rows.append(row)
                 failures += [(row, result) for result in results if result.failure]
-                self._on_row(row)
             # The smallest is the quickest to shrink, and the others then need only be matched.
             failures.sort(key=lambda pair: pair[1].case.elements)
             while failures:
@@ -87,7 +80,6 @@ class Checker:
             triage.note(result for _, result in failures)
             triage.close()
             self.checked += rows
-            self._on_triaged(rows)
             _name_invalid(session, rows)
 
 
@@ -103,13 +95,13 @@ def _triage(session: Session, named: Iterable[str]) -> Triage:
     return triage
 
 
-def _check(session: Session, number: int, entry: Entry) -> tuple[Checked, list[Result]]:
+def _check(session: Session, entry: Entry) -> tuple[Checked, list[Result]]:
     try:
         case = session.worker.query(CaseOf(entry.content))
     except WorkerLost:
         case = "the CPU reference crashed or hung"
     if isinstance(case, str):
-        return Checked(number, session.info.name, entry, None, "invalid", case), []
+        return Checked(session.info.name, entry, None, "invalid", case), []
     result = _as_written(case, session.worker.run(case))
     detail = result.reason
     if failure := result.failure or result.decline:
@@ -121,7 +113,7 @@ def _check(session: Session, number: int, entry: Entry) -> tuple[Checked, list[R
     report.add(result)
     cut_chains(report, session.worker)
     session.summary.tally.add(report)
-    return Checked(number, session.info.name, entry, case, result.outcome, detail), report.notable
+    return Checked(session.info.name, entry, case, result.outcome, detail), report.notable
 
 
 def _as_written(case: Case, result: Result) -> Result:

@@ -110,7 +110,9 @@ class _Shrinking:
                 continue
             trials = self._reducer.trials(finding.failure, setting=self._afresh)
             failing = Result(finding.case, "failed", finding.failure)
-            session.update(finding, Shrinker(failing, session.roles(finding.case.op), trials).shrink())
+            session.update(
+                finding, Shrinker(failing, session.roles(finding.case.op), trials).shrink()
+            )
             finding.shrunk = self._clock.used < self._share
 
     def _other_triggers(self) -> list[Trigger]:
@@ -141,7 +143,12 @@ class _Shrinking:
                 self._reducer.explain(finding)
 
     def _keep(self, start: Finding, confirmed: bool) -> None:
-        session, finding, file, key = self._session, self._finding, self._file, self._session.info.key
+        session, finding, file, key = (
+            self._session,
+            self._finding,
+            self._file,
+            self._session.info.key,
+        )
         record = file.seen.get(key)
         own = record is not None and same_way(record.failure, start.failure)
         interrupted = self._clock.should_stop()

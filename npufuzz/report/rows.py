@@ -1,55 +1,54 @@
-"""What became of each row of a check, for people and as JSON."""
+"""What became of each row that `check` ran."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
-from npufuzz.corpus.case_format import encode
 from npufuzz.engine.checking import Checked
-from npufuzz.report.wording import call_text, listed, printable
+from npufuzz.report.cards import say
+from npufuzz.report.wording import call_text, counted, printable
 
-_STYLES = {"passed": "green", "failed": "red"}
-
-
-def print_row(console: Console, row: Checked) -> None:
-    line = Text.assemble(
-        (f"{row.number:>4} ", "dim"),
-        (f"{row.outcome:<12}", _STYLES.get(row.outcome, "yellow")),
-        printable(call_text(row.case) if row.case else row.entry.place),
-    )
-    if row.detail:
-        place = f"{row.entry.place}: " if row.case else ""
-        line.append(f"\n{'':17}{printable(place + row.detail)}", "dim")
-    _above_progress(console, line)
+_MOST_PASSES_SHOWN = 40
+_COLOURS = {"passed": "green", "failed": "red"}
 
 
-def print_causes(console: Console, rows: Sequence[Checked]) -> None:
-    numbers: dict[str, list[str]] = {}
-    for row in rows:
-        for finding in row.findings:
-            what = f"{finding.case.op} {finding.id}{' (accepted)' * bool(finding.acceptance)}"
-            numbers.setdefault(what, []).append(str(row.number))
-    for what, failing in numbers.items():
-        _above_progress(console, Text(f"{what}: row{'s' * (len(failing) > 1)} {listed(failing, 20)}"))
+@dataclass(frozen=True)
+class RowListing:
+    rows: Sequence[Checked]
+    """It fills while the run goes."""
 
+    def print(self, console: Console) -> None:
+        passes = sum(row.outcome == "passed" for row in self.rows)
+        brief = passes > _MOST_PASSES_SHOWN
+        several = len({row.target for row in self.rows}) > 1
+        heading = None
+        for row in self.rows:
+            if brief and row.outcome == "passed":
+                continue
+            if heading != (heading := row.entry.source + f" on {row.target}" * several):
+                console.print()
+                say(console, printable(heading), "bold")
+            line = Text(f"  {row.entry.within:<9} " if row.entry.within else "  ", "dim")
+            line = Text.assemble(line, (f"{row.outcome:<12}", _COLOURS.get(row.outcome, "yellow")))
+            line.append(printable(call_text(row.case)) if row.case else "")
+            remark = ", ".join(finding.id for finding in row.findings) or row.detail
+            line.append(printable(f"{'  ' * bool(row.case)}{remark}" * bool(remark)), "cyan")
+            console.print(line, soft_wrap=True)
+        if brief:
+            say(console, f"{counted(passes, 'row')} passed; --json lists them", "green")
 
-def _above_progress(console: Console, line: Text) -> None:
-    """The progress line belongs to another console, which makes room only for plain prints."""
-    with console.capture() as captured:
-        console.print(line, soft_wrap=True)
-    print(captured.get(), end="", flush=True)
-
-
-def row_report(row: Checked) -> dict[str, Any]:
-    return {
-        "row": row.number,
-        "place": row.entry.place,
-        "target": row.target,
-        "outcome": row.outcome,
-        "call": row.case and call_text(row.case),
-        "detail": row.detail,
-        "findings": [finding.id for finding in row.findings],
-        "case": row.case and encode(row.case),
-    }
+    def document(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "place": row.entry.place,
+                "target": row.target,
+                "call": row.case and call_text(row.case),
+                "outcome": row.outcome,
+                "detail": row.detail,
+                "findings": [finding.id for finding in row.findings],
+            }
+            for row in self.rows
+        ]

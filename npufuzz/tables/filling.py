@@ -45,7 +45,9 @@ def with_values(name: str, tensor: Tensor, wanted: Range | tuple[Number, ...], s
     info = DTYPES[tensor.dtype]
     low, high = max(wanted.low, info.min), min(wanted.high, info.max)
     if low > high or not (info.inexact or math.ceil(low) <= high):
-        raise BadRow(f"{name} is {tensor.dtype}, which has no value from {wanted.low} to {wanted.high}")
+        raise BadRow(
+            f"{name} is {tensor.dtype}, which has no value from {wanted.low} to {wanted.high}"
+        )
     return replace(tensor, values=values_within(Random(f"{seed}/{name}"), tensor.dtype, low, high))
 
 

@@ -17,7 +17,7 @@ from npufuzz.tables.cells import cell_of, cells_of, holds_tensor, is_tensor
 from npufuzz.tables.instructions import Instructions
 from npufuzz.tables.literals import Items, Resolver, Unreadable, Value
 from npufuzz.tables.python_tables import Table, Written, parse, rows_of, tables_in
-from npufuzz.tables.rows import BadRow, Entry, Row
+from npufuzz.tables.rows import BadRow, Entry, Row, place_of
 from npufuzz_strategies.case import Tensor, Variant, leaves
 
 _NAMESPACE = re.compile(r"^((torch\.)?(nn\.)?(functional|F)|torch_npu|torch(\.ops\.\w+)?)\.")
@@ -59,7 +59,7 @@ def _read(source: str, instructions: Instructions) -> list[Entry]:
         cure = "; a table in Python's spelling needs another suffix, such as .py"
         raise DamagedFile(path, f"not valid JSON: {error}{cure * (b'[[' in content)}") from None
     if not isinstance(document, list):
-        return [Entry(source, read_case_file(path).case)]
+        return [Entry(source, "", read_case_file(path).case)]
     return _entries(source, document, instructions)
 
 
@@ -74,23 +74,23 @@ def _entries(source: str, content: str | list[Any], instructions: Instructions) 
             # A name that the text does not use is a parameter of every row.
             named = {name: value for name, value in given.items() if name not in resolver.used}
             for number, each in enumerate(written, 1):
-                place = _place(source, each.line, number)
+                within = _within(source, each.line, number * (len(written) > 1))
                 try:
                     for row in _rows(each, named, instructions):
-                        entries.setdefault(repr((each.line or number, row)), Entry(place, row))
+                        entries.setdefault(repr((within, row)), Entry(source, within, row))
                 except BadRow as error:
-                    raise UsageError(f"{place}: {error}") from None
+                    raise UsageError(f"{place_of(source, within)}: {error}") from None
     except Unreadable as error:
-        raise UsageError(f"{_place(source, error.line)}: {error}") from None
+        raise UsageError(f"{place_of(source, _within(source, error.line))}: {error}") from None
     if not entries:
         raise UsageError(f"{source} holds no rows such as {_EXAMPLE}, and no calls")
     return list(entries.values())
 
 
-def _place(source: str, line: int, number: int = 0) -> str:
+def _within(source: str, line: int, number: int = 0) -> str:
     if line and source != _TYPED_HERE:
-        return f"{source}, line {line}"
-    return f"{source}, row {number}" if number else source
+        return f"line {line}"
+    return f"row {number}" if number else ""
 
 
 def _written(

@@ -36,13 +36,22 @@ class Row:
     seed: int = 0
 
 
+def place_of(source: str, within: str) -> str:
+    return f"{source}, {within}" if within else source
+
+
 @dataclass(frozen=True)
 class Entry:
     """One thing to check."""
 
-    place: str
-    """Where it was written, in words."""
+    source: str
+    within: str
+    """The line or row at which it was written, in words."""
     content: Row | Case
+
+    @property
+    def place(self) -> str:
+        return place_of(self.source, self.within)
 
     @property
     def ops(self) -> list[str]:

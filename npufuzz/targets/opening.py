@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 
 from npufuzz.errors import NoAccelerator, UsageError, unknown_name
+from npufuzz.targets.entry_points import installed_targets, load_target
 from npufuzz.targets.protocol import Target
 from npufuzz.targets.request import AUTO, TargetRequest
 from npufuzz.targets.stacks import STACKS
@@ -57,6 +58,7 @@ def _open_device(request: TargetRequest) -> TorchDevice:
         import_modules(request.imports)
         return sim.open_sim(request, faults)
 
+    load_target(request.kind)
     import_modules(request.imports)
     if request.name == AUTO:
         if hasattr(torch, "npu") or ascend.torch_npu_installed():
@@ -70,7 +72,10 @@ def _open_device(request: TargetRequest) -> TorchDevice:
     try:
         torch.device(request.kind)
     except RuntimeError:
-        raise unknown_name("target", request.kind, _WELL_KNOWN) from None
+        if request.kind in (installed := installed_targets()):
+            cause = f"{installed[request.kind].value} registers no torch device of that name"
+            raise UsageError(f"target {request.kind} cannot be used: {cause}") from None
+        raise unknown_name("target", request.kind, [*_WELL_KNOWN, *installed]) from None
     if request.kind == "meta":
         raise UsageError("the meta device computes no values to compare")
     return open_torch_device(request)

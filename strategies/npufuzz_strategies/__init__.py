@@ -1,6 +1,7 @@
 """What npufuzz tests: Hypothesis strategies for tensors and op calls. Importing it skips torch."""
 
 from npufuzz_strategies.case import Case, Tensor
+from npufuzz_strategies.policy import Policy
 from npufuzz_strategies.public import (
     cases,
     class_targets,
@@ -13,17 +14,28 @@ from npufuzz_strategies.public import (
     to_torch,
     views,
 )
+from npufuzz_strategies.registry import op
+from npufuzz_strategies.structure import DEVICE, Draw, DTypeArgument, Scalar, call, indices, tensor
 
 __all__ = [
+    "DEVICE",
     "Case",
+    "DTypeArgument",
+    "Draw",
+    "Policy",
+    "Scalar",
     "Tensor",
+    "call",
     "cases",
     "class_targets",
     "dtypes",
     "formats",
     "ignore_indices",
+    "indices",
+    "op",
     "regimes",
     "shapes",
+    "tensor",
     "tensors",
     "to_torch",
     "views",

@@ -10,7 +10,7 @@ from types import MappingProxyType
 from typing import Any, TypeAlias
 
 from npufuzz_strategies.case import Variant
-from npufuzz_strategies.dtype_table import FLOATS
+from npufuzz_strategies.dtype_table import DTYPES, FLOATS
 from npufuzz_strategies.policy import ROUNDED, Policy
 from npufuzz_strategies.structure import Call, Draw
 
@@ -69,6 +69,12 @@ class OpSpec:
 _OPS: dict[str, OpSpec] = {}
 
 
+def _name_of(function: Function, structure: Structure) -> str:
+    """A lambda, a partial, a module and an overload have no name that says what they compute."""
+    own = getattr(function, "__name__", "")
+    return own if own.isidentifier() else structure.__name__
+
+
 def op(
     function: Function,
     *,
@@ -88,6 +94,7 @@ def op(
 ) -> Callable[[Structure], Structure]:
     """Register an op, with the decorated function as its strategy.
 
+    It is named after the function, or after the strategy if the function has no plain name.
     `reference` stands in on the CPU for a function that only a device has. `corrected` stands in
     in float64 where the CPU's own kernel is known to be wrong.
     `params` names the positional arguments, for reports. `promotes` says that operands may differ
@@ -95,13 +102,17 @@ def op(
     besides the one of its own name. A `common` op is one that most models spend time in, and gets
     more of a run.
 
-    Reproducers hold the source of any function that is not torch's, and of those that it calls.
-    These may use only `torch`, `F`, `math` and `Any`.
+    Reproducers hold the source of a function that uses only `torch`, `F`, `math`, `Any` and other
+    such functions. For any other, they import the module that registered the op.
     """
+    if not callable(function):
+        raise TypeError(f"op takes the kernel itself, as in @op(my_kernel), not {function!r}")
+    if isinstance(dtypes, str) or not dtypes or not set(dtypes) <= DTYPES.keys():
+        raise ValueError(f"dtypes takes a tuple of names from {', '.join(DTYPES)}; not {dtypes!r}")
 
     def register(structure: Structure) -> Structure:
         spec = OpSpec(
-            name=name or function.__name__,
+            name=name or _name_of(function, structure),
             family=family or structure.__module__.rpartition(".")[2],
             function=function,
             structure=structure,
@@ -118,7 +129,7 @@ def op(
             common=common,
         )
         if spec.name in catalogue():
-            raise ValueError(f"an op named {spec.name!r} is already registered")
+            raise ValueError(f"an op named {spec.name!r} is already registered: give name=")
         _OPS[spec.name] = spec
         return structure
 

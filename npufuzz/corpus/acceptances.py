@@ -38,8 +38,20 @@ class Acceptance(Stored):
     device: str = "*"
     versions: dict[str, str] = {}
 
+    def is_of(self, ids: Collection[str]) -> bool:
+        return any(each.startswith(self.id) for each in ids)
+
     def names(self, ids: Collection[str], target: str) -> bool:
-        return key_of(self.target) == target and any(i.startswith(self.id) for i in ids)
+        return key_of(self.target) == target and self.is_of(ids)
+
+    @property
+    def scope(self) -> str:
+        limits = {"target": self.target, "device": self.device, **self.versions}
+        limits |= {"kind": self.kind or "*", "severity": self.severity}
+        wide = (("severity", "major"), ("device", "*"), ("kind", "*"))
+        return ", ".join(
+            f"{key} {text!r}" for key, text in limits.items() if (key, text) not in wide
+        )
 
     def applies_on(self, device: str, versions: Mapping[str, str]) -> bool:
         return fnmatchcase(device, self.device) and all(

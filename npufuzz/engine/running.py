@@ -153,6 +153,7 @@ def _run_target(session: Session, plan: Plan) -> None:
     finally:
         summary.findings[:] = [finding for finding in summary.findings if finding.hits]
         summary.fuzz_s = context.clock.elapsed_s - began_s
+    _note_acceptances_that_miss(session)
     if context.clock.interrupted or len(context.summary.problems) > problems:
         return
     accepted = sum(finding.hits for finding in summary.findings if finding.acceptance)
@@ -162,6 +163,19 @@ def _run_target(session: Session, plan: Plan) -> None:
         context.problem(f"nothing was compared on {name}")
     elif missed := [f for f in plan.selection.formats if not summary.tally.formats[f]]:
         context.problem(f"nothing was compared on {name} in the format {', '.join(missed)}")
+
+
+def _note_acceptances_that_miss(session: Session) -> None:
+    """A slip of the pen or an upgrade must not turn a run red without a word."""
+    missed = [
+        f"{finding.id} is accepted only for {each.scope}"
+        for finding in session.summary.findings
+        if finding.acceptance is None
+        for each in session.run.acceptances
+        if each.is_of([finding.id, *finding.former_ids])
+    ]
+    if missed:
+        session.run.note(missed[0] + f"; likewise {len(missed) - 1} more" * (len(missed) > 1))
 
 
 def _replay_stored(session: Session, plan: Plan) -> None:

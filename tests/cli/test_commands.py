@@ -49,7 +49,9 @@ def test_accepted_bugs_stay_green_new_ones_turn_red_and_fixes_are_told(cli):
 def test_an_acceptance_for_another_chip_does_not_count(cli):
     cli(f"fuzz {FIRST} {SMALL} --seed 9")
     cli("accept --all --reason old --device Ascend910A*")
-    assert cli(f"replay {FIRST}").status == 1
+    red = cli(f"replay {FIRST}")
+    assert red.status == 1
+    assert "is accepted only for target 'sim', device 'Ascend910A*'" in red.out
     assert cli(f"replay {FIRST} --target-option chip=Ascend910A").status == 0
 
 

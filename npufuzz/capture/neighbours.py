@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from npufuzz.capture.habits import habits_of
+from npufuzz.capture.habits import habits_of, switched_on
 from npufuzz.shrink.rescaling import all_sizes, bulk, rescaled
 from npufuzz.shrink.roles import Roles
 from npufuzz_strategies.building import runs_on_cpu
@@ -158,6 +158,11 @@ class Neighbours:
             added = replace(habits.like(key)[0], shape=(random.choice(sizes),), planted=())
             if added.values is None:
                 kwargs[key], operands[key] = value, added
+        # The CPU lets some forbidden pairs through, such as a mask with `is_causal`.
+        if key in (on := switched_on(kwargs)):
+            for other in set(on) - habits.required - {key}:
+                if (key, other) not in habits.together:
+                    del kwargs[other]
         step = replace(skeleton.step, kwargs=kwargs)
         return Skeleton(self._spec, step, {name: operands[name] for name in step.operands()})
 

@@ -19,6 +19,8 @@ from npufuzz_strategies.space import Space
 from npufuzz_strategies.storage_formats import legal_formats, padded_elements
 from npufuzz_strategies.validation import MAX_CASE_ELEMENTS, MalformedCase, validate
 
+_TILE = 512
+
 
 def prepare(call: Call, server: Server, space: Space, most: int) -> Prepared:
     """`most` is the limit for the elements of one tensor."""
@@ -31,13 +33,19 @@ def prepare(call: Call, server: Server, space: Space, most: int) -> Prepared:
     try:
         fitting = case
         while _is_too_large(fitting, most) and (sizes := all_sizes(fitting)):
-            fitting = rescaled(fitting, roles, {sizes[0]: (sizes[0] + 1) // 2})
+            fitting = rescaled(fitting, roles, {sizes[0]: _halved(sizes[0])})
         validate(fitting)
     except (MalformedCase, ValueError) as error:
         return Prepared(call, reason=str(error))
     if oversized_result(fitting, MAX_CASE_ELEMENTS):
         return Prepared(call, reason="its result is too large")
     return Prepared(call, fitting, cut=fitting is not case)
+
+
+def _halved(size: int) -> int:
+    """A long axis keeps its last, partial tile."""
+    tiles, rest = divmod(size, _TILE)
+    return tiles // 2 * _TILE + rest if tiles > 1 else (size + 1) // 2
 
 
 def _is_too_large(case: Case, most: int) -> bool:

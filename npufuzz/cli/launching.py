@@ -25,14 +25,14 @@ from npufuzz.report.rows import RowListing
 from npufuzz.report.summary import print_summary
 from npufuzz.targets.request import TargetRequest
 from npufuzz.worker.messages import WorkerSettings
-from npufuzz_strategies.structure import DEFAULT_MAX_ELEMENTS
 
 
 def search_of(
     seed: int, max_cases: int | None, max_elements: int | None, chain_share: float | None
 ) -> Search:
-    most = max_elements or DEFAULT_MAX_ELEMENTS
-    return Search(seed=seed, max_cases=max_cases, max_elements=most, chain_share=chain_share)
+    return Search(
+        seed=seed, max_cases=max_cases, max_elements=max_elements, chain_share=chain_share
+    )
 
 
 @contextmanager

@@ -20,11 +20,10 @@ from npufuzz.shrink.roles import as_functional
 from npufuzz.verdict import OUTCOMES, Outcome
 from npufuzz_strategies.case import Case, Symbol
 from npufuzz_strategies.space import Space
-from npufuzz_strategies.structure import DEFAULT_MAX_ELEMENTS
-from npufuzz_strategies.validation import MAX_CASE_ELEMENTS
 
 _CALLS_PER_REQUEST = 64
-_NAMES_SHOWN = 40
+# More than drawn cases get. Judging a gradient of this size takes a worker gigabytes.
+_DEFAULT_MOST_ELEMENTS = 1 << 24
 
 
 def work_from(paths: list[Path], selection: Selection, search: Search) -> Callable[[Session], None]:
@@ -58,9 +57,7 @@ class _FromCaptures:
 
     def _prepared(self, session: Session, space: Space) -> list[Prepared]:
         session.run.emit(Activity("reading the captured calls"))
-        # The default budget is for drawn cases. A model's own calls may be as large as any case.
-        most = self.search.max_elements
-        most = MAX_CASE_ELEMENTS if most == DEFAULT_MAX_ELEMENTS else most
+        most = self.search.max_elements or _DEFAULT_MOST_ELEMENTS
         prepared: list[Prepared] = []
         for start in range(0, len(self.calls), _CALLS_PER_REQUEST):
             calls = tuple(self.calls[start : start + _CALLS_PER_REQUEST])
@@ -85,7 +82,7 @@ class _FromCaptures:
                 offered = case.step.variant in space.variants
                 chosen.append((each.call, case if offered else as_functional(case)))
                 if each.cut:
-                    remarks["too large, so run at a smaller size"].append(each.call)
+                    remarks["cut down to fit --max-elements"].append(each.call)
         total = sum(call.count for call in self.calls)
         session.run.note(
             f"the model made {counted(total, 'call')}, {len(self.calls):,} of them distinct; "
@@ -137,4 +134,4 @@ def _by_name(calls: Iterable[Call]) -> str:
     counts: Counter[str] = Counter()
     for call in calls:
         counts[f"{call.name}{' backward' * any(call.upstream)}"] += call.count
-    return listed([f"{name} ×{count:,}" for name, count in counts.most_common()], _NAMES_SHOWN)
+    return ", ".join(f"{name} ×{count:,}" for name, count in counts.most_common())

@@ -8,7 +8,6 @@ from fnmatch import fnmatchcase
 from npufuzz.errors import UsageError, unknown_name
 from npufuzz.op_info import OpInfo
 from npufuzz_strategies.case import Case
-from npufuzz_strategies.structure import DEFAULT_MAX_ELEMENTS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +48,7 @@ def _matches(name: str, patterns: Iterable[str]) -> bool:
 class Search:
     seed: int
     max_cases: int | None = None
-    max_elements: int = DEFAULT_MAX_ELEMENTS
+    max_elements: int | None = None
     chain_share: float | None = None
     """None for the target's own."""
 

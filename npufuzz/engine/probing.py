@@ -14,6 +14,7 @@ from npufuzz_strategies.dtype_table import DTYPES
 from npufuzz_strategies.layouts import storage_shape
 from npufuzz_strategies.space import Space
 from npufuzz_strategies.storage_formats import FORMATS
+from npufuzz_strategies.structure import DEFAULT_MAX_ELEMENTS
 
 _MOST_TRANSFERS = 8
 _VIEWS = {
@@ -120,7 +121,7 @@ def probe(session: Session, ops: Sequence[OpInfo], selection: Selection, search:
         formats=formats,
         variants=repertoire.variants,
         graphs=repertoire.graphs,
-        max_elements=search.max_elements,
+        max_elements=search.max_elements or DEFAULT_MAX_ELEMENTS,
         insist=bool(selection.formats),
         narrows_int64=session.info.profile.narrows_int64,
         int32_indices=session.info.profile.int32_indices,

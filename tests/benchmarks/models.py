@@ -1,6 +1,7 @@
 """Capture two pretrained models and fuzz from them, as docs/models.md reports.
 
-Needs `pip install transformers`, which downloads the models from Hugging Face.
+Needs `pip install transformers`, which downloads the models from Hugging Face. Exits with 1
+unless a correct device shows nothing, and a faulty one just the ops of its faults.
 """
 
 import argparse
@@ -18,6 +19,10 @@ MODELS = {
     "distilbert/distilgpt2": [*FAULTS, "--fault", "nll_mean_counts_ignored"],
     "microsoft/resnet-50": FAULTS,
 }
+EXPECTED = {
+    "distilbert/distilgpt2": ["cross_entropy", "tanh"],
+    "microsoft/resnet-50": ["convolution"],
+}
 
 
 def seconds_of(*args):
@@ -26,7 +31,8 @@ def seconds_of(*args):
     return time.monotonic() - started
 
 
-def fuzz(capture, *options):
+def fuzz(title, capture, *options):
+    """The ops of the findings."""
     with tempfile.TemporaryDirectory() as corpus:
         report = npufuzz("fuzz", "--from", capture, "--target", "sim", "--corpus", corpus, *options)
     lines = [
@@ -38,7 +44,8 @@ def fuzz(capture, *options):
         f"needs {each['needs']}"
         for each in report["findings"]
     ]
-    return "\n    ".join(lines)
+    print(f"  {title}: " + "\n    ".join(lines), flush=True)
+    return sorted(each["op"] for each in report["findings"])
 
 
 def measure(model, folder, options):
@@ -47,8 +54,9 @@ def measure(model, folder, options):
     recorded = seconds_of("-m", "npufuzz", "capture", script, "--out", capture, "--", model)
     size = capture.stat().st_size / 1000
     print(f"{model}: {plain:.0f} s alone, {recorded:.0f} s recorded, {size:.0f} kB", flush=True)
-    print(f"  no fault: {fuzz(capture, *options)}", flush=True)
-    print(f"  planted: {fuzz(capture, *options, *MODELS[model])}", flush=True)
+    false_alarms = fuzz("no fault", capture, *options)
+    found = fuzz("planted", capture, *options, *MODELS[model])
+    return not false_alarms and found == EXPECTED[model]
 
 
 if __name__ == "__main__":
@@ -59,6 +67,6 @@ if __name__ == "__main__":
     parser.add_argument("--workers", default=1)
     chosen = parser.parse_args()
     limits = ["--seed", chosen.seed, "--max-cases", chosen.cases, "--workers", chosen.workers]
-    for model in chosen.models:
-        with tempfile.TemporaryDirectory() as folder:
-            measure(model, folder, limits)
+    with tempfile.TemporaryDirectory() as folder:
+        as_expected = [measure(model, folder, limits) for model in chosen.models]
+    sys.exit(0 if all(as_expected) else "the findings are not those of the planted faults")

@@ -27,7 +27,7 @@ def test_faults_in_a_models_calls_are_traced_to_their_ops_and_shrunk(cli):
     faults = ["--fault", "nll_mean_counts_ignored", "--import", SCRIPTS / "model_faults.py"]
     report = cli(f"{FUZZ} --max-cases 40 --from", CAPTURE, *faults).json
     found = {each["op"]: each["elements"] for each in report["findings"]}
-    assert found == {"nll_loss": 2, "convolution": 2}
+    assert found == {"cross_entropy": 4, "convolution": 2}
     assert "not covered (not in the catalogue): aten::special_bessel_j0 ×1" in report["notes"]
 
 
@@ -35,7 +35,7 @@ def test_a_fault_that_the_model_just_misses_is_found_near_its_calls(cli):
     options = "--op cross_entropy,nll_loss --max-elements 4096 --fault nll_mean_ignores_weights"
     report = cli(f"{FUZZ} --max-cases 60 {options} --from", DUMP).json
     assert "the model's own calls: 2 passed" in report["notes"]
-    assert any(note.startswith("too large, so run at a smaller size") for note in report["notes"])
+    assert any(note.startswith("cut down to fit --max-elements") for note in report["notes"])
     assert [(each["op"], "weight" in each["call"]) for each in report["findings"]] == [
         ("nll_loss", True)
     ]

@@ -24,6 +24,7 @@ def record(tmp_path):
 
     def run(function, keep_values=0):
         journal, path = Journal(tmp_path / "journal"), tmp_path / "capture.json"
+        (tmp_path / "journal").unlink(missing_ok=True)
         with Recorder(Ledger(journal, keep_values), exact=bool(keep_values)).recording():
             function()
         path.write_text(capture_text(on_the_device(distinct(journal.read()[0])), {}))
@@ -75,8 +76,9 @@ def test_gradients_are_recorded_with_their_call_and_not_again_as_kernels(record)
 
 def test_a_function_outside_the_catalogue_is_recorded_as_its_kernels_both_ways(record):
     x = X.clone().requires_grad_()
-    calls = record(lambda: torch.autograd.grad(F.dropout(x, 0.25), x, X))
-    assert {case_of(call).op: call.count for call in calls} == {"bernoulli_": 1, "div": 1, "mul": 2}
+    calls = record(lambda: torch.autograd.grad(F.tanhshrink(x), x, X))
+    ops = [case_of(call).op for call in calls]
+    assert ops == ["tanh", "sub", "neg", "tanh_backward", "add"]
 
 
 def test_recording_changes_no_result(record):

@@ -21,9 +21,32 @@ DOCS = Path(__file__).parent
 WIDTH = 108
 RUN = "fuzz --target sim --fault nll_mean_counts_ignored --op nll_loss --seed 1 --max-cases 500"
 REPORTED_RUN = (
-    "fuzz --target sim --fault copy_rows_misaligned,conv_channels_wrap,nll_mean_counts_ignored "
-    "--op conv1d,nll_loss --seed 1 --max-cases 3000 --html report.html"
+    "fuzz --target sim --import tail.py --fault nll_mean_counts_ignored --op gelu,nll_loss "
+    "--seed 1 --max-cases 500 --max-elements 4096 --html report.html"
 )
+# A kernel that copies the columns after the last whole tile, and does not compute them.
+TAIL = """
+import torch
+from npufuzz.sim import run_kernel
+
+library = torch.library.Library("aten", "IMPL")
+
+def gelu(x, **options):
+    result = run_kernel(torch.ops.aten.gelu.default, x, **options)
+    if x.ndim and x.shape[-1] > 32:
+        tail = x.shape[-1] // 32 * 32
+        result[..., tail:] = x[..., tail:]
+    return result
+
+library.impl("gelu", gelu, "PrivateUse1", allow_override=True)
+"""
+OFFLINE = [
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
 
 
 def npufuzz(arguments: str, folder: str) -> str:
@@ -48,10 +71,11 @@ def draw_terminal(folder: str) -> None:
 
 
 def draw_page(folder: str) -> None:
+    Path(folder, "tail.py").write_text(TAIL)
     npufuzz(REPORTED_RUN, folder)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1000, "height": 800})
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
+        page = browser.new_page(viewport={"width": 1000, "height": 880})
         page.goto(Path(folder, "report.html").as_uri())
         page.screenshot(path=DOCS / "report.png")
 

@@ -40,12 +40,21 @@ class Comparison(NamedTuple):
 def comparison(target: TargetSummary) -> Comparison | None:
     if (changes := changes_document(target)) is None:
         return None
-    drift_head = ["op", "dtype", "cases with other bits", "error before", "error now", "change"]
     tables = [
-        Table("Environment", ["what", "before", "now"], list(_differences(changes))),
-        Table("Findings", ["change", "op", "failure", "id"], list(_fates(changes, target))),
-        Table("Support", ["change", "op", "dtype", "cases", "how"], list(_support(changes))),
-        Table("Drift within tolerance, against float64", drift_head, list(_drifts(changes))),
+        Table("Versions and settings", ["name", "before", "now"], list(_differences(changes))),
+        Table(
+            "New, fixed and remaining findings",
+            ["change", "op", "failure", "id"],
+            list(_fates(changes, target)),
+        ),
+        Table(
+            "Support lost and gained", ["change", "op", "cases", "dtypes"], list(_support(changes))
+        ),
+        Table(
+            "Drift within tolerance",
+            ["op", "dtype", "cases changed", "error against float64 before", "now", "change"],
+            list(_drifts(changes)),
+        ),
     ]
     return Comparison(_summary(changes), [table for table in tables if table.rows])
 
@@ -86,10 +95,13 @@ def _fates(changes: dict[str, Any], target: TargetSummary) -> Iterator[list[Cell
 
 
 def _support(changes: dict[str, Any]) -> Iterator[list[Cell]]:
-    for change, tense in ((Cell("lost", "major"), "now"), (Cell("gained", "passed"), "were")):
+    for change, tense in ((Cell("lost", "major"), "now"), (Cell("gained", "passed"), "once")):
+        groups: dict[tuple[str, str], dict[str, int]] = {}
         for each in changes[f"support_{change.text}"]:
-            how = Cell(f"{tense} {_NOT_RUN[each['outcome']]}")
-            yield [change, *_names(each["op"], each["dtype"]), Cell(f"{each['cases']:,}"), how]
+            groups.setdefault((each["op"], each["outcome"]), {})[each["dtype"]] = each["cases"]
+        for (op, outcome), cases in groups.items():
+            how = Cell(f"{sum(cases.values()):,} {tense} {_NOT_RUN[outcome]}")
+            yield [change, *_names(op), how, *_names(", ".join(cases))]
 
 
 def _drifts(changes: dict[str, Any]) -> Iterator[list[Cell]]:

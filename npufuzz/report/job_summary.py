@@ -109,7 +109,7 @@ def _findings(run: Overview) -> Iterator[str]:
     head = ["op", "failure", "target", "id"]
     if new:
         yield "### Findings"
-        yield table([*head, "when"], new[:_ROWS])
+        yield table([*head, "trigger"], new[:_ROWS])
         yield from _left_out(len(new), _ROWS)
     if accepted:
         rows = [table([*head, "reason"], accepted[:_ROWS]), *_left_out(len(accepted), _ROWS)]

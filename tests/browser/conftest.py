@@ -3,13 +3,18 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
+OFFLINE = (
+    "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
+    "--disable-component-update --disable-sync"
+)
+
 
 @pytest.fixture(scope="session")
 def browser():
     path = shutil.which("chromium")
     assert path, "these tests need chromium on the PATH"
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
+        yield playwright.chromium.launch(executable_path=path, args=OFFLINE.split())
 
 
 @pytest.fixture

@@ -11,7 +11,17 @@ from npufuzz.report.page import html_page
 from npufuzz.report.scripting import Script
 from npufuzz_strategies.case import Tensor
 from npufuzz_strategies.dtype_table import DTYPES
-from tests.report.runs import BUGS, HOSTILE, STEERING, count, find, hostile_run, run_of, target
+from tests.report.runs import (
+    BUGS,
+    HOSTILE,
+    STEERING,
+    count,
+    find,
+    hostile_run,
+    run_of,
+    target,
+    upgraded_run,
+)
 from tests.support import ROOT, needs_sim, one_step, write_case
 
 OPS = [f"op{number:03}" for number in range(380)]
@@ -111,7 +121,14 @@ def test_hostile_text_stays_text(visit):
     assert not set(html) & set(STEERING)
     expect(page.locator("img, #planted")).to_have_count(0)
     expect(page.locator("script")).to_have_count(1)
-    for place in ("#problems", ".target", ".finding dl", ".finding pre", "#disagreements"):
+    for place in (
+        "#problems",
+        ".target",
+        ".finding dl",
+        ".finding pre",
+        "#disagreements",
+        "#baseline",
+    ):
         expect(page.locator(place).first).to_contain_text("<img src=x onerror=alert(1)>")
     assert "\"' ```" in page.locator(".matrix .unsupported").first.get_attribute("title")
 
@@ -122,6 +139,15 @@ def test_a_clean_run_and_an_empty_one_read_differently(visit):
     expect(page.locator(".notice")).to_contain_text("simulated")
     page = visit(html_page(run_of(problems=["target npu failed to start"]), {}, {}))
     expect(page.locator("h1.minor")).to_contain_text("nothing was compared")
+
+
+def test_a_baselines_new_finding_links_to_its_card(visit):
+    page = visit(html_page(upgraded_run(), {}, {}))
+    changes = page.locator("#baseline")
+    expect(changes.locator("td.passed")).to_have_text(["fixed", "gained"])
+    expect(changes.get_by_role("row", name="grew")).to_contain_text("0.0003")
+    changes.get_by_role("row", name="new").get_by_role("link").click()
+    expect(page.locator(".finding:target > summary b")).to_have_text("log")
 
 
 def test_it_reads_without_javascript(visit, tail_tile):

@@ -11,7 +11,7 @@ from npufuzz.report.overview import Overview
 from npufuzz.shrink.needs import Need
 from npufuzz.targets.profile import Profile
 from npufuzz.targets.request import TargetInfo, TargetRequest
-from npufuzz.verdict import Failure
+from npufuzz.verdict import Failure, Result
 from npufuzz.worker.messages import Signature, UnitReport
 from npufuzz_strategies.case import Tensor
 from tests.support import ROOT, one_step
@@ -60,6 +60,21 @@ def find(summary, op="neg", *, detail="expected 1, got 2", label="wrong", accept
 def run_of(*targets, fail_on=(), **more):
     summary = Summary(1, list(targets), elapsed_s=600.0, **more)
     return Overview(summary, summary.exit_status(fail_on), fail_on=fail_on)
+
+
+def upgraded_run():
+    sim = target()
+    remaining = find(sim, "exp")
+    find(sim, "log")
+    old = [OldFinding(remaining.id, "exp", "wrong_value"), OldFinding("0a1b", "abs", "crash")]
+    sim.changes = Changes({"cann": ("8.1", "8.2")}, [*old, OldFinding("2c3d", "sin", "hang")], 9)
+    case = one_step("mm", {"input": Tensor((1,), "float16")})
+    sim.verdicts["0a1b"] = Result(case, "passed")
+    sim.changes.transitions["passed", "passed"] = 7
+    sim.changes.lost.update({("sort", "int8", "fallback"): 2, ("sort", "int16", "fallback"): 3})
+    sim.changes.gained["cumsum", "bool", "unsupported"] = 1
+    sim.changes.add_drift(case, 1e-4, 3e-4)
+    return run_of(sim)
 
 
 def hostile_run():

@@ -6,7 +6,7 @@ from markdown_it import MarkdownIt
 from npufuzz.corpus.records import Record
 from npufuzz.report.job_summary import job_summary
 from npufuzz_strategies.case import Tensor
-from tests.report.runs import HOSTILE, STEERING, find, hostile_run, run_of, target
+from tests.report.runs import HOSTILE, STEERING, find, hostile_run, run_of, target, upgraded_run
 from tests.support import one_step, run_script, write_case
 
 CASE = one_step("neg", {"input": Tensor((2,), "float32", (1.0,))})
@@ -38,6 +38,24 @@ def test_only_a_clean_run_reads_as_passed():
     text = job_summary(run_of(problems=["target npu failed to start"]))
     assert "nothing was compared" in text and "failed to start" in text
     assert "✅" not in text and "no findings" not in text
+
+
+def test_a_rerun_of_a_baseline_shows_what_changed():
+    text = job_summary(upgraded_run())
+    assert "7 of its 9 cases were rerun" in text
+    assert "1 new, 1 fixed, 1 remaining, 1 not compared" in text
+    for row in (
+        "| `cann` | `8.1` | `8.2` |",
+        "| new | `log` |",
+        "| fixed | `abs` | `crash` | `0a1b` |",
+        "| remaining | `exp` |",
+        "| not compared | `sin` |",
+        "| lost | `sort` | 5 now on the host | `int16, int8` |",
+        "| gained | `cumsum` | 1 once declined | `bool` |",
+        "| 0.0001 | 0.0003 | grew |",
+    ):
+        assert row in text
+    assert "baseline" not in job_summary(run_of(target()))
 
 
 def test_a_huge_run_stays_within_githubs_limit():

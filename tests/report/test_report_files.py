@@ -38,7 +38,8 @@ def test_a_shrunk_tail_is_pictured_as_a_whole_tile(cli):
     assert ElementTree.parse("out/j.xml").getroot().get("failures") == "1"
     script = unescape(re.search(r"<pre>(.*?)</pre>", Path("out/r.html").read_text(), re.S)[1])
     assert script == cli(f"show {finding['id']} --script --import", BUGS).out
-    assert "def tail_tile" in script and run_script(script)["got"]
+    with pytest.raises(AssertionError, match="expected -1.0, got 0.0"):
+        run_script(script)
 
 
 def test_a_failure_that_needs_its_values_is_pictured_before_it_was_shrunk(cli):

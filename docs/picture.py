@@ -18,7 +18,7 @@ from rich.console import Console
 from rich.text import Text
 
 DOCS = Path(__file__).parent
-WIDTH = 108
+WIDTH = 120
 RUN = "fuzz --target sim --fault nll_mean_counts_ignored --op nll_loss --seed 1 --max-cases 500"
 REPORTED_RUN = (
     "fuzz --target sim --import tail.py --fault nll_mean_counts_ignored --op gelu,nll_loss "
@@ -51,7 +51,6 @@ OFFLINE = [
 
 def npufuzz(arguments: str, folder: str) -> str:
     command = [sys.executable, "-m", "npufuzz", *shlex.split(arguments), "--workers", "1"]
-    # Colours as on a terminal, but no live line.
     environment = {**os.environ, "FORCE_COLOR": "1", "TERM": "xterm", "COLUMNS": str(WIDTH)}
     ran = subprocess.run(command, cwd=folder, env=environment, capture_output=True)
     if ran.returncode != 1:
@@ -61,9 +60,10 @@ def npufuzz(arguments: str, folder: str) -> str:
 
 def draw_terminal(folder: str) -> None:
     # Of a line that was drawn over, a terminal keeps what came last.
-    lines = [line.rpartition("\x1b[2K")[2] for line in npufuzz(RUN, folder).split("\n")]
+    shown = re.sub(r"\n[^\n]*\x1b\[1A", "", npufuzz(RUN, folder))
+    lines = [line.rpartition("\x1b[2K")[2] for line in shown.split("\n")]
     console = Console(record=True, width=WIDTH, file=io.StringIO())
-    console.print(Text(f"$ npufuzz {RUN}", "bold"))
+    console.print(Text(f"$ npufuzz {RUN} --workers 1", "bold"))
     console.print(Text.from_ansi("\n".join(lines).rstrip()))
     # The web font would be fetched from a third party.
     svg = re.sub(r"@font-face \{.*?\}", "", console.export_svg(title="npufuzz"), flags=re.DOTALL)
@@ -75,7 +75,7 @@ def draw_page(folder: str) -> None:
     npufuzz(REPORTED_RUN, folder)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
-        page = browser.new_page(viewport={"width": 1000, "height": 880})
+        page = browser.new_page(viewport={"width": 1000, "height": 875})
         page.goto(Path(folder, "report.html").as_uri())
         page.screenshot(path=DOCS / "report.png")
 

@@ -81,4 +81,6 @@ def _where(errors: ErrorMap) -> str:
 def _tail(size: int, runs: tuple[range, ...]) -> str:
     """Words for errors that fill just what is left over after the last whole tile."""
     tiles = [t for t in (8, 16, 32, 64, 128, 256) if runs == (range(size - size % t, size),)]
-    return f" (the tail after whole tiles of {tiles[-1]})" if tiles else ""
+    # One size cannot tell apart the tiles that leave the same tail.
+    sizes = " or ".join(map(str, tiles)).replace(" or ", ", ", len(tiles) - 2)
+    return f" (the tail after whole tiles of {sizes})" if tiles else ""

@@ -56,7 +56,7 @@ class ProgressDisplay:
             case Activity(text):
                 self._activity = text
             case Found(finding):
-                line = Text(f"[{self._clock.elapsed_s:4.0f} s] ", "dim")
+                line = Text.assemble((f"[{self._clock.elapsed_s:4.0f} s] ", "dim"))
                 line += headline(
                     finding.case,
                     finding.id,

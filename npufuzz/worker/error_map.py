@@ -15,7 +15,7 @@ from npufuzz_strategies.case import Case, Shape
 if TYPE_CHECKING:
     from npufuzz.worker.serving import Server
 
-_MOST_CELLS = (72, 96)
+_MOST_CELLS = (72, 112)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,9 @@ def test_the_dimension_that_tells_is_drawn_however_short():
     errors = mapped((40, 19, 30, 50), np.s_[:, 16:])
     assert (errors.rows.dim, errors.columns.dim) == (1, 3)
     assert errors.shares[:16].max() == 0 and errors.shares[16:].min() == 1
-    assert heatmap(errors).where == "only at 16 to 18 of dim 1 (the tail after whole tiles of 16)"
+    assert heatmap(errors).where == (
+        "only at 16 to 18 of dim 1 (the tail after whole tiles of 8 or 16)"
+    )
 
 
 def test_one_wrong_element_in_a_million_shows():

@@ -33,12 +33,12 @@ def test_a_shrunk_tail_is_pictured_as_a_whole_tile(cli):
     ran = cli(f"fuzz --target cpu {options} {REPORTS} --json --import", BUGS)
     (finding,) = ran.findings
     assert ran.status == 1 and finding["elements"] == 17
-    assert "147 of 1,491 wrong" in page() and "(the tail after whole tiles of 64)" in page()
+    assert "147 of 1,491 wrong" in page() and "after whole tiles of 8, 16, 32 or 64)" in page()
     assert finding["id"] in Path("out/s.md").read_text()
     assert ElementTree.parse("out/j.xml").getroot().get("failures") == "1"
     script = unescape(re.search(r"<pre>(.*?)</pre>", Path("out/r.html").read_text(), re.S)[1])
     assert script == cli(f"show {finding['id']} --script --import", BUGS).out
-    with pytest.raises(AssertionError, match="expected -1.0, got 0.0"):
+    with pytest.raises(AssertionError, match=r"expected -1\.0, got 0\.0"):
         run_script(script)
 
 

@@ -22,6 +22,14 @@ def plugin(name):
     return str(ROOT / "tests" / "plugins" / f"{name}.py")
 
 
+def install_entry_points(folder, monkeypatch, group, **entries):
+    (info := folder / "vendor-1.0.dist-info").mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: vendor\nVersion: 1.0\n")
+    lines = [f"[{group}]", *(f"{name} = {value}" for name, value in entries.items())]
+    (info / "entry_points.txt").write_text("\n".join(lines))
+    monkeypatch.syspath_prepend(folder)
+
+
 def one_step(op, tensors, *, positional=None, **kwargs):
     """A case of one call. Tensors are positional unless `positional` names fewer."""
     step = {key: kwargs.pop(key) for key in ("variant", "out", "upstream") if key in kwargs}

@@ -27,7 +27,7 @@ from npufuzz_strategies.registry import catalogue
 
 WATCHDOG = "faulthandler.dump_traceback_later(20, exit=True)"
 _DIRTYING = """if device != "cpu":  # Leave dirt in the memory that the results will get.
-    [dirt_like(result).to(device) for result in run("cpu")]"""
+    [dirt_like(result).to(device) for result in {}("cpu")]"""
 _ONE_MORE_OP = "torch.ones(1).to(device).neg().cpu()  # The error waits for the next op."
 
 
@@ -64,7 +64,8 @@ def _switch(case: Case, record: Record) -> str | None:
     return "under_test" if has_reference and record.device_type == "cpu" else None
 
 
-def program_of(case: Case, record: Record) -> Program:
+def program_of(case: Case, record: Record, called: str = "run") -> Program:
+    """`called` is how the body reaches the function that holds it."""
     body = [
         line
         for name in owners_first(case)
@@ -76,7 +77,7 @@ def program_of(case: Case, record: Record) -> Program:
         pairs = ", ".join(f"{name!r}: {storage_of(name, case.tensors[name])}" for name in owners)
         body += [f"storages = {{{pairs}}}"]
         body += ["before = {name: storage.cpu().clone() for name, storage in storages.items()}"]
-    body += [_DIRTYING] if record.uninitialised else []
+    body += [_DIRTYING.format(called)] if record.uninitialised else []
     if record.stack:
         calls = calls_on_stack(case, record)
     else:

@@ -123,7 +123,8 @@ def definitions(functions: Iterable[Function | None]) -> list[str]:
         elif function is not None and _is_ours(function) and function not in found:
             found[function] = textwrap.dedent(inspect.getsource(function))
             waiting += map(function.__globals__.get, _names_in(function.__code__))
-    return [*dict.fromkeys(imports), *reversed(found.values())]
+    together = ["\n".join(dict.fromkeys(imports))] if imports else []
+    return [*together, *reversed(found.values())]
 
 
 def _names_in(code: CodeType) -> Iterator[str]:

@@ -27,7 +27,7 @@ def unit_test(case: Case, case_id: str, record: Record) -> str:
         definitions, statements = lifecycle_code(case, record)
         body += [statements]
     else:
-        program = program_of(case, record)
+        program = program_of(case, record, "self.op_exec")
         definitions = program.definitions
         methods += [f"def op_exec(self, device):\n{_indented(program.body)}"]
         body += _assertions(record)

@@ -1,0 +1,112 @@
+import pytest
+
+from npufuzz.errors import UsageError
+from npufuzz.report.wording import call_text
+from npufuzz.tables.building import case_of
+from npufuzz.tables.instructions import Instructions, columns_from, settings_from, values_from
+from npufuzz.tables.reading import read_entries
+from npufuzz.tables.rows import BadRow
+from npufuzz_strategies import to_torch
+from tests.support import ROOT
+
+SAMPLES = ROOT / "tests/samples/table-1"
+ROWS = [
+    "nll_loss(float32[40, 7] NCHW, int64[40], reduction='mean')",
+    "nll_loss(float16[33, 10] NC1HWC0, int64[33], reduction='sum', ignore_index=2)",
+    "nll_loss(bfloat16[12], int64[], reduction='none', ignore_index=-1)",
+]
+
+
+def cases(source, **instructions):
+    entries = read_entries([str(source)], Instructions(**instructions))
+    return [case_of(entry.content) for entry in entries]
+
+
+def calls(source, **instructions):
+    return list(map(call_text, cases(source, **instructions)))
+
+
+@pytest.mark.parametrize("name", ["rows.txt", "rows.json"])
+def test_the_sample_tables_open(name):
+    assert calls(SAMPLES / name, op="nll_loss") == ROWS
+
+
+def test_the_sample_calls_open_and_print_as_they_are_read():
+    printed = calls(SAMPLES / "calls.txt")
+    assert printed == [
+        "nll_loss(float16[33, 10] NC1HWC0, int64[33] as int32, ignore_index=2)",
+        "softmax(float32[4, 17] transposed, dim=0).backward(float32[4, 17])",
+        "add(int32[5], int32[5], alpha=3, out=int32[5] sliced)",
+        "mul_(float16[2, 3], 0.5)",
+    ]
+    assert [calls(each)[0] for each in printed] == printed
+
+
+def test_a_test_file_gives_the_rows_of_its_loops():
+    assert len(calls(SAMPLES / "suite.py", op="amax")) == 6
+    assert calls(SAMPLES / "suite.py", op="amax", tests=("*single",)) == [
+        f"amax(float32[3, 4] ND, dim={dim})" for dim in (0, 1)
+    ]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+        lambda text: "".join(f"\t\t{line}\n\n" for line in text.splitlines()),
+        lambda text: "\n".join(text.splitlines()[2:-1]),
+    ],
+    ids=["windows", "indented", "only rows"],
+)
+def test_a_pasted_table_reads_the_same(tmp_path, saved):
+    (path := tmp_path / "rows.txt").write_bytes(saved((SAMPLES / "rows.txt").read_text()).encode())
+    assert calls(path, op="nll_loss") == ROWS
+
+
+def test_a_file_is_never_run(tmp_path):
+    witness = tmp_path / "ran"
+    text = f"import os\nos.mkdir({str(witness)!r})\nrows = [[np.float32, 0, [2]]]"
+    (path := tmp_path / "rows.py").write_text(text)
+    assert calls(path, op="abs") == ["abs(float32[2] NCHW)"]
+    assert not witness.exists()
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("[np.flaot32, 0, [2]]", "did you mean float32"),
+        ("[np.float32, 99, [2]]", "unknown format 99"),
+        ("[np.float32, 0, [-2]]", "whole numbers"),
+        ("[np.float32, 32, [2]]", "cannot hold a tensor of rank 1"),
+        ("[np.float32, 0, [width]]", "--set width="),
+        ("[np.float32, 0, sizes()]", "is code"),
+        ("[np.float32, 0, [2 ** 2 ** 40]]", "too large"),
+    ],
+)
+def test_a_bad_row_is_named_by_its_line(tmp_path, row, cause):
+    (path := tmp_path / "rows.py").write_text(f"shape_format = [\n[np.float32, 0, [2]],\n{row}]")
+    with pytest.raises(UsageError, match=f"rows.py, line 3: .*{cause}"):
+        calls(path, op="abs")
+
+
+def test_a_column_that_two_keywords_take_is_not_guessed():
+    row = "[[np.float32, 0, [1, 2, 8, 8]], [np.float32, 0, [2, 2, 3, 3]], None, 2]"
+    with pytest.raises(BadRow, match=r"could be .*stride.*--columns"):
+        calls(row, op="conv2d")
+    (call,) = calls(row, op="conv2d", columns=columns_from("input,weight,_,stride"))
+    assert call.endswith("stride=2)")
+
+
+def test_set_gives_names_and_parameters_each_of_their_values():
+    settings = settings_from(["n=2", "n=3", "dim=0"])
+    assert calls("softmax(float32[n])", settings=settings) == [
+        "softmax(float32[2], dim=0)",
+        "softmax(float32[3], dim=0)",
+    ]
+
+
+def test_values_keep_their_range_and_targets_stay_classes():
+    (case,) = cases("nll_loss(float32[200, 5], ignore_index=-7)", values=values_from(["40:50"]))
+    scores, targets = (to_torch(case.tensors[name], "cpu") for name in ("input", "target"))
+    assert 40 <= scores.min() < scores.max() <= 50
+    assert set(targets.tolist()) == {-7, 0, 1, 2, 3, 4}

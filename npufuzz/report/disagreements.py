@@ -59,7 +59,8 @@ def print_disagreements(console: Console, summary: Summary) -> None:
 def verdict_text(verdict: dict[str, Any]) -> str:
     if verdict["kind"] is None:
         return str(_WORDS.get(verdict["outcome"], verdict["outcome"]))
-    return str(verdict["kind"]).replace("_", " ") + " (minor)" * (verdict["severity"] == "minor")
+    minor = " (minor)" if verdict["severity"] == "minor" else ""
+    return str(verdict["kind"]).replace("_", " ") + minor
 
 
 def _cell(verdict: dict[str, Any]) -> Text:

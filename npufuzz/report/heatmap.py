@@ -9,7 +9,7 @@ import numpy as np
 from npufuzz.worker.error_map import Axis, ErrorMap
 
 _WIDTH, _HEIGHT, _LARGEST_CELL = 680, 360, 26
-_TILE, _LABEL_WIDTH, _LABEL_HEIGHT = 16, 48, 20
+_TILE, _LABEL_WIDTH, _LABEL_HEIGHT = 16, 48, 24
 # One wrong element among thousands must still show.
 _SHADES = 4
 _RUNS_NAMED = 3

@@ -119,10 +119,13 @@ def on_the_device(calls: list[Call]) -> list[Call]:
     """A run on an accelerator without its work on the host. In a run on the CPU, all counts."""
     if on_device := [call for call in calls if call.uses_device]:
         return on_device
-    moved = (call.map_operands(lambda operand: replace(operand, host=False)) for call in calls)
-    return [
-        replace(call, kwargs={**call.kwargs, "device": DEVICE})
-        if call.kwargs.get("device") == HOST and not call.operands()
-        else call
-        for call in moved
-    ]
+    return distinct(map(_moved, calls))
+
+
+def _moved(call: Call) -> Call:
+    kwargs = dict(call.kwargs)
+    if kwargs.get("device") == HOST:
+        kwargs["device"] = DEVICE
+        if call.operands():
+            del kwargs["device"]
+    return replace(call, kwargs=kwargs).map_operands(lambda operand: replace(operand, host=False))

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from npufuzz.capture.calls import Call, Opaque, Operand, Value
+from npufuzz.capture.calls import HOST, Call, Opaque, Operand, Value
 from npufuzz.capture.habits import habits_of
 from npufuzz.capture.matching import Match, NotCovered, match
 from npufuzz_strategies.case import Argument, Case, Number, Recipe, Ref, Step, Tensor, View
@@ -42,7 +42,8 @@ class _Builder:
         return Case(self._tensors, (step,))
 
     def _backward(self, step: Step, upstream: tuple[Operand | None, ...]) -> Step:
-        if not (self._match.spec.backward and self._wanting_gradients):
+        leaves_device = step.kwargs.get("device") == HOST
+        if leaves_device or not (self._match.spec.backward and self._wanting_gradients):
             raise NotCovered("the catalogue does not take its gradient")
         for name in self._wanting_gradients:
             self._tensors[name] = replace(self._tensors[name], requires_grad=True)
@@ -60,8 +61,7 @@ class _Builder:
             return tuple(self._argument(f"{name}{n}", item) for n, item in enumerate(value))
         if isinstance(value, Operand):
             self._tensors[name] = self._tensor(name, value)
-            drawn = self._habits.like(name)
-            if value.requires_grad and (not drawn or any(each.differentiable for each in drawn)):
+            if value.requires_grad and self._habits.is_differentiable(name):
                 self._wanting_gradients.append(name)
             return Ref(name)
         # What is left of the opaque ones is a generator, and the op seeds its own.

@@ -29,6 +29,9 @@ class Habits:
         stem = name.rstrip("0123456789")
         return self.operands.get(name) or self.operands.get(f"{stem}0", [])
 
+    def is_differentiable(self, name: str) -> bool:
+        return not (drawn := self.like(name)) or any(each.differentiable for each in drawn)
+
     def is_index(self, name: str) -> bool:
         return any(operand.index for operand in self.like(name))
 

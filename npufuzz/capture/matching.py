@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from npufuzz.capture.calls import DEVICE, Call, Opaque, Operand, Value
+from npufuzz.capture.calls import DEVICE, HOST, Call, Opaque, Operand, Value
 from npufuzz.capture.habits import habits_of
 from npufuzz.capture.parameters import Named, named_arguments
 from npufuzz_strategies.case import Symbol, leaves
@@ -64,7 +64,6 @@ _DERIVED = {
     "native_group_norm_backward": ("N", "C", "HxW", "group"),
 }
 _REDUCTIONS = ("none", "mean", "sum")
-NO_SUCH_OP = "not in the catalogue"
 
 
 class NotCovered(Exception):
@@ -84,19 +83,39 @@ class Match:
 def match(call: Call) -> Match:
     function, args, kwargs = _spelt_as_function(call)
     inplace = function.endswith("_") and not function.endswith("__")
-    spec = op_named(function)
+    out = kwargs.pop("out", None)
+    # The kernel of `einsum` takes a list, where the function takes its items.
+    named = None if function == "einsum" else named_arguments(call.name, function, args, kwargs)
+    spec = _op_named(_overload(function, named.given) if named else function)
     if spec is None:
-        raise NotCovered(NO_SUCH_OP)
+        raise NotCovered("not in the catalogue")
     if opaque := [each for each in call.leaves() if isinstance(each, Opaque) and _matters(each)]:
         raise NotCovered(f"it takes a {opaque[0].kind}")
-    out = kwargs.pop("out", None)
     # A vendor's op may be unknown to this torch, and is then called as its strategy calls it.
-    named = named_arguments(call.name, function, args, kwargs) or _as_drawn(spec, args, kwargs)
+    named = named or _as_drawn(spec, args, kwargs)
     positional, keywords = _arranged(spec, named)
     return Match(spec, positional, keywords, inplace or bool(named.given.get("inplace")), out)
 
 
-def op_named(function: str) -> OpSpec | None:
+def _overload(function: str, given: dict[str, Value]) -> str:
+    """The catalogue has several ops for some functions."""
+    match function.removesuffix("_"), given:
+        case "div", {"rounding_mode": str()}:
+            return "div_rounding"
+        case "round", {"decimals": _}:
+            return "round_decimals"
+        case "max" | "min", {"other": _}:
+            return f"{function}imum"
+        case "where", _ if not all(isinstance(each, Operand) for each in given.values()):
+            return "where_scalar"
+        case "interpolate", {"input": Operand(shape=shape)}:
+            mode = str(given.get("mode", "nearest")).removesuffix("-exact")
+            name = f"upsample_{mode}{len(shape) - 2}d"
+            return f"_{name}_aa" if given.get("antialias") else name
+    return function
+
+
+def _op_named(function: str) -> OpSpec | None:
     ops, plain = catalogue(), function.removesuffix("_")
     names = (function, _ALIASES.get(plain, plain), plain.removeprefix("linalg_"))
     own = next((ops[name] for name in names if name in ops), None)
@@ -124,6 +143,8 @@ def _spelt_as_function(call: Call) -> tuple[str, tuple[Value, ...], dict[str, Va
         if plain and operator[0] == "r":
             commutes = plain in ("add", "mul") or plain.startswith(("bitwise_a", "bitwise_o"))
             return plain, args if commutes else args[::-1], kwargs
+    if function == "einsum":
+        return function, tuple(leaves(args)), kwargs
     if call.name.startswith("Tensor."):
         if function == "where" and len(args) > 1:
             return function, (args[1], args[0], *args[2:]), kwargs
@@ -150,14 +171,14 @@ def _arranged(spec: OpSpec, named: Named) -> tuple[dict[str, Value], dict[str, V
         is_default = value is None or _equals(value, named.defaults.get(own_name))
         if key in habits.keywords:
             if key in habits.required or not is_default:
-                keywords[key] = _as_drawn_mode(key, value, habits.keywords[key])
+                keywords[key] = _as_drawn_option(key, value, habits.keywords[key])
         elif key in _IGNORED or key in _DERIVED.get(spec.name, ()):
             continue
         elif len(positional) < habits.positional and (key in spec.params or not is_default):
             positional[key] = value
         elif not is_default:
             raise NotCovered(f"the catalogue does not draw its `{key}`")
-    if "device" in habits.required:
+    if "device" in habits.required or keywords.get("device", HOST) != HOST:
         keywords["device"] = DEVICE
     if set(positional) <= set(spec.params):
         positional = {key: positional[key] for key in spec.params if key in positional}
@@ -172,8 +193,10 @@ def _equals(value: Value, default: object) -> bool:
     return value == default
 
 
-def _as_drawn_mode(key: str, value: Value, drawn: list[object]) -> Value:
-    """Kernels number the reductions that functions name."""
+def _as_drawn_option(key: str, value: Value, drawn: list[object]) -> Value:
+    """Kernels number the reductions that functions name, and methods take a list of one bare."""
+    if key in ("dims", "repeats") and all(isinstance(each, tuple) for each in drawn):
+        return tuple(leaves(value))
     if key == "reduction" and isinstance(drawn[0], str) and value in (0, 1, 2):
         return _REDUCTIONS[(0, 1, 2).index(value)]
     return value

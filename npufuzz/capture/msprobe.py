@@ -103,5 +103,9 @@ def _operand(tensor: _Tensor) -> Operand:
     limit = DTYPES[dtype].max / 2 if dtype in DTYPES and DTYPES[dtype].inexact else math.inf
     usual = [end for end in ends if abs(end) < limit]
     special = {repr(end): float(end) for end in ends if not abs(end) < limit}
+    if len(usual) == 1 and special:
+        # The other end is hidden. Equal elements would test little, so they get some room.
+        room = min(max(2 * abs(usual[0]), 1), limit)
+        usual.append(usual[0] + (-room if usual[0] == tensor.Max else room))
     contents = Contents((min(usual), max(usual)) if usual else None, tuple(special.values()))
     return Operand(dtype, tensor.shape, requires_grad=tensor.requires_grad, contents=contents)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from npufuzz.capture.calls import HOST
 from npufuzz.capture.habits import habits_of, switched_on
 from npufuzz.shrink.rescaling import all_sizes, bulk, rescaled
 from npufuzz.shrink.roles import Roles
@@ -115,10 +116,12 @@ class Neighbours:
         """Its values keep their captured range always if the op has a domain, and else usually."""
         drawn, values = self._habits.like(name), tensor.values
         follows = tensor.dtype == self._dtype and not (drawn and all(each.dtype for each in drawn))
+        # A case keeps all its gradients on the device.
+        crosses = tensor.host or self._captured.step.kwargs.get("device") == HOST
         operand = Operand(
             tensor.shape,
             None if follows else tensor.dtype,
-            differentiable=not drawn or any(each.differentiable for each in drawn),
+            differentiable=not crosses and self._habits.is_differentiable(name),
             index=self._habits.is_index(name),
             narrowable=tensor.dtype == "int64" and any(each.narrowable for each in drawn),
             host=tensor.host,

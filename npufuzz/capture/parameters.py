@@ -39,8 +39,6 @@ def _groupings(args: Sequence[Value]) -> Iterator[Sequence[Value]]:
     start = int(bool(args) and isinstance(args[0], Operand))
     if args[start:] and all(type(each) is int for each in args[start:]):
         yield *args[:start], tuple(args[start:])
-    if args[1:] and isinstance(args[0], str):
-        yield args[0], tuple(args[1:])
 
 
 @functools.cache
@@ -52,10 +50,12 @@ def _signatures(name: str, function: str) -> list[list[Parameter]]:
             return [[Parameter(each.name, "", each.default, False) for each in parameters]]
     library, separator, _ = name.partition("::")
     library = library if separator else "npu" if name.startswith("NPU.") else "aten"
-    return [
+    overloads = [
         [each._replace(name=_SYNONYMS.get(each.name, each.name)) for each in overload]
         for overload in overloads_of(f"{library}::{function}")
     ]
+    # A number stands for a tensor only as a last resort: in `x.max(1)` it is the axis.
+    return sorted(overloads, key=lambda overload: sum("Tensor" in each.type for each in overload))
 
 
 def _bound(

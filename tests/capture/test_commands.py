@@ -33,11 +33,11 @@ def test_faults_in_a_models_calls_are_traced_to_their_ops_and_shrunk(cli):
 
 def test_a_fault_that_the_model_just_misses_is_found_near_its_calls(cli):
     options = "--op cross_entropy,nll_loss --max-elements 4096 --fault nll_mean_ignores_weights"
-    report = cli(f"{FUZZ} --max-cases 60 {options} --from", DUMP).json
+    report = cli(f"{FUZZ} --max-cases 160 {options} --from", DUMP).json
     assert "the model's own calls: 2 passed" in report["notes"]
     assert any(note.startswith("cut down to fit --max-elements") for note in report["notes"])
     assert [(each["op"], "weight" in each["call"]) for each in report["findings"]] == [
-        ("nll_loss", True)
+        ("cross_entropy", True)
     ]
 
 
@@ -48,8 +48,8 @@ def test_a_correct_device_passes_the_same_cases_with_any_number_of_workers(cli):
 
 
 def test_another_dtype_casts_the_models_calls(cli):
-    options = "--op linear --dtype bfloat16 --target-option chip=Ascend910A"
-    report = cli(f"{FUZZ} --max-cases 2 {options} --from", DUMP).json
+    # The device takes the dump's float16, and has no matmul for float64.
+    report = cli(f"{FUZZ} --max-cases 2 --op linear --dtype float64 --from", DUMP).json
     assert "the model's own calls: 2 unsupported" in report["notes"]
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from npufuzz.capture.calls import Contents
 from npufuzz.capture.capture_file import capture_text, read_calls
 from npufuzz.capture.cases import case_of
 from npufuzz.report.wording import call_text
@@ -40,7 +41,23 @@ def test_a_dump_gives_its_distinct_calls_with_their_gradients():
         "cross_entropy(float32[18, 700], int64[18]).backward(float32[])",
     ]
     assert (calls[1].count, calls[1].args[0].contents.range) == (2, (-7, 2.5))
-    assert calls[7].args[0].contents.special == (-math.inf,)
+    assert calls[7].args[0].contents == Contents((-6, 6), (-math.inf,))
+
+
+def test_a_dump_that_msprobe_26_2_wrote_gives_every_call_both_ways():
+    calls = read_calls(DUMP.with_name("dump_by_msprobe.json"))
+    expected = {
+        "linear(float32[2, 9, 48], float32[20, 48])": "[2, 9, 20]",
+        "masked_fill(float32[2, 9, 20], bool[9, 20], -inf)": "[2, 9, 20]",
+        "softmax(float32[2, 9, 20], dim=-1, dtype=float32)": "[2, 9, 20]",
+        "sum(float32[2, 9, 20], dim=1)": "[2, 20]",
+        "nll_loss(float32[2, 20], int64[2])": "[]",
+    }
+    assert [call_text(case_of(call)) for call in calls] == [
+        text
+        for forward, shape in expected.items()
+        for text in (forward, f"{forward}.backward(float32{shape})")
+    ]
 
 
 @pytest.mark.parametrize("path", [CAPTURE, DUMP], ids=lambda path: path.name)

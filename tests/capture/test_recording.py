@@ -39,7 +39,7 @@ IMAGE, INDEX = torch.linspace(0, 1, 96).view(2, 3, 4, 4), torch.tensor([0, 3, 1,
 SPELLINGS = {
     "linear(float32[4, 6], float32[5, 6])": lambda: F.linear(X, W),
     "matmul(float32[4, 6], float32[6, 5] transposed)": lambda: X @ W.T,
-    "where(bool[], float32[4, 6], 0.5)": lambda yes=torch.tensor(True): X.where(yes, 0.5),  # noqa: B008
+    "where_scalar(bool[], float32[4, 6], 0.5)": lambda yes=torch.tensor(True): X.where(yes, 0.5),  # noqa: B008
     "sum(float32[4, 3] sliced, dim=1, keepdim=True)": lambda: X[:, ::2].sum(1, True),
     "repeat(float32[4, 6], repeats=[2, 1])": lambda: X.repeat(2, 1),
     "embedding(int64[4], float32[5, 6])": lambda: torch.embedding(W, INDEX),
@@ -48,6 +48,17 @@ SPELLINGS = {
     "max_pool2d(float32[2, 3, 4, 4], kernel_size=3, stride=2, padding=1)": lambda: F.max_pool2d(
         IMAGE, 3, 2, 1
     ),
+    "flip(float32[4, 6], dims=[0])": lambda: X.flip(0),
+    "max(float32[4, 6], dim=1)": lambda: X.max(1),
+    "maximum(float32[4, 6], float32[6])": lambda: torch.max(X, W[0]),
+    "div_rounding(float32[4, 6], 0.25, rounding_mode='floor')": lambda: X.div(
+        0.25, rounding_mode="floor"
+    ),
+    "einsum('ik,jk->ij', float32[4, 6], float32[5, 6])": lambda: torch.einsum("ik,jk->ij", [X, W]),
+    "upsample_bilinear2d(float32[2, 3, 4, 4], scale_factor=2, mode='bilinear')": lambda: (
+        F.interpolate(IMAGE, scale_factor=2, mode="bilinear")
+    ),
+    "to(float32[4, 6], dtype=float64)": lambda: X.to("cpu", torch.float64),
     "nll_loss(float32[4, 6], int64[4], reduction='sum', ignore_index=3)": lambda: (
         torch.ops.aten.nll_loss_forward(X, INDEX, None, 2, 3)
     ),

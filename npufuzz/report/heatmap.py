@@ -8,8 +8,8 @@ import numpy as np
 
 from npufuzz.worker.error_map import Axis, ErrorMap
 
-_WIDTH, _HEIGHT, _LARGEST_CELL = 680, 240, 26
-_TILE, _LABEL_WIDTH, _LABEL_HEIGHT = 16, 48, 20
+_WIDTH, _HEIGHT, _LARGEST_CELL = 680, 360, 26
+_TILE, _LABEL_WIDTH, _LABEL_HEIGHT = 16, 48, 24
 # One wrong element among thousands must still show.
 _SHADES = 4
 _RUNS_NAMED = 3
@@ -81,4 +81,6 @@ def _where(errors: ErrorMap) -> str:
 def _tail(size: int, runs: tuple[range, ...]) -> str:
     """Words for errors that fill just what is left over after the last whole tile."""
     tiles = [t for t in (8, 16, 32, 64, 128, 256) if runs == (range(size - size % t, size),)]
-    return f" (the tail after whole tiles of {tiles[-1]})" if tiles else ""
+    # One size cannot tell apart the tiles that leave the same tail.
+    sizes = " or ".join(map(str, tiles)).replace(" or ", ", ", len(tiles) - 2)
+    return f" (the tail after whole tiles of {sizes})" if tiles else ""

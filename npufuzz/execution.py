@@ -25,6 +25,9 @@ class Output:
     views: str | None = None
     """The input whose storage it shares, in a case of one functional step."""
 
+    def holding(self, tensor: torch.Tensor) -> "Output":
+        return Output(self.step, self.place, tensor, self.gradient_of, self.views)
+
 
 def written_by(step: Step) -> list[str]:
     """The tensors that a step is meant to change."""

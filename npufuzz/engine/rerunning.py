@@ -111,12 +111,13 @@ class _Ran:
 
 def _run(pool: Pool, batch: _Batch, space: Space) -> _Ran:
     """A case that costs the worker ends its unit, so those after it get a new one."""
-    ran, todo, batched = _Ran([], [], []), batch, True
+    ran, todo, batched, doubt = _Ran([], [], []), batch, True, None
     with pool.borrowed() as worker:
         while todo:
             cases = tuple(case for case, _ in todo)
             unit = Unit(0, cases[0].op, 0, len(cases), space, given=cases, logged=True)
-            report, again = worker.run_unit(replace(unit, batched=batched))
+            report, again = worker.run_unit(replace(unit, batched=batched, doubt=doubt))
+            doubt = again and again.doubt
             batched &= again is None or again.batched
             for place, new in zip(report.entries, entries_of(report.entries.values()), strict=True):
                 ran.entries.append((*todo[place], new))

@@ -8,7 +8,7 @@ import heapq
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from random import Random
 
 from npufuzz.op_info import CHAIN, OpInfo
@@ -23,11 +23,12 @@ _LIFECYCLE_WEIGHT = 12
 _LEAST_COMPARED_SHARE = 0.02
 _DECLINES_TO_LACK = 4
 _UNKNOWN_NOVELTY = 6.0
+_RAISED = ("crash", "hang", "error")
 # An op's units may take this many times the usual time before it gets fewer.
 _SLOWNESS_ALLOWED = 2
 # How much of what earlier units showed is kept at each new one.
 _MEMORY = 0.6
-_SOUND, _MOSTLY = 0.4, 0.85
+_SOUND, _MOSTLY, _SELDOM = 0.4, 0.85, 0.2
 # From this share on, chains do not wait to learn which ops are sound.
 _CHIEFLY_CHAINS = 0.5
 
@@ -42,6 +43,7 @@ class _Op:
     passed: float = 0
     new_pairs: float = 0
     lost_workers: float = 0
+    raised: float = 0
     seconds: float = 0
     ran: set[str] = field(default_factory=set)
     declined: Counter[str] = field(default_factory=Counter)
@@ -93,8 +95,10 @@ class Scheduler:
         usual_case_s = self._seconds / max(self._cases, 1) if self._timed else None
         heapq.heapreplace(self._turns, (turn + 1 / op.weight(usual_case_s), place, name))
         op.units += 1
-        counts = op.coverage.counts
-        return Unit(self._seed, name, op.units - 1, count, self._space, counts, op.lacking)
+        counts, graphs = op.coverage.counts, self._space.graphs
+        unit = Unit(self._seed, name, op.units - 1, count, self._space, counts, op.lacking)
+        # An error or a crash ends a batch, which must then run again.
+        return replace(unit, batched=False) if op.raised > _SELDOM and not graphs else unit
 
     def run(self, unit: Unit, worker: Worker) -> tuple[UnitReport, Unit | None]:
         """Called from the thread that holds the worker."""
@@ -129,6 +133,7 @@ class Scheduler:
         op.passed *= _MEMORY
         op.new_pairs *= _MEMORY
         op.lost_workers *= _MEMORY
+        op.raised *= _MEMORY
         op.seconds *= _MEMORY
         for report in reports:
             op.cases += report.outcomes.total()
@@ -136,6 +141,7 @@ class Scheduler:
             op.compared += len(report.digests) + (0 if self._timed else report.fell_back)
             op.passed += sum(n for key, n in report.outcomes.items() if key[1] == "passed")
             op.lost_workers += report.lost_worker
+            op.raised += any(r.failure and r.failure.kind in _RAISED for r in report.notable)
             # Compiling has a share of its own.
             op.seconds += (seconds := max(report.elapsed_s - report.compiling_s, 0))
             if not report.lost_worker:

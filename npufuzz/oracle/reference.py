@@ -1,6 +1,7 @@
 """The CPU's side of a case: its own result, and the same computation in float64."""
 
 import math
+import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -59,11 +60,16 @@ class Reference:
         """Judge a gross error after fewer reruns, which may miss a jump in the function."""
         self.buffers = buffers or host_buffers(case)
         """Never written to: targets and reruns copy them."""
+        self.seconds = 0.0
+        """What the CPU took."""
         self.written = {name for step in case.steps for name in written_by(step)}
 
     @cached_property
     def outputs(self) -> list[Output]:
-        return self.run()
+        started = time.monotonic()
+        outputs = self.run()
+        self.seconds = time.monotonic() - started
+        return outputs
 
     def run(self) -> list[Output]:
         """Run on the CPU. Raises whatever the CPU raises."""

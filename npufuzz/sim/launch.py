@@ -1,6 +1,7 @@
 """The one device kernel: view the arguments on the host, compute there, and bring results back."""
 
 import functools
+import time
 from typing import Any
 
 import torch
@@ -50,6 +51,8 @@ def _run(operator: Operator, kernel: Kernel, args: tuple[Any, ...], kwargs: dict
     host_call.origin = call
     if views.met_host_tensor and operator.family not in _CROSSES_DEVICES:
         _check_devices(call)
+    if state.options.copy_delay and _reaches_the_host(call, views):
+        _wait_for_a_copy()
     with _without_cpu_autocast():
         result = kernel(host_call)
     if operator.written:
@@ -78,10 +81,22 @@ def to_copy(source: Tensor, **options: Any) -> Any:
         or torch.nn.parameter.is_lazy(source)
     ):
         return run_kernel("_to_copy", source, **options)
+    _wait_for_a_copy()
     if not source.is_cpu:
         return host_view(memory_of(source.untyped_storage()).unpacked(), source).clone()
     copy = source.clone()
     return device_tensor(Memory.holding(copy), copy)
+
+
+def _reaches_the_host(call: Call, views: "_HostViews") -> bool:
+    if call.operator.family in _CROSSES_DEVICES:
+        return views.met_host_tensor or views.results_stay_on_host
+    return call.operator.family == "_local_scalar_dense"
+
+
+def _wait_for_a_copy() -> None:
+    if state.options.copy_delay:
+        time.sleep(state.options.copy_delay)
 
 
 @functools.cache

@@ -1,13 +1,14 @@
 """Device memory: host bytes behind a storage tagged `npu`, and the format that they are in."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, UntypedStorage
 
 from npufuzz.sim import allocator, internals
 from npufuzz.sim.formats import Blocking, Format, Shape, base_format
+from npufuzz.sim.settings import state
 
 HOST = torch.device("cpu")
 
@@ -21,8 +22,17 @@ class Memory:
     dtype: torch.dtype
     format: Format
     blocking: Blocking | None = None  # present in private formats
+    charged: int = field(default=0, init=False)
+
+    def __post_init__(self) -> None:
+        size = self.host.nbytes()
+        if state.allocated_bytes + size > state.allowed_bytes:
+            raise torch.OutOfMemoryError(f"NPU out of memory. Tried to allocate {size} bytes")
+        self.charged = size
+        state.allocated_bytes += size
 
     def __del__(self) -> None:
+        state.allocated_bytes -= self.charged
         allocator.free(self.host)
 
     @classmethod

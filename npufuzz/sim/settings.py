@@ -35,6 +35,8 @@ class Options:
     fallback: frozenset[str] = frozenset()
     start_delay: float = 0.0
     compile_delay: float = 0.0
+    copy_delay: float = 0.0
+    sync_delay: float = 0.0
 
 
 @dataclass
@@ -47,6 +49,8 @@ class State:
     matmul_hf32: bool = False
     # A kernel's failure that has not surfaced yet: the next kernel to compute raises it.
     pending_error: str | None = None
+    allowed_bytes: float = math.inf
+    allocated_bytes: int = 0
 
     def power_on(self, options: Options) -> None:
         legacy = options.chip.has_legacy_defaults
@@ -72,6 +76,8 @@ def parse_options(given: Mapping[str, str]) -> Options:
         fallback=frozenset(name for name in listed if name),
         start_delay=_seconds(given, "start_delay"),
         compile_delay=_seconds(given, "compile_delay"),
+        copy_delay=_seconds(given, "copy_delay"),
+        sync_delay=_seconds(given, "sync_delay"),
     )
 
 

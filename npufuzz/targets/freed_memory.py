@@ -1,11 +1,24 @@
 """What is left in a device's freed memory before an op, so that an unwritten result shows."""
 
 import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 
+from npufuzz.execution import Output, written_by
+from npufuzz_strategies.case import Case
 from npufuzz_strategies.symbols import GUARD
+
+
+def dirt_before(
+    case: Case, buffers: Mapping[str, torch.Tensor], expected: Sequence[Output], usual: bool = True
+) -> list[torch.Tensor]:
+    """One for each result that the op will allocate."""
+    if any(buffers[name].numel() for name in written_by(case.step) if name in buffers):
+        return []
+    new = [output.tensor for output in expected if output.views is None]
+    return [dirt_for(tensor, usual=usual) for tensor in new if tensor.numel()]
 
 
 def dirt_for(expected: torch.Tensor, *, usual: bool = True) -> torch.Tensor:

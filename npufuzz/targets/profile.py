@@ -54,6 +54,8 @@ class Profile:
     case_timeout: float = 10.0
     first_call_timeout: float = 120.0
     """The extra time allowed when a kernel may have to be loaded or compiled first."""
+    dear_copies: bool = True
+    """A copy to or from the host costs more than a kernel, so a batch's tensors share one."""
 
     def __post_init__(self) -> None:
         for pattern in (*self.limits, *self.poisoning_errors, *dict(self.errors)):

@@ -10,7 +10,7 @@ from npufuzz.targets import ascend
 from npufuzz.targets.request import TargetRequest
 from npufuzz.targets.torch_device import TorchDevice
 
-_OWN_OPTIONS = ("chip", "fallback", "start_delay", "compile_delay")
+_OWN_OPTIONS = ("chip", "fallback", "start_delay", "compile_delay", "copy_delay", "sync_delay")
 
 
 def open_sim(request: TargetRequest, faults: list[str]) -> TorchDevice:
@@ -33,6 +33,7 @@ def open_sim(request: TargetRequest, faults: list[str]) -> TorchDevice:
             casts_to_float64=True,
             case_timeout=2,
             first_call_timeout=10 * delay,
+            dear_copies=any(float(options.get(key, 0)) for key in ("copy_delay", "sync_delay")),
         ),
     )
     return target

@@ -9,9 +9,9 @@ from typing import Protocol
 import torch
 
 from npufuzz.errors import CannotExpress, UsageError, unknown_name
-from npufuzz.execution import Output, execute, written_by
+from npufuzz.execution import Output, execute
 from npufuzz.targets.aliasing import confirmed_aliases, wrong_alias_suspects
-from npufuzz.targets.freed_memory import dirt_for
+from npufuzz.targets.freed_memory import dirt_before
 from npufuzz.targets.profile import FallbackDetector, Profile, registration
 from npufuzz.targets.protocol import LateError, Observation
 from npufuzz.targets.request import TargetInfo, TargetRequest
@@ -20,7 +20,9 @@ from npufuzz_strategies.case import Case, Symbol, Tensor, leaves
 from npufuzz_strategies.storage_formats import is_private
 
 # The reference's own kernels keep some half-precision totals in half precision.
-_CPU_PROFILE = Profile(half_accumulators=True, case_timeout=5, first_call_timeout=0)
+_CPU_PROFILE = Profile(
+    half_accumulators=True, case_timeout=5, first_call_timeout=0, dear_copies=False
+)
 _FLOAT64 = Symbol("float64")
 
 
@@ -65,49 +67,83 @@ class TorchDevice:
         usual_dirt: bool = True,
         watch: contextlib.AbstractContextManager[object] | None = None,
     ) -> Observation:
+        observed = self.start(case, buffers, expected, enter, usual_dirt=usual_dirt, watch=watch)
+        self._run_one_more_op()
+        return observed
+
+    def start(
+        self,
+        case: Case,
+        buffers: Mapping[str, torch.Tensor],
+        expected: Sequence[Output],
+        enter: Callable[[str], None],
+        *,
+        usual_dirt: bool = True,
+        watch: contextlib.AbstractContextManager[object] | None = None,
+    ) -> Observation:
+        """Like `run`, but an error may still be waiting for the next kernel."""
         enter("transfer")
         placed, formats = self.place(case, buffers)
         # Let go only now, so that a kernel which kept the last call's addresses reads old data.
         self._last_inputs = placed
         # Views are made here, since a transfer would compact them.
         tensors = views_of(case, placed)
-        if not any(buffers[name].numel() for name in written_by(case.step) if name in buffers):
-            dirt = [dirt_for(o.tensor, usual=usual_dirt) for o in expected if o.views is None]
-            dirt = [each.to(self.device) for each in dirt if each.numel()]
-            del dirt
+        dirt = [each.to(self.device) for each in dirt_before(case, buffers, expected, usual_dirt)]
+        del dirt
         enter("op")
         with watch or contextlib.nullcontext():
             outputs = execute(case, tensors, self.device)
             self._synchronize()
-            # A copy even on the CPU, since probing for aliases writes to the inputs.
-            probed = wrong_alias_suspects(case, expected, outputs)
             # Still watched: fetching a lazily conjugated result runs kernels of its own.
-            fetched = [replace(o, tensor=o.tensor.to(CPU, copy=bool(probed))) for o in outputs]
-        observed = Observation(
-            fetched,
-            {name: buffer.to(CPU, copy=bool(probed)) for name, buffer in placed.items()},
+            return self.collect(case, expected, outputs, placed, formats)
+
+    def collect(
+        self,
+        case: Case,
+        expected: Sequence[Output],
+        outputs: Sequence[Output],
+        placed: Mapping[str, torch.Tensor],
+        formats: Mapping[str, str | None],
+    ) -> Observation:
+        probed = wrong_alias_suspects(case, expected, outputs)
+        # A copy even on the CPU, since probing for aliases writes to the inputs.
+        copy = bool(probed)
+        return Observation(
+            [output.holding(output.tensor.to(CPU, copy=copy)) for output in outputs],
+            {name: buffer.to(CPU, copy=copy) for name, buffer in placed.items()},
             formats,
             confirmed_aliases(probed, outputs, placed),
         )
-        self._run_one_more_op()
-        return observed
 
     def place(
         self, case: Case, buffers: Mapping[str, torch.Tensor]
     ) -> tuple[dict[str, torch.Tensor], dict[str, str | None]]:
         """Copies of the storages, and the formats that differ from those asked for."""
+        sent = {
+            name: each.clone() if case.tensors[name].host else each.to(self.device, copy=True)
+            for name, each in self.outgoing(case, buffers).items()
+        }
+        return self.in_formats(case, sent)
+
+    def outgoing(self, case: Case, buffers: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        """The host's storages in the dtypes that the device is to get, if it can take the case."""
         self._check_dtype_arguments(case)
-        placed, formats = {}, {}
-        for name, buffer in buffers.items():
-            spec = case.tensors[name]
-            placed[name], actual = self._place(spec, buffer)
-            if actual != spec.format:
-                formats[name] = actual
-        return placed, formats
+        return {name: self._outgoing(case.tensors[name], each) for name, each in buffers.items()}
+
+    def in_formats(
+        self, case: Case, sent: dict[str, torch.Tensor]
+    ) -> tuple[dict[str, torch.Tensor], dict[str, str | None]]:
+        formats = {}
+        for name, tensor in sent.items():
+            if (wanted := case.tensors[name].format) is not None:
+                sent[name], actual = self._cast(tensor, wanted) if self._cast else (tensor, None)
+                if actual != wanted:
+                    formats[name] = actual
+        return sent, formats
 
     def _check_dtype_arguments(self, case: Case) -> None:
         profile = self.info.profile
-        for step in case.steps:
+        for step in case.steps if profile.missing_dtypes or not profile.casts_to_float64 else ():
             for leaf in leaves((*step.args, *step.kwargs.values())):
                 if isinstance(leaf, Symbol) and leaf.name in profile.missing_dtypes:
                     raise CannotExpress(f"the target has no {leaf.name}")
@@ -127,20 +163,17 @@ class TorchDevice:
             except Exception as error:
                 raise LateError from error
 
-    def _place(self, spec: Tensor, buffer: torch.Tensor) -> tuple[torch.Tensor, str | None]:
+    def _outgoing(self, spec: Tensor, buffer: torch.Tensor) -> torch.Tensor:
         profile = self.info.profile
         if spec.dtype in profile.missing_dtypes:
             raise CannotExpress(f"the target has no {spec.dtype}")
-        if spec.device_dtype is not None:
-            if (spec.dtype, spec.device_dtype) == ("int64", "int32") and not profile.int32_indices:
-                raise CannotExpress("the target takes no int32 indices")
-            buffer = buffer.to(TORCH_OBJECTS[spec.device_dtype])
-        placed = buffer.clone() if spec.host else buffer.to(self.device, copy=True)
-        if spec.format is not None and self._cast is not None:
-            return self._cast(placed, spec.format)
-        if is_private(spec.format):
+        if self._cast is None and is_private(spec.format):
             raise CannotExpress(f"the target has no storage format {spec.format}")
-        return placed, None
+        if spec.device_dtype is None:
+            return buffer
+        if (spec.dtype, spec.device_dtype) == ("int64", "int32") and not profile.int32_indices:
+            raise CannotExpress("the target takes no int32 indices")
+        return buffer.to(TORCH_OBJECTS[spec.device_dtype])
 
     def stop_following_up(self) -> None:
         self._spare = None

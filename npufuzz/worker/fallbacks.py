@@ -44,6 +44,9 @@ class Fallbacks:
             else:
                 self._calls |= {(case.op, case.step.variant): name for case in cases}
 
+    def note_kernels(self, warned: Sequence[str]) -> None:
+        self._kernels.update(map(kernel_name, warned))
+
     def check(self, case: Case, warned: Sequence[str]) -> str | None:
         """A kernel that fell back in this case, given those that were warned of during it."""
         if warned:

@@ -188,11 +188,12 @@ class Worker:
             unit = replace(unit, logged=True)
         try:
             report: messages.UnitReport = self.ask(unit)
-            again = None
+            again = report.again
         except WorkerLost as lost:
             report = messages.UnitReport()
-            if lost.phase == "batch":
-                return report, replace(unit, batched=False)
+            if lost.phase in ("batch", "queued", "packing"):
+                self._progress.packing_failed |= lost.phase == "packing"
+                return report, unit.singly(self._doubt_after(lost))
             # The reference may have died while the case was still being drawn.
             undrawn = Case({}, (Step(unit.links[0] if unit.links else unit.op),))
             drawn = undrawn if lost.phase == "reference" else self._progress.case
@@ -203,6 +204,8 @@ class Worker:
             again = unit.up_to(lost.position) if lost.position else None
         if self.ledger is not None:
             self.ledger.add(report.entries.values())
+        if report.again is not None:
+            return report, again
         report.lost_worker = self._process is None
         if report.notable:
             own = [each for each in self._units if each.op == unit.op][-_UNITS_OF_THE_OP:]
@@ -212,6 +215,12 @@ class Worker:
         if report.lost_worker and report.notable:
             self.last_fatal = report.notable[-1].case
         return report, again
+
+    def _doubt_after(self, lost: WorkerLost) -> messages.Doubt | None:
+        """Not after a hang: the kernels of a whole queue may have had to be loaded."""
+        if lost.phase != "queued" or lost.hung:
+            return None
+        return messages.Doubt(lost.position, Failure("crash", lost.detail))
 
     def refitted(self, case: Case) -> Case:
         """An edited case, with `out=` tensors and upstream gradients that fit it again.

@@ -12,7 +12,7 @@ from npufuzz.op_info import CHAIN, OpInfo
 from npufuzz.oracle.tolerances import Tolerance
 from npufuzz.shrink.needs import Trigger
 from npufuzz.targets.request import TargetInfo, TargetRequest
-from npufuzz.verdict import Outcome, Result
+from npufuzz.verdict import Failure, Outcome, Result
 from npufuzz_strategies.case import Case, Symbol, leaves
 from npufuzz_strategies.coverage import Counts
 from npufuzz_strategies.space import Space
@@ -28,12 +28,22 @@ class WorkerSettings:
     case_timeout: float | None = None
     invalid_inputs: bool = False
     tolerances: tuple[Tolerance, ...] = ()
+    batched: bool = True
+    memory_budget: int | None = None
+    """In bytes. None for the default, where the device takes one."""
 
 
 @dataclass(frozen=True)
 class Ready:
     target: TargetInfo
     ops: Mapping[str, OpInfo]
+
+
+class Doubt(NamedTuple):
+    """What ended a batch, and the likeliest case. It stands if no case does the same alone."""
+
+    position: int
+    failure: Failure
 
 
 @dataclass(frozen=True)
@@ -54,13 +64,17 @@ class Unit:
     links: tuple[str, ...] = ()
     """For a unit of chains, the ops that they are made of."""
     batched: bool = True
+    doubt: Doubt | None = None
     given: tuple[Case, ...] = field(default=(), repr=False, compare=False)
     """The cases to run, if they are not to be drawn."""
     logged: bool = False
     """The report is to have an entry for each case."""
 
     def up_to(self, position: int) -> "Unit":
-        return replace(self, count=position)
+        return replace(self, count=position, doubt=None)
+
+    def singly(self, doubt: Doubt | None) -> "Unit":
+        return replace(self, batched=False, doubt=doubt)
 
 
 @dataclass(frozen=True)
@@ -220,6 +234,8 @@ class UnitReport:
     chains: int = 0
     """How many of the compared cases were chains."""
     lost_worker: bool = False
+    again: Unit | None = None
+    """Its batch was given up, and this is to run in its place."""
     past: tuple[Unit, ...] = ()
     """If a case failed: recent units of its worker, and last of all this one."""
     entries: dict[int, str] = field(default_factory=dict)

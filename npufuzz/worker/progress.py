@@ -8,7 +8,9 @@ import time
 from npufuzz.worker.first_calls import FirstCalls
 from npufuzz_strategies.case import Case
 
-PHASES = ("reference", "transfer", "op", "batch")
+# In the last three, no one case can be blamed: several are in a graph, in a queue or in one copy.
+PHASES = ("reference", "transfer", "op", "batch", "queued", "packing")
+_NUMBERS = {phase: number for number, phase in enumerate(PHASES)}
 _CASE_BYTES = 1 << 23
 
 
@@ -16,6 +18,7 @@ class Progress:
     def __init__(self) -> None:
         self._cells = multiprocessing.RawArray("d", 4)
         self._cases = multiprocessing.RawArray("B", _CASE_BYTES)
+        self._packing_failed = multiprocessing.RawValue("b", 0)
         self.first_calls = FirstCalls()
         self.reset()
 
@@ -32,7 +35,15 @@ class Progress:
     def enter(self, phase: str, allowed_s: float) -> None:
         cells = self._cells
         cells[2] = time.monotonic() + allowed_s
-        cells[1], cells[3] = PHASES.index(phase), allowed_s
+        cells[1], cells[3] = _NUMBERS[phase], allowed_s
+
+    @property
+    def packing_failed(self) -> bool:
+        return bool(self._packing_failed.value)
+
+    @packing_failed.setter
+    def packing_failed(self, failed: bool) -> None:
+        self._packing_failed.value = failed
 
     @property
     def position(self) -> int:
@@ -40,7 +51,7 @@ class Progress:
 
     @property
     def case(self) -> Case:
-        cases: list[Case] = pickle.loads(bytes(self._cases))
+        cases: list[Case] = pickle.loads(memoryview(self._cases))
         return cases[self.position]
 
     @property

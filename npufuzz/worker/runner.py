@@ -19,7 +19,7 @@ from npufuzz.oracle.judge import Judgement
 from npufuzz.oracle.measuring import measure_of
 from npufuzz.oracle.reference import Reference
 from npufuzz.targets.freed_memory import may_be_dirt
-from npufuzz.targets.profile import MIXED_DEVICES
+from npufuzz.targets.profile import MIXED_DEVICES, ErrorClass
 from npufuzz.targets.protocol import (
     Batching,
     Job,
@@ -30,6 +30,7 @@ from npufuzz.targets.protocol import (
     Target,
 )
 from npufuzz.verdict import Failure, Result
+from npufuzz.worker.deadlines import Deadlines
 from npufuzz.worker.fallbacks import Fallbacks, warned_of
 from npufuzz.worker.messages import Signature, WorkerSettings
 from npufuzz.worker.progress import Progress
@@ -39,10 +40,7 @@ from npufuzz_strategies.registry import catalogue
 from npufuzz_strategies.storage_formats import is_private
 
 REFERENCE_TIMEOUT_S = 120.0
-# A case that takes the CPU long may take a device long too, on a busy host above all.
-_REFERENCE_TIME_FACTOR = 30
 WATCHING_PATIENCE = 10
-_SECONDS_PER_ELEMENT, _PADDING = 2e-6, 8
 _INDEX_ERROR = re.compile(r"(?<!Dimension )out of (bounds|range)|Expected idx|Class values must")
 _SIZE_ERROR = re.compile(
     r"Dimension out of range|must match the|[sS]ize mismatch|be multiplied|inconsistent tensor size"
@@ -57,11 +55,11 @@ class CaseRunner:
         self._profile = target.info.profile
         self._tolerances = [t for t in settings.tolerances if t.holds_on(target.info.key)]
         self._log = os.open(log, os.O_RDWR)
-        self._fallbacks = Fallbacks(warned := self._take_warnings())
+        self.fallbacks = Fallbacks(warned := self.take_warnings())
         if warned:
             target.stop_following_up()
         self.stage = stage_of(target)
-        self._warmed: set[object] = set()
+        self.deadlines = Deadlines(self._profile, settings.case_timeout, progress.first_calls)
         self.compiling_s = 0.0
         self.missing_dtypes: tuple[str, ...] = ()
         self.spent = False
@@ -83,7 +81,7 @@ class CaseRunner:
         started, allowed = time.monotonic(), self._profile.first_call_timeout
         ran = self._target.run_together(jobs, lambda phase: self._progress.enter(phase, allowed))
         self.compiling_s += time.monotonic() - started
-        self._fallbacks.note([job.case for job in jobs], self._take_warnings())
+        self.fallbacks.note([job.case for job in jobs], self.take_warnings())
         return ran
 
     def _lacking(self, case: Case, expected: Sequence[Output]) -> str | None:
@@ -105,7 +103,6 @@ class CaseRunner:
         if (case := reference.case).is_lifecycle:
             return self.run_lifecycle(case, patience)
         self._progress.enter("reference", REFERENCE_TIMEOUT_S)
-        started = time.monotonic()
         rejection = None
         try:
             expected = reference.outputs
@@ -114,25 +111,42 @@ class CaseRunner:
             # A target may well support more than the CPU does, but not a bad index or size.
             if valid_only or not (self._settings.invalid_inputs and _must_reject(case, rejection)):
                 return Result(case, "invalid", reason=gist(shortened(rejection)))
-        if any(output.tensor.dtype not in DTYPE_NAMES for output in expected):
-            return Result(case, "invalid", reason="its result has a dtype that no case can name")
-        if (missing := self._lacking(case, expected)) is not None:
-            return Result(case, "unsupported", reason=f"the target has no {missing}")
-        extra_s = (time.monotonic() - started) * _REFERENCE_TIME_FACTOR
+        if (refusal := self.refusal(case, expected)) is not None:
+            return refusal
         try:
-            observed = self._observe(reference, expected, patience, extra_s)
+            observed = self._observe(reference, expected, patience)
         except CannotExpress as error:
             return Result(case, "unsupported", reason=str(error))
         except RanOnHost as node:
             return Result(case, "fallback", reason=f"{node} ran on the host")
         except Exception as error:
-            return self._after_error(case, error, rejected=rejection is not None)
+            return self.after_error(case, error, rejected=rejection is not None)
 
-        case = _as_read_back(case, observed)
-        warned = self._take_warnings()
+        warned = self.take_warnings()
         if rejection is not None:
-            return self._accepted_invalid(case, rejection)
-        kernel = self._fallbacks.check(case, warned)
+            return self._accepted_invalid(_as_read_back(case, observed), rejection)
+        result = self.judged(reference, observed, warned, measured=measured)
+        if result.failure is not None and observed.batched and confirmed:
+            return self.run(reference, patience, valid_only, measured=measured)
+        return result
+
+    def refusal(self, case: Case, expected: Sequence[Output]) -> Result | None:
+        if any([output.tensor.dtype not in DTYPE_NAMES for output in expected]):
+            return Result(case, "invalid", reason="its result has a dtype that no case can name")
+        if (missing := self._lacking(case, expected)) is not None:
+            return Result(case, "unsupported", reason=f"the target has no {missing}")
+        return None
+
+    def judged(
+        self,
+        reference: Reference,
+        observed: Observation,
+        warned: Sequence[str],
+        *,
+        measured: bool,
+    ) -> Result:
+        case = _as_read_back(reference.case, observed)
+        kernel = self.fallbacks.check(case, warned)
         try:
             judgement = Judgement(reference, observed, self._profile, self._tolerances)
         except Exception as error:
@@ -141,13 +155,11 @@ class CaseRunner:
             return Result(case, "invalid", reason=reason)
         # A remembered fallback may hold for other dtypes only, so a wrong result still fails.
         if (failure := judgement.failure) is not None:
-            if observed.batched and confirmed:
-                return self.run(reference, patience, valid_only, measured=measured)
             if failure.kind.startswith("wrong") and not reference.is_repeatable():
                 return Result(
                     case, "invalid", reason="the CPU's own result changes from run to run"
                 )
-            if self._hangs_on_dirt(reference, failure, observed, extra_s):
+            if self._hangs_on_dirt(reference, failure, observed):
                 detail = f"{failure.detail}; it hangs on what freed memory held"
                 failure = replace(failure, detail=detail, label="wrong", uninitialised=True)
             return Result(case, "failed", failure)
@@ -163,8 +175,7 @@ class CaseRunner:
         if self.stage is None:
             return Result(case, "unsupported", reason="a graph holds no objects")
         profile = self._profile
-        allowed = (self._settings.case_timeout or profile.case_timeout) * patience
-        allowed += profile.first_call_timeout * self._is_first_call(case, compiles=True)
+        allowed = self.deadlines.of_lifecycle(case, patience)
 
         def enter(phase: str) -> None:
             self._progress.enter(phase, REFERENCE_TIMEOUT_S if phase == "reference" else allowed)
@@ -178,11 +189,11 @@ class CaseRunner:
         except TargetRaised as raised:
             if isinstance(raised.error, CannotExpress):
                 return Result(case, "unsupported", reason=str(raised.error))
-            result = self._after_error(case, raised.error, rejected=False)
+            result = self.after_error(case, raised.error)
             if result.failure is None:
                 return replace(result, decline=None)
             failure = replace(result.failure, observed=raised.observed)
-        kernel = self._fallbacks.check(case, self._take_warnings())
+        kernel = self.fallbacks.check(case, self.take_warnings())
         if failure is not None and failure.observed is not None:
             return Result(Case({}, case.steps[: failure.observed.step + 1]), "failed", failure)
         if kernel is not None:
@@ -195,17 +206,17 @@ class CaseRunner:
         """Run the case within a context, for no outcome. None if the target raised."""
         try:
             observed = self._observe(
-                reference, reference.outputs, WATCHING_PATIENCE, 0, watch=watch
+                reference, reference.outputs, WATCHING_PATIENCE, watch=watch
             )
         except Exception as error:
-            self._after_error(reference.case, error, rejected=False)
+            self.after_error(reference.case, error)
             return None
         # The warning comes only once, whatever the case was run for.
-        self._fallbacks.note([reference.case], self._take_warnings())
+        self.fallbacks.note([reference.case], self.take_warnings())
         return observed
 
     def _hangs_on_dirt(
-        self, reference: Reference, failure: Failure, observed: Observation, extra_s: float
+        self, reference: Reference, failure: Failure, observed: Observation
     ) -> bool:
         """Whether the worst element is another wrong one after other dirt."""
         if (spot := failure.spot) is None or reference.by_property or self._target.info.stack:
@@ -214,7 +225,7 @@ class CaseRunner:
         if not may_be_dirt(got):
             return False
         try:
-            again = self._observe(reference, reference.outputs, 1, extra_s, usual_dirt=False)
+            again = self._observe(reference, reference.outputs, 1, usual_dirt=False)
             other = again.outputs[spot.output].tensor[spot.index].item()
         except Exception:
             self.spent = not self._target.healthy()
@@ -226,59 +237,42 @@ class CaseRunner:
         reference: Reference,
         expected: list[Output],
         patience: float,
-        extra_s: float,
         *,
         usual_dirt: bool = True,
         watch: AbstractContextManager[object] | None = None,
     ) -> Observation:
-        case, profile = reference.case, self._profile
-        allowed = (self._settings.case_timeout or profile.case_timeout) * patience
-        private = any(is_private(tensor.format) for tensor in case.tensors.values())
-        compiles = profile.compiles == "everything" or (profile.compiles != "nothing" and private)
-        first_calls = self._progress.first_calls
-        if first := profile.first_call_timeout and self._is_first_call(case, compiles):
-            allowed += first_calls.allowance(case.op, profile.first_call_timeout, compiles=compiles)
-        elements = sum(buffer.numel() for buffer in reference.buffers.values())
-        elements_s = extra_s + elements * _SECONDS_PER_ELEMENT * (_PADDING if private else 1)
-        allowed += elements_s
-        started = time.monotonic()
+        deadline, started = self.deadlines.of(reference, patience), time.monotonic()
         try:
             observed = self._target.run(
-                case,
+                reference.case,
                 reference.buffers,
                 expected,
-                lambda phase: self._progress.enter(phase, allowed),
+                lambda phase: self._progress.enter(phase, deadline.allowed_s),
                 usual_dirt=usual_dirt,
                 watch=watch,
             )
         finally:
-            if compiles:
+            if deadline.compiles:
                 self.compiling_s += time.monotonic() - started
-        if first:
-            first_calls.note(time.monotonic() - started - elements_s, compiles=compiles)
+        self.deadlines.met(deadline, time.monotonic() - started)
         self._progress.enter("reference", REFERENCE_TIMEOUT_S)
         return observed
 
-    def _is_first_call(self, case: Case, compiles: bool) -> bool:
-        """A kernel is loaded once for a signature, and compiled once for each shape too."""
-        shapes = [(tensor.shape, tensor.view) for tensor in case.tensors.values()]
-        call = (Signature.of(case), repr((shapes, case.steps)) if compiles else "")
-        first = call not in self._warmed
-        self._warmed.add(call)
-        return first
-
-    def _after_error(self, case: Case, raised: Exception, *, rejected: bool) -> Result:
-        late = isinstance(raised, LateError)
-        error = error_text(raised.__cause__ or raised if late else raised)
-        error = str(raised) if isinstance(raised, StackError) else error
-        error_class = self._profile.classify(error)
+    def classify(self, raised: Exception) -> ErrorClass:
+        """It also notes whether the process is spent."""
+        error_class = self._profile.classify(error := _text_of(raised))
         self.spent = (
             error_class == "fault" or self._profile.poisons(error) or not self._target.healthy()
         )
+        return error_class
+
+    def after_error(self, case: Case, raised: Exception, *, rejected: bool = False) -> Result:
+        late, error = isinstance(raised, LateError), _text_of(raised)
+        error_class = self.classify(raised)
         self._progress.enter("reference", REFERENCE_TIMEOUT_S)
         # A fallback warning comes only once, even if the case then fails.
-        if (warned := self._take_warnings()) and not rejected:
-            self._fallbacks.note([case], warned)
+        if (warned := self.take_warnings()) and not rejected:
+            self.fallbacks.note([case], warned)
         detail = LATE * late + shortened(error)
         if error_class == "memory":
             return Result(case, "unsupported", reason="out of memory")
@@ -303,7 +297,7 @@ class CaseRunner:
         detail = f"the target {did} where the CPU raises {shortened(rejection)}"
         return Result(case, "failed", Failure("missing_error", detail))
 
-    def _take_warnings(self) -> list[str]:
+    def take_warnings(self) -> list[str]:
         return warned_of(self._take_printed(), self._target.fallback)
 
     def _take_printed(self) -> str:
@@ -314,6 +308,12 @@ class CaseRunner:
         text = os.pread(self._log, size, 0).decode(errors="replace")
         os.ftruncate(self._log, 0)
         return text
+
+
+def _text_of(raised: Exception) -> str:
+    if isinstance(raised, StackError):
+        return str(raised)
+    return error_text(raised.__cause__ or raised if isinstance(raised, LateError) else raised)
 
 
 def _must_reject(case: Case, rejection: str) -> bool:

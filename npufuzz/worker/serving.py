@@ -14,7 +14,10 @@ from npufuzz.lifecycles.running import defined_part
 from npufuzz.oracle.reference import Reference
 from npufuzz.shrink.needs import steer_clear
 from npufuzz.targets.opening import open_target
+from npufuzz.targets.torch_device import TorchDevice
+from npufuzz.verdict import Result
 from npufuzz.worker import messages
+from npufuzz.worker.batching import Abandoned, BatchRunner
 from npufuzz.worker.describing import describe_arguments, describe_lifecycles, describe_ops
 from npufuzz.worker.fallbacks import kernels_of
 from npufuzz.worker.fitting import oversized_result, refit
@@ -50,6 +53,9 @@ class Server:
         torch.autograd.set_multithreading_enabled(False)
         self._progress = progress
         self.runner = CaseRunner(target, settings, progress, log)
+        self._batches = None
+        if settings.batched and isinstance(target, TorchDevice) and not target.info.stack:
+            self._batches = BatchRunner(self.runner, target, progress)
         ops = describe_ops() | describe_lifecycles(target.info.stack or TORCH)
         self.ready = messages.Ready(target.info, ops)
 
@@ -134,31 +140,55 @@ class Server:
         self.runner.missing_dtypes = unit.space.missing_dtypes
         # One kind of work at a time is quicker than one case at a time.
         drawn = list(self._draw(unit, coverage))
-        self._progress.note_cases([case for case, _ in drawn])
-        # Each is let go once it has run, with the float64 results that it has gathered.
-        references = deque(Reference(case) for case, _ in drawn)
-        if unit.batched:
-            self.runner.run_together(references)
-        last, settled = None, None
-        for position, (case, dress) in enumerate(drawn):
-            self._progress.begin_case(position)
-            reference = references.popleft()
-            # Judging is dear, and more values would add nothing to a graph that is plainly wrong.
-            if unit.space.graphs and case.steps is settled:
-                continue
-            result = self.runner.run(reference, measured=unit.logged)
+        self._progress.note_cases(cases := [case for case, _ in drawn])
+        try:
+            results = self._results(unit, cases)
+        except Abandoned as abandoned:
+            return messages.UnitReport(again=unit.singly(abandoned.doubt))
+        last = None
+        for position, result in results.items():
+            case, dress = drawn[position]
             if unit.logged:
                 report.entries[position] = entry_text(case, result)
-            if result.failure is not None and result.failure.severity == "major":
-                settled = case.steps
             report.add(replace(result, position=position) if result.failure else result)
             # A graph that is refused is refused for all its values.
             again = dress is last and unit.space.graphs and not result.judged
             if dress and result.outcome != "invalid" and not (result.rejected or again):
                 report.demands[dress.demands, result.judged] += 1
             last = dress
-            if self.runner.spent:
-                break
         report.tried = coverage.counts if unit.tried is None else coverage.counts - unit.tried
         report.compiling_s = self.runner.compiling_s
         return report
+
+    def _results(self, unit: messages.Unit, cases: list[Case]) -> dict[int, Result]:
+        """By position."""
+        ran: Iterator[tuple[int, Result]]
+        if self._batches is not None and unit.batched and unit.op not in TABLES:
+            references = (Reference(case) for case in cases)
+            ran = enumerate(self._batches.run(references, measured=unit.logged))
+        else:
+            ran = self._one_by_one(unit, cases)
+        results = dict(ran)
+        kinds = {result.failure.kind for result in results.values() if result.failure}
+        if (doubt := unit.doubt) and doubt.position in results and not kinds & {"crash", "error"}:
+            results[doubt.position] = Result(results[doubt.position].case, "failed", doubt.failure)
+        return results
+
+    def _one_by_one(self, unit: messages.Unit, cases: list[Case]) -> Iterator[tuple[int, Result]]:
+        # Each is let go once it has run, with the float64 results that it has gathered.
+        references = deque(map(Reference, cases))
+        if unit.batched:
+            self.runner.run_together(references)
+        settled = None
+        for position, case in enumerate(cases):
+            self._progress.begin_case(position)
+            reference = references.popleft()
+            # Judging is dear, and more values would add nothing to a graph that is plainly wrong.
+            if unit.space.graphs and case.steps is settled:
+                continue
+            result = self.runner.run(reference, measured=unit.logged)
+            if result.failure is not None and result.failure.severity == "major":
+                settled = case.steps
+            yield position, result
+            if self.runner.spent:
+                return

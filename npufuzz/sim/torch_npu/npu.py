@@ -1,7 +1,9 @@
 """The stand-in for `torch.npu`: one device, always ready, on which every call is synchronous."""
 
 import contextlib
+import time
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -13,6 +15,7 @@ from npufuzz.sim.settings import ALLOW_FLOAT16, KEEP_DTYPE, state
 
 Device = torch.device | str | int | None
 
+_TOTAL_MEMORY = 32 << 30
 _BAD_PARAMETER = "ERR00001 PTA invalid parameter"
 
 
@@ -46,6 +49,24 @@ def device(device: Device) -> Iterator[None]:
 
 def synchronize(device: Device = None) -> None:
     set_device(device)
+    if state.options.sync_delay:
+        time.sleep(state.options.sync_delay)
+
+
+def get_device_properties(device: Device = None) -> SimpleNamespace:
+    return SimpleNamespace(name=get_device_name(device), total_memory=_TOTAL_MEMORY)
+
+
+def memory_allocated(device: Device = None) -> int:
+    set_device(device)
+    return state.allocated_bytes
+
+
+def set_per_process_memory_fraction(fraction: float, device: Device = None) -> None:
+    set_device(device)
+    if not 0 <= fraction <= 1:
+        raise ValueError(with_error_code("the fraction must be from 0 to 1", _BAD_PARAMETER))
+    state.allowed_bytes = fraction * _TOTAL_MEMORY
 
 
 def empty_cache() -> None:

@@ -4,12 +4,14 @@ import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from npufuzz.corpus.case_file import CaseFile
 from npufuzz.engine.chains import cut_chains
 from npufuzz.engine.events import Activity
 from npufuzz.engine.finding import Finding
 from npufuzz.engine.options import Search, Selection
 from npufuzz.engine.probing import probe
 from npufuzz.engine.session import Session
+from npufuzz.engine.shrinking_further import has_history, shrink_alone
 from npufuzz.engine.triage import Triage
 from npufuzz.errors import UsageError, unknown_name
 from npufuzz.op_info import OpInfo
@@ -125,7 +127,27 @@ def _as_written(case: Case, result: Result) -> Result:
     return result
 
 
+def _examine_history(session: Session, row: Checked, result: Result) -> None:
+    """Triage would drop its earlier steps, since the trial before then stands in for them."""
+    assert result.failure is not None and session.run.save_to is not None
+    findings = session.summary.findings
+    finding = Finding(session.info, result.case, result.failure, session.run.clock.elapsed_s)
+    findings.append(finding)
+    row.findings = [finding]
+    shrink_alone(session, finding, CaseFile(result.case), session.run.save_to)
+    if same := next((f for f in findings if f is not finding and f.id == finding.id), None):
+        findings.remove(finding)
+        same.hits += 1
+        session.save(same)  # Its file was just written over, and it may know more.
+        row.findings = [same]
+    else:
+        session.check_accepted(finding)
+
+
 def _examine(session: Session, triage: Triage, row: Checked, result: Result) -> None:
+    if has_history(result.case):
+        _examine_history(session, row, result)
+        return
     findings = session.summary.findings
     before = {finding: finding.hits for finding in findings}
     triage.note([result])

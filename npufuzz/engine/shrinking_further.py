@@ -30,7 +30,15 @@ def shrink_further(session: Session, file: CaseFile, corpus: Corpus) -> None:
     if result.failure is None:
         session.run.note(_why_not(session, file, result))
         return
-    finding = session.summary.findings[0]
+    shrink_alone(session, session.summary.findings[0], file, corpus)
+
+
+def has_history(case: Case) -> bool:
+    """Whether its earlier steps matter only for what they leave on the device."""
+    return len(case.steps) > 1 and not (case.is_chain or case.is_lifecycle)
+
+
+def shrink_alone(session: Session, finding: Finding, file: CaseFile, corpus: Corpus) -> None:
     run = session.run
     # A run's clock gives each finding only a share of the time, and this one may have all of it.
     session.run = replace(run, clock=Clock(), save_to=None)
@@ -87,8 +95,7 @@ class _Shrinking:
 
     @property
     def _has_history(self) -> bool:
-        case = self._finding.case
-        return len(case.steps) > 1 and not (case.is_chain or case.is_lifecycle)
+        return has_history(self._finding.case)
 
     def _afresh(self, case: Case) -> list[Case]:
         """What an earlier trial left on the device would serve in place of an earlier step."""
@@ -169,8 +176,9 @@ class _Shrinking:
         finding.former_ids = list(file.ids) if replaces else []
         finding.path = self._corpus.save(finding.as_file(), key, file.path if replaces else None)
         fate = "resolves to it" if replaces else "stays as it is"
-        sizes = f"from {_size(file.case)} to {_size(finding.case)}"
-        session.run.note(f"shrunk {sizes}: it is now {finding.id}, and {file.id} {fate}")
+        before, after = _size(file.case), _size(finding.case)
+        change = f"simplified at {after}" if before == after else f"shrunk from {before} to {after}"
+        session.run.note(f"{change}: it is now {finding.id}, and {file.id} {fate}")
         if not replaces and (entries := session.acceptances_of(file.ids)):
             copies = [entry.model_copy(update={"id": finding.id}) for entry in entries]
             add_acceptances(self._corpus.folder, copies)

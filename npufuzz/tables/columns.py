@@ -2,7 +2,7 @@
 
 from npufuzz.report.wording import counted, tensor_text
 from npufuzz.tables.habits import Habits, kind_of
-from npufuzz.tables.rows import SKIPPED, BadRow, Cell, Row
+from npufuzz.tables.rows import ALSO, SKIPPED, BadRow, Cell, Row
 from npufuzz_strategies.case import Symbol, Tensor
 
 _NONE = kind_of(None)
@@ -15,7 +15,8 @@ def arguments_of(row: Row, habits: Habits) -> dict[str, Cell]:
         have = counted(len(row.cells), "column")
         raise BadRow(f"it has {have}, and --columns names {len(row.columns)}")
     else:
-        found = dict(zip(row.columns, row.cells, strict=True))
+        pairs = zip(row.columns, row.cells, strict=True)
+        found = {name: cell for column, cell in pairs for name in column.split(ALSO)}
         found.pop(SKIPPED, None)
     for name in found.keys() & row.named.keys():
         raise BadRow(f"it gives {name} twice")
@@ -27,7 +28,10 @@ def arguments_of(row: Row, habits: Habits) -> dict[str, Cell]:
             places = (size for axis, size in enumerate(scores.shape) if axis != classes)
             found[name] = Tensor(tuple(places), "int64")
         elif name not in found and _NONE not in habits.kinds[name]:
-            raise BadRow(f"{row.op} needs {name}: add it, or give it with --set {name}=VALUE")
+            shared = f"or share a column, as in --columns {habits.positional[0]}{ALSO}{name}"
+            raise BadRow(
+                f"{row.op} needs {name}: add it, give it with --set {name}=VALUE, {shared}"
+            )
     return found
 
 

@@ -14,6 +14,7 @@ from npufuzz_strategies.structure import Operand
 from npufuzz_strategies.value_regimes import values_within
 
 _FLOATS, _INTEGERS, _BOOLS = Range(-2, 2), Range(-100, 100), Range(0, 1)
+_IGNORED_EVERY, _MOST_IGNORED = 8, 64
 
 
 def filled(name: str, tensor: Tensor, row: Row, habits: Habits, sizes: Sizes) -> Tensor:
@@ -69,5 +70,8 @@ def _as_indices(name: str, tensor: Tensor, row: Row, habits: Habits, sizes: Size
     count = math.prod(tensor.stored_shape)
     if isinstance(ignored, int) and info.min <= ignored <= info.max and count > 1:
         assert isinstance(tensor.values, Recipe)
-        return replace(tensor, values=replace(tensor.values, planted=((count - 1, ignored),)))
+        # One alone would vanish in the rounding of a long mean.
+        places = range(count - 1, 0, -max(_IGNORED_EVERY, count // _MOST_IGNORED))
+        planted = tuple((place, ignored) for place in reversed(places))
+        return replace(tensor, values=replace(tensor.values, planted=planted))
     return tensor

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from npufuzz.errors import UsageError
 from npufuzz.tables.literals import Items, Resolver, Value, Word
 from npufuzz.tables.python_tables import parse
-from npufuzz.tables.rows import SKIPPED, BadRow, Range
+from npufuzz.tables.rows import ALSO, SKIPPED, BadRow, Range
 from npufuzz_strategies.case import Number, Variant, leaves
 from npufuzz_strategies.symbols import SYMBOLS
 
@@ -36,10 +36,11 @@ def columns_from(text: str | None) -> tuple[str, ...] | None:
     if text is None:
         return None
     columns = tuple(text.replace(",", " ").split())
-    for name in columns:
+    names = [name for column in columns for name in column.split(ALSO)]
+    for name in names:
         if not (name.isascii() and name.isidentifier()):
             raise UsageError(f"--columns takes names of parameters, or {SKIPPED}, not {name!r}")
-        if name != SKIPPED and columns.count(name) > 1:
+        if name != SKIPPED and names.count(name) > 1:
             raise UsageError(f"--columns names {name!r} twice")
     return columns
 

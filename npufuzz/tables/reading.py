@@ -17,7 +17,7 @@ from npufuzz.tables.cells import cell_of, cells_of, holds_tensor, is_tensor
 from npufuzz.tables.instructions import Instructions
 from npufuzz.tables.literals import Items, Resolver, Unreadable, Value
 from npufuzz.tables.python_tables import Table, Written, parse, rows_of, tables_in
-from npufuzz.tables.rows import BadRow, Entry, Row, place_of
+from npufuzz.tables.rows import SKIPPED, BadRow, Entry, Row, place_of
 from npufuzz_strategies.case import Tensor, Variant, leaves
 
 _NAMESPACE = re.compile(r"^((torch\.)?(nn\.)?(functional|F)|torch_npu|torch(\.ops\.\w+)?)\.")
@@ -119,7 +119,7 @@ def _written(
 def _from_json(value: Any) -> Value:
     if isinstance(value, dict):
         raise Unreadable(0, f"a table holds lists such as {_EXAMPLE}, and no objects")
-    return Items(map(_from_json, value)) if isinstance(value, list) else value  # type: ignore[no-any-return]
+    return Items(map(_from_json, value)) if isinstance(value, list) else value
 
 
 def _op_and_variant(text: str) -> tuple[str, Variant]:
@@ -139,6 +139,10 @@ def _rows(written: Written, given: dict[str, Value], instructions: Instructions)
         raise BadRow("a row does not say which op it is for: name that with --op")
     op, variant = _op_and_variant(function)
     named = {name: cell_of(each) for name, each in (given | written.keywords).items()}
+    columns = None if is_call else instructions.columns
+    if columns and "out" in columns and len(columns) == len(cells):
+        named["out"] = cells[columns.index("out")]
+        columns = tuple(SKIPPED if each == "out" else each for each in columns)
     out, companions = named.pop("out", None), []
     if (variant == "inplace") + (out is not None) + (written.upstream is not None) > 1:
         raise BadRow("a call can be in place, have `out=` or go backward, but only one of them")
@@ -151,7 +155,7 @@ def _rows(written: Written, given: dict[str, Value], instructions: Instructions)
     row = Row(
         op=op,
         cells=cells,
-        columns=None if is_call else instructions.columns,
+        columns=columns,
         named=named,
         variant=variant,
         companions=tuple(companions),

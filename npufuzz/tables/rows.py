@@ -8,7 +8,8 @@ from npufuzz_strategies.case import Case, Number, Symbol, Tensor, Variant
 
 Cell: TypeAlias = "Number | str | Symbol | Tensor | tuple[Cell, ...] | None"
 """A tensor in a cell has no values yet."""
-SKIPPED = "_"
+SKIPPED, ALSO = "_", "+"
+"""In `--columns`: a column to leave out, and what joins the parameters of one column."""
 
 
 class BadRow(Exception):

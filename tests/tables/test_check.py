@@ -62,3 +62,11 @@ def test_a_row_whose_format_was_ignored_has_not_passed(cli):
     options = "--target sim --target-option allow_internal_format=false"
     rows = cli(f"check --op nll_loss {options} --json -", table).json["rows"]
     assert [row["outcome"] for row in rows] == ["passed", "unsupported", "passed"]
+
+
+@needs_sim
+def test_a_case_keeps_the_earlier_call_that_it_needs(cli):
+    target = "--fault repeat_call_reads_old_operands --json -"
+    (found,) = cli(f"check {target}", ROOT / "tests/samples/format-2/repeat.json").findings
+    assert found["steps"] == 2
+    assert cli(f"replay {target}", found["path"]).status == 1

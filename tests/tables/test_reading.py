@@ -97,6 +97,13 @@ def test_a_column_that_two_keywords_take_is_not_guessed():
     assert call.endswith("stride=2)")
 
 
+def test_a_column_can_make_two_operands_or_the_out_tensor():
+    row = "[[np.float32, 0, [4]], [np.float32, 2, [4]]]"
+    (case,) = cases(row, op="add", columns=columns_from("input+other,out"))
+    assert call_text(case) == "add(float32[4] NCHW, float32[4] NCHW, out=float32[4] ND)"
+    assert case.tensors["input"].values != case.tensors["other"].values
+
+
 def test_set_gives_names_and_parameters_each_of_their_values():
     settings = settings_from(["n=2", "n=3", "dim=0"])
     assert calls("softmax(float32[n])", settings=settings) == [

@@ -17,7 +17,7 @@ from npufuzz_strategies.case import Number, Symbol
 FORMAT_VERSION = 1
 
 _Size = Annotated[StrictInt, Field(ge=0)]
-_Bound = StrictInt | Annotated[float, Field(allow_inf_nan=False)]
+_Bound = Annotated[float, Field(allow_inf_nan=False)] | StrictInt
 
 
 class _Tensor(Stored):

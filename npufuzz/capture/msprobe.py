@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
+from pydantic import BaseModel, Field, NonNegativeInt, TypeAdapter, ValidationError
 
 from npufuzz.capture.calls import DEVICE, Call, Contents, Opaque, Operand, Value, distinct
 from npufuzz.corpus.case_file import first_problem
@@ -15,6 +15,7 @@ from npufuzz_strategies.dtype_table import DTYPES
 _ENTRY = re.compile(r"(?P<kind>[A-Za-z]+)\.(?P<api>.+)\.\d+\.forward")
 _PREFIXES = {"Functional": "F.", "Torch": "torch.", "VF": "torch.", "Aten": "aten::"}
 _MODULES = ("Module", "Cell")
+_NUMBERS: dict[str, TypeAdapter[float]] = {"int": TypeAdapter(int), "float": TypeAdapter(float)}
 
 
 class _Dump(BaseModel):
@@ -36,8 +37,8 @@ class _Tensor(BaseModel):
     dtype: str
     shape: tuple[NonNegativeInt, ...]
     requires_grad: bool = False
-    Min: int | float | None = None
-    Max: int | float | None = None
+    Min: float | int | None = None
+    Max: float | int | None = None
 
 
 def calls_of_dump(document: dict[str, Any]) -> list[Call]:
@@ -89,6 +90,9 @@ def _value(element: Any) -> Value:
             return tuple(sizes)
         case {"type": str(kind)} if kind.endswith("Tensor"):
             return _operand(_Tensor.model_validate(element))
+        case {"type": "int" | "float" as kind, "value": value}:
+            # A tool that rewrites JSON may turn 2.0 into 2, which promotes differently.
+            return _NUMBERS[kind].validate_python(value)
         case {"type": str(kind), "value": int() | float() | str() as value} if kind != "ellipsis":
             return value
         case {"type": str(kind)}:
@@ -103,7 +107,7 @@ def _operand(tensor: _Tensor) -> Operand:
     limit = DTYPES[dtype].max / 2 if dtype in DTYPES and DTYPES[dtype].inexact else math.inf
     usual = [end for end in ends if abs(end) < limit]
     special = {repr(end): float(end) for end in ends if not abs(end) < limit}
-    if len(usual) == 1 and special:
+    if len(usual) == 1:
         # The other end is hidden. Equal elements would test little, so they get some room.
         room = min(max(2 * abs(usual[0]), 1), limit)
         usual.append(usual[0] + (-room if usual[0] == tensor.Max else room))

@@ -67,6 +67,12 @@ def test_a_file_saved_on_windows_reads_the_same(path, encoding, tmp_path):
     assert repr(read_calls(saved)) == repr(read_calls(path))
 
 
+def test_a_dumps_numbers_have_the_types_that_it_names(tmp_path):
+    text = DUMP.read_text().replace('"value": 2.0', '"value": 2').replace(": -1}", ": -1.0}")
+    (saved := tmp_path / "dump.json").write_text(text)
+    assert text != DUMP.read_text() and repr(read_calls(saved)) == repr(read_calls(DUMP))
+
+
 def one_call(**tensor):
     operand = {"dtype": "float32", "shape": [2], **tensor}
     return {"format_version": 1, "calls": [{"name": "torch.abs", "args": [operand]}]}
@@ -81,6 +87,7 @@ BAD = {
     "calls.0 (torch.abs): shape.0": one_call(shape=[-2]),
     "strides [1, 1] do not fit": one_call(strides=[1, 1]),
     "ends before it starts": one_call(range=[2, 1]),
+    "should be a finite number": one_call(range=[math.nan, 1]),
     "rnage: unknown key": one_call(rnage=[1, 2]),
     "a dump of mindspore": {"framework": "mindspore", "data": {}},
     '"level": "L1"': {"level": "L0", "data": {"Module.fc.Linear.forward.0": {}}},

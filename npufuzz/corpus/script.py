@@ -23,7 +23,7 @@ from npufuzz.error_text import LATE
 from npufuzz.execution import written_by
 from npufuzz.report.wording import printable
 from npufuzz_strategies.case import Case
-from npufuzz_strategies.registry import catalogue
+from npufuzz_strategies.registry import VendorOp, catalogue
 
 WATCHDOG = "faulthandler.dump_traceback_later(20, exit=True)"
 _DIRTYING = """if device != "cpu":  # Leave dirt in the memory that the results will get.
@@ -60,7 +60,9 @@ def _switch(case: Case, record: Record) -> str | None:
     """The parameter that tells the target's run from the reference's, where the device cannot."""
     if record.stack:
         return "on_stack"
-    has_reference = any(catalogue()[step.op].reference for step in case.steps)
+    specs = [catalogue()[step.op] for step in case.steps]
+    # A vendor's op cannot run on the CPU at all.
+    has_reference = any(s.reference and not isinstance(s.function, VendorOp) for s in specs)
     return "under_test" if has_reference and record.device_type == "cpu" else None
 
 

@@ -52,15 +52,15 @@ class _Part:
         self._tensors: dict[str, Tensor] = {}
 
     def case(self, op: str, arguments: dict[str, Any], *, inplace: bool) -> Case:
-        spec, keywords = catalogue()[op], describe_arguments(op).keywords
+        spec, drawn = catalogue()[op], describe_arguments(op)
         variant: Variant = "inplace" if inplace and spec.inplace else "functional"
         out = arguments.pop("out", None)
         args: list[Argument] = []
         kwargs: dict[str, Argument] = {}
         for key, value in arguments.items():
-            if not kwargs and key not in keywords and len(args) < len(spec.params):
+            if not kwargs and key not in drawn.keywords and len(args) < len(spec.params):
                 args.append(self._argument(spec.params[len(args)], value))
-            elif value is not None:
+            elif value is not None or key in drawn.nullable:
                 kwargs[key] = self._argument(key, value)
         if op == "copy":
             # Its destination is mostly new memory, whose dirt would pass for a NaN input.

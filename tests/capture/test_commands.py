@@ -59,3 +59,14 @@ def test_a_capture_that_tests_nothing_is_not_green(cli):
     ran = cli(f"{FUZZ} --from c.json")
     assert ran.status == 2 and "none of the captured calls can run" in ran.err
     assert not Path("ran").exists()
+
+
+def test_a_convolution_without_a_bias_is_traced_to_its_kernel_too(cli):
+    image, weight = (
+        {"dtype": "float32", "shape": shape, "range": [-1, 1]}
+        for shape in ([1, 1, 2, 2], [1, 1, 1, 1])
+    )
+    call = {"name": "F.conv2d", "args": [image, weight, None, 2]}
+    Path("c.json").write_text(json.dumps({"format_version": 1, "calls": [call]}))
+    report = cli(f"{FUZZ} --max-cases 1 --from c.json --import", SCRIPTS / "model_faults.py").json
+    assert [each["op"] for each in report["findings"]] == ["convolution"]

@@ -17,13 +17,13 @@ from npufuzz.corpus.script_lines import (
     storage_of,
 )
 from npufuzz.corpus.script_parts import HELPERS, number, preamble
-from npufuzz.corpus.sources import definitions
+from npufuzz.corpus.sources import definitions, is_users
 from npufuzz.corpus.stack_script import Calls, calls_on_stack
 from npufuzz.error_text import LATE
 from npufuzz.execution import written_by
 from npufuzz.report.wording import printable
 from npufuzz_strategies.case import Case
-from npufuzz_strategies.registry import VendorOp, catalogue
+from npufuzz_strategies.registry import catalogue
 
 WATCHDOG = "faulthandler.dump_traceback_later(20, exit=True)"
 _DIRTYING = """if device != "cpu":  # Leave dirt in the memory that the results will get.
@@ -61,8 +61,8 @@ def _switch(case: Case, record: Record) -> str | None:
     if record.stack:
         return "on_stack"
     specs = [catalogue()[step.op] for step in case.steps]
-    # A vendor's op cannot run on the CPU at all.
-    has_reference = any(s.reference and not isinstance(s.function, VendorOp) for s in specs)
+    # The catalogue's own references stand in for kernels that the CPU does not have.
+    has_reference = any(spec.reference and is_users(spec) for spec in specs)
     return "under_test" if has_reference and record.device_type == "cpu" else None
 
 

@@ -14,7 +14,6 @@ import torch
 
 from npufuzz_strategies.registry import Function, OpSpec, VendorOp, catalogue
 
-_PACKAGES = ("npufuzz", "npufuzz_strategies")
 _IN_A_SCRIPT = {"torch": torch, "F": torch.nn.functional, "math": math, "Any": Any}
 _ROLES = ("function", "reference", "inplace")
 
@@ -79,8 +78,11 @@ def _imported(function: Function) -> tuple[OpSpec, str] | None:
 @functools.cache
 def _users_ops(registered: int) -> list[OpSpec]:
     """The count only keeps the cache current."""
-    specs = catalogue().values()
-    return [spec for spec in specs if spec.structure.__module__.partition(".")[0] not in _PACKAGES]
+    return list(filter(is_users, catalogue().values()))
+
+
+def is_users(spec: OpSpec) -> bool:
+    return spec.structure.__module__.partition(".")[0] != "npufuzz_strategies"
 
 
 def _variable(spec: OpSpec, role: str) -> str:

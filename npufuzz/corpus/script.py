@@ -17,7 +17,7 @@ from npufuzz.corpus.script_lines import (
     storage_of,
 )
 from npufuzz.corpus.script_parts import HELPERS, number, preamble
-from npufuzz.corpus.sources import definitions
+from npufuzz.corpus.sources import definitions, is_users
 from npufuzz.corpus.stack_script import Calls, calls_on_stack
 from npufuzz.error_text import LATE
 from npufuzz.execution import written_by
@@ -60,7 +60,9 @@ def _switch(case: Case, record: Record) -> str | None:
     """The parameter that tells the target's run from the reference's, where the device cannot."""
     if record.stack:
         return "on_stack"
-    has_reference = any(catalogue()[step.op].reference for step in case.steps)
+    specs = [catalogue()[step.op] for step in case.steps]
+    # The catalogue's own references stand in for kernels that the CPU does not have.
+    has_reference = any(spec.reference and is_users(spec) for spec in specs)
     return "under_test" if has_reference and record.device_type == "cpu" else None
 
 

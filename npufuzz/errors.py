@@ -12,6 +12,10 @@ class NoAccelerator(UsageError):
     pass
 
 
+class NoSuchCard(UsageError):
+    pass
+
+
 class CannotExpress(Exception):
     """The case needs something that this kind of target does not have."""
 

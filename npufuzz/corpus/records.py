@@ -44,6 +44,8 @@ class Record(Stored):
     """The wrong result hangs on what freed memory held."""
     flaky_rate: float | None = Field(default=None, ge=0, le=1)
     """The share of reruns that failed, if not all of them did."""
+    only_on: str = ""
+    """The one card on which it failed, of several that were tried."""
     stack: Annotated[str, AfterValidator(_is_stack)] | None = None
     """The third-party stack that ran it, if it was no eager torch device."""
     device_type: str

@@ -8,6 +8,7 @@ from npufuzz.engine.probing import addition, transfer_of
 from npufuzz.errors import UsageError
 from npufuzz.targets.request import TargetRequest
 from npufuzz.worker.handle import Worker
+from npufuzz.worker.local import LocalWorker
 from npufuzz.worker.messages import WorkerSettings
 
 
@@ -25,7 +26,7 @@ class Diagnosis:
 
 
 def diagnose(request: TargetRequest) -> Diagnosis:
-    with closing(Worker(WorkerSettings(request))) as worker:
+    with closing(LocalWorker(WorkerSettings(request))) as worker:
         try:
             info = worker.ready().target
         except UsageError as error:

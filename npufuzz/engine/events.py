@@ -28,6 +28,9 @@ class TargetSummary:
     """By ID, for stored cases and for other targets' findings."""
     lost: bool = False
     """Its card stopped working."""
+    set_aside: dict[str, str] = field(default_factory=dict)
+    """Cards that were not used to the end, and why."""
+    ready_at_s: float = 0.0
     ledger: Ledger | None = None
     changes: Changes | None = None
     """Since the baseline, if there is one."""

@@ -38,6 +38,10 @@ class Finding:
     seen_with: set[str] = field(default_factory=set)
     past: tuple[Unit, ...] = ()
     """What its worker had run when it first failed."""
+    card: str = ""
+    """Where it first failed."""
+    only_on: str = ""
+    settled_at_s: float | None = None
     unshrunk: Case | None = None
     """The first case of its op that failed, if this run has shrunk it since."""
 
@@ -87,6 +91,7 @@ class Finding:
             seen_with=tuple(sorted(self.seen_with)),
             uninitialised=failure.uninitialised,
             flaky_rate=self.flaky_rate,
+            only_on=self.only_on,
             stack=target.stack,
             device_type=target.device_type,
             device=target.device,

@@ -15,12 +15,11 @@ from typing import TypeAlias
 from npufuzz.engine.chains import cut_chains
 from npufuzz.engine.events import Activity
 from npufuzz.engine.options import Search
-from npufuzz.engine.pool import Pool
 from npufuzz.engine.scheduling import Scheduler
 from npufuzz.engine.session import Session
 from npufuzz.engine.triage import Triage
 from npufuzz.op_info import OpInfo
-from npufuzz.worker.handle import CardLost, Stopped
+from npufuzz.worker.handle import CardLost, Stopped, Worker
 from npufuzz.worker.messages import Unit, UnitReport
 from npufuzz_strategies.space import Space
 from npufuzz_strategies.storage_formats import is_private
@@ -59,7 +58,6 @@ class Fuzzer:
         self._scheduler = scheduler or Scheduler(
             self._ops, search.seed, space, timed=self._timed, chain_share=share
         )
-        self._pool = Pool(session.workers)
         self._threads: ThreadPoolExecutor
         self._unseen: deque[UnitReport] = deque()
         """Reports with failures that triage has not been given yet."""
@@ -73,7 +71,8 @@ class Fuzzer:
         self._ended: Exception | None = None
 
     def run(self) -> None:
-        with ThreadPoolExecutor(len(self._session.workers)) as self._threads:
+        session = self._session
+        with session.lending_its_worker(), ThreadPoolExecutor(len(session.workers)) as self._threads:
             try:
                 self._triage.paced = True
                 while self._plan_ahead() or self._unseen:
@@ -108,6 +107,8 @@ class Fuzzer:
         return bool(self._rounds)
 
     def _units(self) -> Iterator[Unit]:
+        if self._session.barred_ops >= {op.name for op in self._ops}:
+            return
         limit = self._search.max_cases
         planned = sum(unit.count for units in self._rounds for unit, _ in units)
         taken = self._tally.cases - self._counted_before + planned
@@ -131,7 +132,7 @@ class Fuzzer:
     def _triage_now(self) -> None:
         self._hurrying = False
         if self._triage.has_work:
-            with self._pool.borrowed(urgently=True) as self._session.worker:
+            with self._session.with_a_worker():
                 self._triage.work(meanwhile=self._keep_fuzzing)
 
     def _keep_fuzzing(self) -> None:
@@ -158,7 +159,7 @@ class Fuzzer:
         triage, used = self._triage, self._clock.used
         while self._unseen:
             report = self._unseen.popleft()
-            triage.note(report.notable, report.past)
+            triage.note(report.notable, report.past, report.card)
         self._hurrying |= triage.has_time and (
             (used > _HURRY_FOR_NEW and bool(triage.due))
             or (used > _HURRY_FOR_KNOWN and triage.has_lookalikes)
@@ -170,27 +171,42 @@ class Fuzzer:
 
     def _run_unit(self, unit: Unit) -> list[UnitReport]:
         reports: list[UnitReport] = []
-        with self._pool.borrowed() as worker:
-            skipped = self._hurrying and unit.index > 0 and not self._triage.is_beside_fuzzing
-            if self._ended or skipped or self._clock.used >= _LAST_START:
-                return reports
-            try:
-                todo: Unit | None = replace(unit, space=self._affordable_space(unit.index))
-                while todo is not None:
-                    worker.ready()
-                    started = time.monotonic()
-                    report, todo = self._scheduler.run(todo, worker)
-                    # Once the card is lost, what fails on another worker is not that op's fault.
-                    if isinstance(self._ended, CardLost):
-                        break
-                    reports.append(report)
-                    cut_chains(report, worker)
-                    self._compiling_s += report.compiling_s
-                    worker.ready()
-                    report.elapsed_s = time.monotonic() - started
-            except (Stopped, CardLost) as error:
-                self._ended = self._ended or error
+        todo: Unit | None = unit
+        while todo is not None:
+            with self._session.pool.borrowed() as worker:
+                skipped = self._hurrying and unit.index > 0 and not self._triage.is_beside_fuzzing
+                if self._ended or skipped or self._clock.used >= _LAST_START:
+                    break
+                todo = replace(todo, space=self._affordable_space(unit.index))
+                todo = self._run_on(worker, todo, reports)
         return reports
+
+    def _run_on(self, worker: Worker, unit: Unit, reports: list[UnitReport]) -> Unit | None:
+        """What is left for another card, if this one was set aside."""
+        barred = self._session.barred_ops
+        todo: Unit | None = unit
+        if links := tuple(op for op in unit.links if op not in barred):
+            todo = replace(unit, links=links)
+        try:
+            while todo is not None and not barred.issuperset(todo.links or [todo.op]):
+                worker.ready()
+                started = time.monotonic()
+                report, again = self._scheduler.run(todo, worker)
+                # Once the card is lost, what fails on another worker is not that op's fault.
+                if isinstance(self._ended, CardLost) or worker.card in self._session.summary.set_aside:
+                    return todo
+                todo = again
+                reports.append(report)
+                worker.ready()
+                cut_chains(report, worker)
+                self._compiling_s += report.compiling_s
+                worker.ready()
+                report.elapsed_s = time.monotonic() - started
+        except (Stopped, CardLost) as error:
+            if isinstance(error, CardLost) and self._session.set_aside(worker, error):
+                return todo
+            self._ended = self._ended or error
+        return None
 
     def _affordable_space(self, index: int) -> Space:
         """Avoid compiling until every op is reached, and whenever it has had its share of time."""

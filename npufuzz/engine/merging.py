@@ -16,6 +16,7 @@ class Merger:
     def join(self, new: Finding, old: Finding, *, old_is_cause: bool = False) -> None:
         """Show the cause by the case that is nearer to it, and keep the other under it."""
         old.hits += new.hits
+        self.note_card(old, new.card)
         old.seen_with |= new.seen_with
         if new.needs is None or old.needs is None:
             self.absorb(new, old)
@@ -31,6 +32,12 @@ class Merger:
         else:
             self.add_sighting(old, _sighting_of(new, old))
             self.absorb(new, old)
+
+    def note_card(self, finding: Finding, card: str) -> None:
+        """The failure has shown on this card."""
+        if finding.only_on and card and card != finding.only_on:
+            finding.only_on = ""
+            self._session.save(finding)
 
     def _distance(self, finding: Finding) -> tuple[str, int]:
         if finding.case.is_lifecycle:

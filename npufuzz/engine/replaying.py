@@ -33,6 +33,8 @@ def replay(
             continue
         session.run.emit(Activity(f"replaying {file.case.op} {file.id}"))
         record = file.seen.get(session.info.key)
+        if record is not None and record.only_on:
+            session.move_to(record.only_on)
         result = _run(session, file, record)
         if result.outcome in ("passed", "unsupported") and record is not None:
             result = _run_siblings(session, record, result)
@@ -48,8 +50,15 @@ def replay(
         elif record is not None and record.flaky_rate == 0:
             # It never failed alone, so passing proves nothing.
             _add_finding(session, file, record.failure, hits=0)
+        elif record is not None and record.only_on not in ("", _card_of(session)):
+            session.run.note(f"{file.id} fails only on {record.only_on}, which was not tried")
         elif result.outcome == "passed":
             session.summary.fixed += session.acceptances_of(file.ids)
+
+
+def _card_of(session: Session) -> str:
+    number = session.settings.target.torch_device.partition(":")[2] or "0"
+    return session.worker.card or f"{session.info.device_name}:{number}"
 
 
 def _run_siblings(session: Session, record: Record, own: Result) -> Result:
@@ -78,12 +87,14 @@ def _add_finding(session: Session, file: CaseFile, failure: Failure, hits: int) 
         path=file.path,
         stored=True,
         hits=hits,
+        card=session.worker.card,
     )
     record = file.seen.get(session.info.key)
     if record is not None and same_way(record.failure, failure):
         finding.needs, finding.nearest, finding.shrunk = record.needs, record.nearest, record.shrunk
         finding.also, finding.flaky_rate = list(record.also), record.flaky_rate
         finding.seen_with = set(record.seen_with)
+        finding.only_on = record.only_on if record.only_on == _card_of(session) else ""
     session.check_accepted(finding)
     session.summary.findings.append(finding)
     return finding

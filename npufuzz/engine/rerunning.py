@@ -12,10 +12,10 @@ from npufuzz.baseline.reading import Baseline
 from npufuzz.engine.chains import cut_chains
 from npufuzz.engine.events import Activity
 from npufuzz.engine.options import Search, Selection
-from npufuzz.engine.pool import Pool
 from npufuzz.engine.replaying import replay
 from npufuzz.engine.running import begin_triage
 from npufuzz.engine.session import Session
+from npufuzz.worker.handle import CardLost, Worker
 from npufuzz.worker.messages import Task, Unit, UnitReport
 from npufuzz_strategies.case import Case
 from npufuzz_strategies.space import Space
@@ -53,15 +53,16 @@ class Rerun:
         old_name = self.baseline.counterpart(session.info.name)
         changes = session.summary.changes = self._begin(session, old_name)
         triage, _, space = begin_triage(session, self.selection, self.search, resume=False)
-        batches, pool = self._batches(session, old_name), Pool(session.workers)
+        batches = self._batches(session, old_name)
         try:
             with ThreadPoolExecutor(len(session.workers)) as threads:
                 while chosen := list(islice(batches, _BATCHES_PER_ROUND)):
                     session.run.emit(Activity("rerunning the baseline"))
-                    runs = [threads.submit(_run, pool, each, space) for each in chosen]
-                    reports = list(_gathered(session, runs, changes))
+                    with session.lending_its_worker():
+                        runs = [threads.submit(_run, session, each, space) for each in chosen]
+                        reports = list(_gathered(session, runs, changes))
                     for report in reports:
-                        triage.note(report.notable, report.past)
+                        triage.note(report.notable, report.past, report.card)
                     triage.note_declines()
                     triage.work()
         finally:
@@ -109,30 +110,39 @@ class _Ran:
     drifts: list[tuple[Case, float, float]]
 
 
-def _run(pool: Pool, batch: _Batch, space: Space) -> _Ran:
+def _run(session: Session, batch: _Batch, space: Space) -> _Ran:
+    while True:
+        with session.pool.borrowed() as worker:
+            try:
+                return _run_on(worker, [p for p in batch if p[0].op not in session.barred_ops], space)
+            except CardLost as error:
+                if not session.set_aside(worker, error):
+                    raise
+
+
+def _run_on(worker: Worker, batch: _Batch, space: Space) -> _Ran:
     """A case that costs the worker ends its unit, so those after it get a new one."""
     ran, todo, batched, doubt = _Ran([], [], []), batch, True, None
-    with pool.borrowed() as worker:
-        while todo:
-            cases = tuple(case for case, _ in todo)
-            unit = Unit(0, cases[0].op, 0, len(cases), space, given=cases, logged=True)
-            report, again = worker.run_unit(replace(unit, batched=batched, doubt=doubt))
-            doubt = again and again.doubt
-            batched &= again is None or again.batched
-            for place, new in zip(report.entries, entries_of(report.entries.values()), strict=True):
-                ran.entries.append((*todo[place], new))
-            # Without an entry, it was the CPU that the case brought down.
-            lost = [] if report.entries or not report.outcomes else [again.count if again else 0]
-            todo = [each for n, each in enumerate(todo) if n not in (*report.entries, *lost)]
-            cut_chains(report, worker)
-            ran.reports.append(report)
-        for case, old, new in ran.entries:
-            if old.measure and new.measure and old.measure.fingerprint != new.measure.fingerprint:
-                before, after = (
-                    worker.query(_CpuErrorOf(case, fingerprint)) if error is None else error
-                    for fingerprint, error in (old.measure, new.measure)
-                )
-                ran.drifts += [] if before is None or after is None else [(case, before, after)]
+    while todo:
+        cases = tuple(case for case, _ in todo)
+        unit = Unit(0, cases[0].op, 0, len(cases), space, given=cases, logged=True)
+        report, again = worker.run_unit(replace(unit, batched=batched, doubt=doubt))
+        doubt = again and again.doubt
+        batched &= again is None or again.batched
+        for place, new in zip(report.entries, entries_of(report.entries.values()), strict=True):
+            ran.entries.append((*todo[place], new))
+        # Without an entry, it was the CPU that the case brought down.
+        lost = [] if report.entries or not report.outcomes else [again.count if again else 0]
+        todo = [each for n, each in enumerate(todo) if n not in (*report.entries, *lost)]
+        cut_chains(report, worker)
+        ran.reports.append(report)
+    for case, old, new in ran.entries:
+        if old.measure and new.measure and old.measure.fingerprint != new.measure.fingerprint:
+            before, after = (
+                worker.query(_CpuErrorOf(case, fingerprint)) if error is None else error
+                for fingerprint, error in (old.measure, new.measure)
+            )
+            ran.drifts += [] if before is None or after is None else [(case, before, after)]
     return ran
 
 

@@ -3,8 +3,8 @@
 import os
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from npufuzz.baseline.ledger import Ledger
@@ -12,6 +12,7 @@ from npufuzz.corpus.case_file import CaseFile
 from npufuzz.corpus.case_format import case_id
 from npufuzz.engine.crosschecking import crosscheck, unasked
 from npufuzz.engine.events import Activity, Started
+from npufuzz.engine.fleet import Hardware, start_fleet
 from npufuzz.engine.fuzzing import Fuzzer
 from npufuzz.engine.options import Search, Selection
 from npufuzz.engine.probing import choose_known_good, probe
@@ -24,10 +25,10 @@ from npufuzz.report.wording import listed
 from npufuzz.shrink.search import readable
 from npufuzz.targets.request import TargetRequest
 from npufuzz.worker.handle import CardLost, Stopped, Worker
+from npufuzz.worker.local import LocalWorker
 from npufuzz.worker.messages import WorkerSettings
 from npufuzz_strategies.space import Space
 
-_MOST_DEFAULT_WORKERS = 4
 _CROSSCHECK_SHARE = 0.1
 
 
@@ -39,7 +40,7 @@ class Plan:
     replay_all: bool = True
     """Otherwise only a target's own findings are replayed, so that they are not found again."""
     search: Search | None = None
-    workers: int | None = None
+    hardware: Hardware = field(default_factory=Hardware)
     work: Callable[[Session], None] | None = None
     """What is done after the replay, in place of the search."""
     logged: bool = False
@@ -94,14 +95,13 @@ def session_of(context: RunContext, settings: WorkerSettings, plan: Plan) -> Ite
     with ExitStack() as stack:
 
         def start(settings: WorkerSettings) -> Session:
-            count = (plan.workers or _default_workers(settings)) if plan.search else 1
-            workers = [Worker(settings, context.clock.should_stop) for _ in range(count)]
-            scout = Worker(WorkerSettings(TargetRequest(name="cpu")), context.clock.should_stop)
-            for worker in (*workers, scout):
-                stack.callback(worker.close)
-            for worker in workers:
-                worker.launch()
-            return Session(context, settings, workers, scout)
+            hardware = plan.hardware if plan.search else replace(plan.hardware, workers=1)
+            fleet = start_fleet(settings, hardware, context.clock.should_stop, stack)
+            on_cpu = WorkerSettings(TargetRequest(name="cpu"))
+            scout = stack.enter_context(closing(LocalWorker(on_cpu, context.clock.should_stop)))
+            session = Session(context, settings, fleet.workers, scout)
+            session.summary.set_aside |= fleet.set_aside
+            return session
 
         context.emit(Activity("starting"))
         try:
@@ -113,16 +113,12 @@ def session_of(context: RunContext, settings: WorkerSettings, plan: Plan) -> Ite
         yield session
 
 
-def _default_workers(settings: WorkerSettings) -> int:
-    """One for a card, which others may share."""
-    return min(os.cpu_count() or 1, _MOST_DEFAULT_WORKERS) if settings.target.on_host else 1
-
-
 def _run_target(session: Session, plan: Plan) -> None:
     context, summary, name = session.run, session.summary, session.info.name
     plan.selection.choose(session.ops)
     context.summary.targets.append(summary)
     context.emit(Started(summary, len(session.workers)))
+    summary.ready_at_s = context.clock.elapsed_s
     summary.tolerances = [t for t in session.settings.tolerances if t.holds_on(session.info.key)]
     for tolerance in summary.tolerances:
         try:

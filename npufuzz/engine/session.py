@@ -1,20 +1,23 @@
 """One target's turn in a run: its workers, its counts and its findings."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 
 from npufuzz.corpus.acceptances import Acceptance
+from npufuzz.corpus.case_format import case_id
 from npufuzz.corpus.store import Corpus
 from npufuzz.corpus.writing import WriteError
 from npufuzz.engine.events import Listener, Note, Summary, TargetSummary
 from npufuzz.engine.finding import Finding
 from npufuzz.engine.options import Clock
+from npufuzz.engine.pool import Pool
 from npufuzz.shrink.roles import Roles
 from npufuzz.shrink.search import readable
 from npufuzz.verdict import Result
 from npufuzz.worker import messages
-from npufuzz.worker.handle import Worker
+from npufuzz.worker.handle import CardLost, Worker
 from npufuzz_strategies.case import Case
 from npufuzz_strategies.storage_formats import is_private
 
@@ -50,12 +53,52 @@ class Session:
     ) -> None:
         self.run, self.settings, self.workers = run, settings, workers
         self._scout = scout
-        self.worker = workers[0]
+        self.pool = Pool(workers)
+        self.worker = self.pool.take_urgently(workers[0].card)
         """The one that probes, replays and triages."""
+        self.barred_ops: set[str] = set()
+        """Each has cost a card, and must not cost another."""
         ready = self.worker.ready()
         self.info, self.ops = ready.target, ready.ops
         self.summary = TargetSummary(settings.target, self.info)
         self.roles = cache(self._roles)
+
+    @contextmanager
+    def lending_its_worker(self) -> Iterator[None]:
+        self.pool.give_back(self.worker)
+        try:
+            yield
+        finally:
+            self.worker = self.pool.take_urgently()
+
+    @contextmanager
+    def with_a_worker(self) -> Iterator[None]:
+        """For the time of a triage, while the worker is lent."""
+        self.worker = self.pool.take_urgently()
+        try:
+            yield
+        finally:
+            self.pool.give_back(self.worker)
+
+    def move_to(self, card: str) -> None:
+        """Or to any other, if that card is not in use."""
+        if card != self.worker.card or card not in self.pool.cards:
+            self.pool.give_back(self.worker)
+            self.worker = self.pool.take_urgently(card)
+
+    def set_aside(self, worker: Worker, error: CardLost) -> bool:
+        """Go on without the worker's card. False if there is no other."""
+        card, culprit = worker.card, worker.last_fatal
+        if not self.pool.leave(card):
+            return False
+        if card not in self.summary.set_aside:
+            after = f" after {culprit.op} case {case_id(readable(culprit))}" if culprit else ""
+            self.summary.set_aside[card] = f"it stopped working{after}: {error}"
+            self.run.emit(Note(f"{card} is set aside: {self.summary.set_aside[card]}"))
+        if culprit is not None and culprit.op not in self.barred_ops:
+            self.barred_ops.add(culprit.op)
+            self.run.note(f"{culprit.op} is left out from now on, so that it costs no other card")
+        return True
 
     def _roles(self, op: str) -> Roles:
         return Roles(self.ops[op], self.worker.query(messages.ArgumentsOf(op)))

@@ -17,6 +17,7 @@ class Tally:
         self.chains = 0
         self.signatures = DistinctCounter()
         self.formats: Counter[str] = Counter()
+        self.cards: Counter[str] = Counter()
         self.cpu_wrong: Counter[str] = Counter()
         self.ops: defaultdict[str, Counter[Outcome]] = defaultdict(Counter)
         self.reasons: defaultdict[str, Counter[tuple[Outcome, str]]] = defaultdict(Counter)
@@ -35,6 +36,8 @@ class Tally:
                 self.note_ran(signature)
         self.signatures.update(report.digests)
         self.chains += report.chains
+        if report.card:
+            self.cards[report.card] += len(report.digests)
         self.formats += report.formats
         self.cpu_wrong += report.cpu_wrong
         for result in report.notable:

@@ -12,6 +12,7 @@ from npufuzz.engine.finding import Finding
 from npufuzz.engine.history import History
 from npufuzz.engine.known import KnownFindings, Match, traits
 from npufuzz.engine.merging import Merger
+from npufuzz.engine.one_card import only_card
 from npufuzz.engine.probing import transfers_of
 from npufuzz.engine.reducing import Reducer
 from npufuzz.engine.session import Session
@@ -19,6 +20,7 @@ from npufuzz.shrink.needs import Need
 from npufuzz.shrink.search import readable, same_way
 from npufuzz.shrink.trials import OverBudget
 from npufuzz.verdict import Failure, Result
+from npufuzz.worker.handle import CardLost
 from npufuzz.worker.messages import Signature, Unit
 from npufuzz_strategies.case import Case
 from npufuzz_strategies.space import Space
@@ -37,6 +39,7 @@ class _Suspect(NamedTuple):
     case: Case
     failure: Failure
     past: tuple[Unit, ...] = ()
+    card: str = ""
 
 
 class Triage:
@@ -68,7 +71,8 @@ class Triage:
         """The raw findings whose turn has come. Minor ones leave time for major ones to come."""
         allowed = _MINOR_SHARE_AT_FIRST + _MINOR_SHARE_GAINED * self._clock.used
         in_turn = not self.paced or self._clock.share(self._minor_s) < allowed
-        return [each for each in self.raw if in_turn or not self._can_wait(each)]
+        raw = (each for each in self.raw if each.case.op not in self._session.barred_ops)
+        return [each for each in raw if in_turn or not self._can_wait(each)]
 
     def _can_wait(self, finding: Finding) -> bool:
         """A stack has many errors, and an error at least tells its user that something is wrong."""
@@ -101,12 +105,12 @@ class Triage:
         self._meanwhile()
         return self.has_time
 
-    def note(self, results: Iterable[Result], past: Sequence[Unit] = ()) -> None:
+    def note(self, results: Iterable[Result], past: Sequence[Unit] = (), card: str = "") -> None:
         """Take in failures. One that looks new is saved at once, so that a kill loses nothing."""
         for result in results:
             if result.failure is not None:
                 before = (*past[:-1], *(unit.up_to(result.position) for unit in past[-1:]))
-                self._note(_Suspect(result.case, result.failure, before))
+                self._note(_Suspect(result.case, result.failure, before, card))
 
     def note_declines(self) -> None:
         tally = self._session.summary.tally
@@ -123,7 +127,7 @@ class Triage:
                 self.note_declines()
 
     def _note(self, suspect: _Suspect) -> None:
-        case, failure, _ = suspect
+        case, failure = suspect.case, suspect.failure
         waiting = any(
             same_way(raw.failure, failure)
             and raw.failure.severity <= failure.severity
@@ -152,6 +156,10 @@ class Triage:
             self._confirm_together()
         except OverBudget:
             self.give_up()
+        except CardLost as error:
+            if not self._session.set_aside(self._session.worker, error):
+                raise
+            self._session.move_to("")
         finally:
             self._spent_s += time.monotonic() - self._began
             self._began = None
@@ -160,7 +168,9 @@ class Triage:
         for finding in sorted(self.due, key=self._urgency):
             if finding in self.due:
                 began, minor = time.monotonic(), self._can_wait(finding)
-                self._examine(_Suspect(finding.case, finding.failure, finding.past), finding)
+                self._session.move_to(finding.card)
+                suspect = _Suspect(finding.case, finding.failure, finding.past, finding.card)
+                self._examine(suspect, finding)
                 self._minor_s += (time.monotonic() - began) * minor
 
     def _examine_lookalikes(self) -> None:
@@ -172,8 +182,10 @@ class Triage:
         self._queue.sort(key=lambda item: turns[id(item)], reverse=True)
         while self.has_lookalikes:
             began, known = time.monotonic(), len(self._findings)
-            self._examined[traits(self._queue[-1].case)] += 1
-            self._examine(self._queue[-1])
+            self._examined[traits((suspect := self._queue[-1]).case)] += 1
+            if suspect.case.op not in self._session.barred_ops:
+                self._session.move_to(suspect.card)
+                self._examine(suspect)
             self._queue.pop()
             if len(self._findings) <= known:
                 self._lookalikes_s += time.monotonic() - began
@@ -207,10 +219,10 @@ class Triage:
             self._reducer.explain(finding)
 
     def _open(self, suspect: _Suspect) -> Finding:
-        case, failure, past = suspect
+        case, failure, past, _ = suspect
         now_s = self._clock.elapsed_s
         finding = Finding(self._session.info, readable(case), failure, now_s, shrunk=False)
-        finding.past = past
+        finding.past, finding.card = past, suspect.card or self._session.worker.card
         finding.saw(case)
         self._findings.append(finding)
         self._session.check_accepted(finding)
@@ -228,7 +240,7 @@ class Triage:
         elif match is None and (part := self._failing_part(suspect)) is not None:
             suspect, match = part, self._match(part)
             via = Sighting(op=op, needs=(Need("kernel", values=(part.case.op,)),))
-        case, failure, past = suspect
+        case, failure, past, _ = suspect
         # Spare the restart that confirming costs, when this op is known to be flaky.
         twin = None if match else self.known.flaky_twin(case, failure, but=raw)
         if twin and twin.flaky_rate is not None and not self._reducer.is_steady(case, failure):
@@ -242,6 +254,7 @@ class Triage:
         else:
             match.finding.hits += 1
             match.finding.saw(case)
+            self._merger.note_card(match.finding, self._session.worker.card)
             if failure.kind == "declined":
                 via = Sighting(op=op)
             if raw is not None:
@@ -254,7 +267,7 @@ class Triage:
         return match.finding
 
     def _match(self, suspect: _Suspect) -> Match | None:
-        case, failure, _ = suspect
+        case, failure = suspect.case, suspect.failure
         if (stale := self.known.with_history(case, failure)) is not None:
             if case.op not in (sighting.op for sighting in stale.sightings):
                 need = Need("kernel", values=(stale.case.op,))
@@ -274,7 +287,7 @@ class Triage:
 
     def _failing_part(self, suspect: _Suspect) -> _Suspect | None:
         # An op that crashes needs a trigger of its own, for later cases to steer clear of.
-        case, failure, past = suspect
+        case, failure, past, _ = suspect
         part = None if failure.fatal else self._reducer.failing_part(case, failure)
         return _Suspect(part.case, part.failure, past) if part and part.failure else None
 
@@ -314,6 +327,8 @@ class Triage:
         else:
             if finding.needs is not None and not (afresh or finding.failure.fatal):
                 self._unconfirmed.append(finding)
+            finding.only_on = only_card(session, reducer, finding)
+            finding.settled_at_s = self._clock.elapsed_s
             session.check_accepted(finding)
             session.save(finding)
             session.run.emit(Found(finding))
@@ -348,6 +363,7 @@ class Triage:
         self._session.worker.refresh()
         while self._unconfirmed and self.has_time:
             finding = self._unconfirmed.pop()
+            self._session.move_to(finding.card)
             if finding in self._findings and not self._reducer.fails(finding.case, finding.failure):
                 traced_before = finding.needs_history
                 finding.needs, finding.flaky_rate = None, 0.0

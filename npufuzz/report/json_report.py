@@ -61,6 +61,9 @@ def _target(target: TargetSummary) -> dict[str, Any]:
         "fallback_checked": info.checks_fallback,
         "ops": _ops([target]),
         "formats": dict(tally.formats),
+        "cards": dict(sorted(tally.cards.items())),
+        "set_aside": target.set_aside,
+        "ready_at_s": round(target.ready_at_s, 3),
         "cpu_wrong": dict(tally.cpu_wrong),
         "unchecked_failures": target.unchecked,
         "not_compared": [
@@ -87,6 +90,8 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "elements": finding.case.elements,
         "steps": len(finding.case.steps),
         "found_at_s": round(finding.found_at_s, 3),
+        "settled_at_s": finding.settled_at_s and round(finding.settled_at_s, 3),
+        "only_on": finding.only_on or None,
         "call": wording.call_text(finding.case, finding.target.stack),
         "detail": finding.failure.detail,
         "needs": None if needs is None else [describe(need) for need in needs],

@@ -1,6 +1,7 @@
 """What every report file says of a run, whatever its format."""
 
 import json
+import re
 import shlex
 from collections import Counter
 from collections.abc import Sequence
@@ -77,6 +78,8 @@ def rerun(finding: Finding, target: TargetSummary, replay_flags: Sequence[str]) 
         return "case", json.dumps({"format_version": version, "case": encode(finding.case)})
     request = target.request
     flags = ["--target", target.info.name, *replay_flags]
+    if number := re.fullmatch(r"\w+:(\d+)", finding.only_on):
+        flags += ["--devices", number[1]]
     flags += [part for fault in request.faults for part in ("--fault", fault)]
     flags += [part for module in request.imports for part in ("--import", module)]
     for key, value in request.options.items():
@@ -124,6 +127,7 @@ def remarks(target: TargetSummary) -> list[str]:
     ]
     if idle := [op for op, counts in ops if not (counts["passed"] or counts["failed"])]:
         lines.append(f"never compared: {wording.listed(idle)}")
+    lines += [f"{card} was set aside: {why}" for card, why in target.set_aside.items()]
     if target.unchecked:
         failures = wording.counted(target.unchecked, "more failure")
         lines.append(f"{failures} looked like known ones, but there was no time to make sure")

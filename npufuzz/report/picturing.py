@@ -15,6 +15,7 @@ from npufuzz.shrink.roles import Roles
 from npufuzz.shrink.search import same_way
 from npufuzz.worker.error_map import ErrorMap, ErrorMapOf
 from npufuzz.worker.handle import CardLost, Stopped, Worker, WorkerLost
+from npufuzz.worker.local import LocalWorker
 from npufuzz.worker.messages import ArgumentsOf, WorkerSettings
 from npufuzz_strategies.case import Case, Shape
 
@@ -56,7 +57,7 @@ def _drawn(
 ) -> Iterator[tuple[Finding, Picture | str]]:
     limit = time.monotonic() + _LIMIT_S
     settings = WorkerSettings(target.request, tolerances=tuple(target.tolerances))
-    with closing(Worker(settings, lambda: time.monotonic() > limit)) as worker:
+    with closing(LocalWorker(settings, lambda: time.monotonic() > limit)) as worker:
         if worker.run(addition()).outcome == "passed":
             worker.known_good = addition()
         end = time.monotonic() + _BUDGET_S

@@ -9,6 +9,7 @@ from npufuzz.engine.finding import Finding
 from npufuzz.errors import InternalError, UsageError
 from npufuzz.targets.request import TargetRequest
 from npufuzz.worker.handle import CardLost, Stopped, Worker, WorkerLost
+from npufuzz.worker.local import LocalWorker
 from npufuzz.worker.messages import ScriptOf, WorkerSettings
 
 _LIMIT_S = 60.0
@@ -27,7 +28,7 @@ def scripts_of(target: TargetSummary) -> dict[Finding, Script | str]:
     excuse, limit = "the time for scripts ran out", time.monotonic() + _LIMIT_S
     settings = WorkerSettings(TargetRequest(name="cpu", imports=target.request.imports))
     try:
-        with closing(Worker(settings, lambda: time.monotonic() > limit)) as worker:
+        with closing(LocalWorker(settings, lambda: time.monotonic() > limit)) as worker:
             for finding in sorted(target.findings, key=lambda each: each.rank):
                 worker.ready()
                 scripts[finding] = _script(worker, finding)

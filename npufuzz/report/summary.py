@@ -64,6 +64,7 @@ def _print_findings(
             if about
             else f"not shrunk: {call_text(finding.case, finding.target.stack)}"
         )
+        about = f"only on {finding.only_on}, {about}" if finding.only_on else about
         about = f"on {target.info.name}, {about}" if len(summary.targets) > 1 else about
         say_briefly(console, headline(finding.case, finding.id, finding.record, about))
     hint = "`npufuzz list` has them all, and `npufuzz show ID` the details"
@@ -135,6 +136,11 @@ def _print_totals(console: Console, target: TargetSummary) -> None:
     if tally.formats:
         formats = ", ".join(f"{name} {count:,}" for name, count in tally.formats.most_common())
         say_briefly(console, Text(f"compared by storage format: {formats}", "dim"))
+    if len(tally.cards) > 1:
+        cards = ", ".join(f"{name} {count:,}" for name, count in sorted(tally.cards.items()))
+        say_briefly(console, Text(f"compared by card: {cards}", "dim"))
+    for card, why in target.set_aside.items():
+        say_briefly(console, Text(printable(f"{card} was set aside: {why}"), "yellow"))
     new = [finding for finding in target.findings if finding.acceptance is None]
     minor = sum(finding.failure.severity == "minor" for finding in new)
     found = counted(len(new), "finding") if new else "no findings"

@@ -147,6 +147,7 @@ def facts(case: Case, record: Record) -> list[tuple[str, str]]:
         ("with", values_text(case)),
         ("result", record.detail),
         ("needs", needs_text(record)),
+        ("only on", record.only_on and f"{record.only_on}; it passes on other cards"),
         ("seen with", seen_with_text(record)),
         ("also in", listed(other_ops(case, record))),
     ]

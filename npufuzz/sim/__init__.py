@@ -18,11 +18,15 @@ def install(faults: Sequence[str] = (), options: Mapping[str, str] | None = None
 
     Plants the named faults (`all` means every one) and returns their names.
     """
-    for name in faults:
-        if name != "all" and name not in FAULTS:
-            raise unknown_name("fault", name, [*FAULTS, "all"])
-    planted = [fault for name, fault in FAULTS.items() if name in faults or "all" in faults]
+    planted = [FAULTS[name] for name in faults_named(faults)]
     chosen = settings.parse_options(options or {})
     device.register(chosen, planted)
     time.sleep(chosen.start_delay)
     return [fault.name for fault in planted]
+
+
+def faults_named(names: Sequence[str]) -> list[str]:
+    for name in names:
+        if name != "all" and name not in FAULTS:
+            raise unknown_name("fault", name, [*FAULTS, "all"])
+    return [name for name in FAULTS if name in names or "all" in names]

@@ -48,7 +48,7 @@ def open_ascend(name: str, options: Mapping[str, str]) -> TorchDevice:
         hint = "check `npu-smi info`"
         if visible is not None:
             hint = f"ASCEND_RT_VISIBLE_DEVICES is {visible!r}, and must list ids in ascending order"
-        raise UsageError(f"{error}; {hint}") from None
+        raise type(error)(f"{error}; {hint}") from None
 
     chip = getattr(npu, "get_device_name", lambda _: "npu")(device.index or 0)
     settings = _apply_settings(npu, options)

@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 
 from npufuzz.errors import NoAccelerator, UsageError, unknown_name
+from npufuzz.targets import ascend
 from npufuzz.targets.entry_points import installed_targets, load_target
 from npufuzz.targets.protocol import Target
 from npufuzz.targets.request import AUTO, TargetRequest
@@ -50,7 +51,7 @@ def open_target(request: TargetRequest) -> Target:
 
 
 def _open_device(request: TargetRequest) -> TorchDevice:
-    from npufuzz.targets import ascend, sim
+    from npufuzz.targets import sim
 
     if request.kind == "sim":
         # First, so that an imported module can plant faults of its own in it.
@@ -67,6 +68,14 @@ def _open_device(request: TargetRequest) -> TorchDevice:
             request = replace(request, name=found.type)
         else:
             raise NoAccelerator("this machine has no accelerator")
+    if request.card is not None:
+        device = _open_named(replace(request, name=f"{request.kind}:{request.card}"))
+        device.info = replace(device.info, name=request.name)
+        return device
+    return _open_named(request)
+
+
+def _open_named(request: TargetRequest) -> TorchDevice:
     if request.kind == "npu":
         return ascend.open_ascend(request.name, request.options)
     try:

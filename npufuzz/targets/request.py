@@ -1,10 +1,11 @@
 """A target as the user names it, and as a worker reports it. Free of torch."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from npufuzz.errors import CannotExpress
+from npufuzz.errors import CannotExpress, UsageError
 from npufuzz.targets.profile import Profile
 from npufuzz.targets.stacks import STACKS
 
@@ -15,6 +16,17 @@ if TYPE_CHECKING:
 AUTO = "auto"
 
 
+def card_numbers(what: str, text: str) -> tuple[int, ...]:
+    """From a list such as `0-3,6`."""
+    numbers: list[int] = []
+    for part in filter(None, map(str.strip, text.split(","))):
+        ends = re.fullmatch(r"(\d{1,3})(?: *- *(\d{1,3}))?", part)
+        if ends is None or int(ends[1]) > int(ends[2] or ends[1]):
+            raise UsageError(f"{what} takes cards such as 0-7 or 0,2,5, not {text!r}")
+        numbers += range(int(ends[1]), int(ends[2] or ends[1]) + 1)
+    return tuple(dict.fromkeys(numbers))
+
+
 @dataclass(frozen=True, kw_only=True)
 class TargetRequest:
     name: str
@@ -22,6 +34,8 @@ class TargetRequest:
     options: Mapping[str, str] = field(default_factory=dict)
     faults: tuple[str, ...] = ()
     imports: tuple[str, ...] = ()
+    card: int | None = None
+    """Chosen by --devices or a cluster. It is no part of the target's name."""
 
     @property
     def kind(self) -> str:
@@ -43,6 +57,10 @@ class TargetRequest:
         if self.kind in STACKS and self.kind != "compile":
             return self.options.get("device", self.detail or "cpu").lower().startswith("cpu")
         return self.torch_device.partition(":")[0] in ("cpu", "sim")
+
+    @property
+    def has_cards(self) -> bool:
+        return self.torch_device.partition(":")[0] != "cpu"
 
     @property
     def forkable(self) -> bool:
@@ -92,7 +110,14 @@ class TargetInfo:
     checks_fallback: bool = False
     simulated: bool = False
     faults: tuple[str, ...] = ()
+    cards: int = 1
+    """How many the machine has."""
     plantable: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def device_name(self) -> str:
+        """What its cards are called, before their numbers."""
+        return "sim" if self.simulated else self.device_type
 
     @property
     def title(self) -> str:

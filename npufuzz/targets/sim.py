@@ -5,12 +5,14 @@ import sys
 from dataclasses import replace
 
 from npufuzz import sim
-from npufuzz.errors import UsageError, unknown_name
+from npufuzz.errors import NoSuchCard, UsageError, unknown_name
 from npufuzz.targets import ascend
-from npufuzz.targets.request import TargetRequest
+from npufuzz.targets.request import TargetRequest, card_numbers
 from npufuzz.targets.torch_device import TorchDevice
 
 _OWN_OPTIONS = ("chip", "fallback", "start_delay", "compile_delay", "copy_delay", "sync_delay")
+_CARD_OPTIONS = ("cards", "dead_cards", "faulty_cards")
+_CARDS = 8
 
 
 def open_sim(request: TargetRequest, faults: list[str]) -> TorchDevice:
@@ -25,6 +27,7 @@ def open_sim(request: TargetRequest, faults: list[str]) -> TorchDevice:
         key="sim",
         settings={**target.info.settings, **_own(options)},
         simulated=True,
+        cards=_card_count(request),
         faults=tuple(faults),
         plantable={name: fault.summary for name, fault in sim.FAULTS.items()},
         profile=replace(
@@ -44,9 +47,22 @@ def install(request: TargetRequest) -> list[str]:
     if request.name != "sim":
         raise UsageError(f"bad target {request.name!r}: sim takes no detail")
     for option in request.options:
-        if option not in (known := (*_OWN_OPTIONS, *ascend.OPTIONS)):
+        if option not in (known := (*_OWN_OPTIONS, *_CARD_OPTIONS, *ascend.OPTIONS)):
             raise unknown_name("option for sim", option, known)
-    return sim.install(request.faults, _own(dict(request.options)))
+    card, options = request.card or 0, request.options
+    if card >= (count := _card_count(request)):
+        raise NoSuchCard(f"there is no sim:{card}: the simulated machine has {count}")
+    if card in card_numbers("dead_cards", options.get("dead_cards", "")):
+        raise RuntimeError(f"aclrtSetDevice({card}) failed, error code is 507033")
+    faulty = card in card_numbers("faulty_cards", options.get("faulty_cards", str(card)))
+    sim.install(request.faults if faulty else (), _own(dict(options)))
+    return sim.faults_named(request.faults)
+
+
+def _card_count(request: TargetRequest) -> int:
+    if not (text := request.options.get("cards", str(_CARDS))).isdecimal():
+        raise UsageError(f"option cards needs a whole number, not {text!r}")
+    return int(text)
 
 
 def _own(options: dict[str, str]) -> dict[str, str]:

@@ -8,7 +8,7 @@ from typing import Protocol
 
 import torch
 
-from npufuzz.errors import CannotExpress, UsageError, unknown_name
+from npufuzz.errors import CannotExpress, NoSuchCard, UsageError, unknown_name
 from npufuzz.execution import Output, execute
 from npufuzz.targets.aliasing import confirmed_aliases, wrong_alias_suspects
 from npufuzz.targets.freed_memory import dirt_before
@@ -47,6 +47,7 @@ class TorchDevice:
         self.info = replace(
             info,
             profile=registered.profile or info.profile,
+            cards=getattr(getattr(torch, device.type, None), "device_count", lambda: 1)(),
             has_formats=cast is not None,
             checks_fallback=info.checks_fallback or self._detect_fallback is not None,
         )
@@ -205,7 +206,7 @@ def select_card(device: torch.device) -> None:
         raise UsageError(f"no {device.type} device is available to torch {torch.__version__}")
     count = getattr(module, "device_count", lambda: None)()
     if count is not None and (device.index or 0) >= count:
-        raise UsageError(f"there is no {device}: this machine has {count}")
+        raise NoSuchCard(f"there is no {device}: this machine has {count}")
     if device.type != "cpu" and hasattr(module, "set_device"):
         module.set_device(device.index or 0)  # type: ignore[union-attr]
 

@@ -235,7 +235,8 @@ class UnitReport:
     """How many of the compared cases were chains."""
     lost_worker: bool = False
     again: Unit | None = None
-    """Its batch was given up, and this is to run in its place."""
+    """What is to run again: all of a batch that was given up, or the cases before a crash."""
+    card: str = ""
     past: tuple[Unit, ...] = ()
     """If a case failed: recent units of its worker, and last of all this one."""
     entries: dict[int, str] = field(default_factory=dict)

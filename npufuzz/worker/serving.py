@@ -13,6 +13,7 @@ from npufuzz.corpus.script import reproducer
 from npufuzz.lifecycles.running import defined_part
 from npufuzz.oracle.reference import Reference
 from npufuzz.shrink.needs import steer_clear
+from npufuzz.targets.memory_budget import limit_memory
 from npufuzz.targets.opening import open_target
 from npufuzz.targets.torch_device import TorchDevice
 from npufuzz.verdict import Result
@@ -50,6 +51,7 @@ class Server:
         # Where this package happens to be installed, `einsum` fails on empty operands.
         torch.backends.opt_einsum.enabled = False
         target = open_target(settings.target)
+        limit_memory(target.info.device_type, settings.memory_budget)
         torch.autograd.set_multithreading_enabled(False)
         self._progress = progress
         self.runner = CaseRunner(target, settings, progress, log)

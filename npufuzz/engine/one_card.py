@@ -1,0 +1,23 @@
+"""Tell a bad card from a bad kernel."""
+
+from npufuzz.engine.finding import Finding
+from npufuzz.engine.reducing import Reducer
+from npufuzz.engine.session import Session
+
+_MOST_OTHERS = 7
+
+
+def only_card(session: Session, reducer: Reducer, finding: Finding) -> str:
+    """The worker's card, if a steady failure shows on none of the others."""
+    own = session.worker.card
+    others = [card for card in session.pool.cards if card != own][:_MOST_OTHERS]
+    if finding.needs is None or not others:
+        return ""
+    alone = True
+    for card in others:
+        session.move_to(card)
+        if reducer.fails(finding.case, finding.failure):
+            alone = False
+            break
+    session.move_to(own)
+    return own if alone else ""

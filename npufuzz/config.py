@@ -78,6 +78,9 @@ class SearchSettings(_Table):
     max_cases: _Count | None = None
     max_elements: _Count | None = None
     workers: _Count | None = None
+    devices: _Names | None = None
+    cluster: _Text | None = None
+    batch: bool | None = None
 
 
 class Settings(SearchSettings):
@@ -88,6 +91,7 @@ class Settings(SearchSettings):
     imports: _Names | None = None
     invalid_inputs: bool | None = None
     case_timeout: _Text | None = None
+    device_memory: _Text | None = None
     corpus: _Text = "corpus"
     fail_on: _Names | None = None
     tolerances: list[ToleranceEntry] = []

@@ -59,11 +59,19 @@ class Ledger:
                 self._cases += len(texts)
                 self._packed += self._packer.compress(f"{','.join(texts)}\n".encode())
 
+    def add_packed(self, packed: str) -> None:
+        for line in _lines(packed):
+            self.add([json.dumps(each, separators=(",", ":")) for each in json.loads(f"[{line}]")])
+
     def document(self) -> dict[str, Any]:
         packed = base64.b64encode(self._packed + self._packer.copy().flush()).decode()
         return {"format_version": FORMAT_VERSION, "cases": self._cases, "packed": packed}
 
 
 def batches_of(packed: str) -> Iterator[list[Entry]]:
-    for line in zlib.decompress(base64.b64decode(packed)).decode().splitlines():
+    for line in _lines(packed):
         yield entries_of([line])
+
+
+def _lines(packed: str) -> list[str]:
+    return zlib.decompress(base64.b64decode(packed)).decode().splitlines()

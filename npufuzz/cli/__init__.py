@@ -11,6 +11,7 @@ from npufuzz.cli import (
     case_commands,
     corpus_commands,
     machine_commands,
+    merge_command,
     run_commands,
 )
 from npufuzz.cli.configuring import ConfiguredCommand
@@ -32,6 +33,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "check": case_commands.check,
     "shrink": case_commands.shrink,
     "capture": capture_command.capture,
+    "merge": merge_command.merge,
     "accept": corpus_commands.accept,
     "list": corpus_commands.list_cases,
     "show": corpus_commands.show,

@@ -3,10 +3,11 @@
 from contextlib import closing
 
 from npufuzz.targets.request import TargetRequest
-from npufuzz.worker.handle import Worker
 from npufuzz.worker.local import LocalWorker
 from npufuzz.worker.messages import WorkerSettings
 
 
 def cpu_worker(imports: list[str] | None) -> closing[LocalWorker]:
-    return closing(LocalWorker(WorkerSettings(TargetRequest(name="cpu", imports=tuple(imports or ())))))
+    return closing(
+        LocalWorker(WorkerSettings(TargetRequest(name="cpu", imports=tuple(imports or ()))))
+    )

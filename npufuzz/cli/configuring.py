@@ -12,6 +12,7 @@ import typer
 from npufuzz.cli import options as o
 from npufuzz.cli.output import CommandWithJson
 from npufuzz.errors import UsageError
+from npufuzz.targets.request import card_numbers
 from npufuzz.targets.stacks import full_name, key_of
 
 if TYPE_CHECKING:
@@ -53,6 +54,8 @@ class Config:
         for table in (settings, settings.fuzz, settings.smoke):
             o.seconds("max-time", table.max_time)
             o.selection(None, None, table.dtypes, table.formats)
+            card_numbers("devices", ",".join(each for each in table.devices or () if each != "all"))
+        o.size_in_bytes("device-memory", settings.device_memory)
         o.seconds("case-timeout", settings.case_timeout)
         o.failing_traits(settings.fail_on)
         for entry in settings.tolerances:
@@ -64,7 +67,9 @@ class Config:
         imports = [str(folder / i) if i.endswith(".py") else i for i in settings.imports or ()]
         values: dict[str, Any] = {"corpus": folder / settings.corpus, "imports": imports or None}
         if command not in _BROWSERS:
-            values |= settings.model_dump(include={"invalid_inputs", "case_timeout", "fail_on"})
+            values |= settings.model_dump(
+                include={"invalid_inputs", "case_timeout", "device_memory", "fail_on"}
+            )
         if command not in _BROWSERS and self._targets_hold(flags):
             options = [*_options(settings.target_options), *(flags.get("target_option") or ())]
             values |= {"target": settings.targets, "fault": settings.faults}
@@ -73,6 +78,10 @@ class Config:
             values |= _search_values(table)
         if flags.keys() & {"max_time", "max_cases", "baseline"}:
             values |= {"max_time": None, "max_cases": None}
+        if flags.keys() & {"devices", "cluster"} or not self._targets_hold(flags):
+            values |= {"devices": None, "cluster": None}
+        if flags.get("cluster"):
+            values |= {"workers": None}
         return {**{name: value for name, value in values.items() if value is not None}, **flags}
 
     def _targets_hold(self, flags: Mapping[str, Any]) -> bool:
@@ -101,6 +110,7 @@ def _search_values(table: "SearchSettings") -> dict[str, Any]:
     from npufuzz.config import SearchSettings
 
     given = table.model_dump(include=set(SearchSettings.model_fields), exclude_none=True)
+    given |= {"devices": ",".join(table.devices)} if table.devices else {}
     return {_PARAMETERS.get(key, key): value for key, value in given.items()}
 
 

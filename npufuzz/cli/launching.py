@@ -6,32 +6,37 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import typer
-
+from npufuzz.cli.concluding import conclude
 from npufuzz.cli.configuring import CONFIG
-from npufuzz.cli.output import check_writable, console_for, print_error, write_json
+from npufuzz.cli.output import check_writable, console_for
 from npufuzz.cli.report_files import ReportFiles
-from npufuzz.corpus.acceptances import Acceptance, read_acceptances
+from npufuzz.corpus.acceptances import Acceptances, read_acceptances
 from npufuzz.corpus.store import Corpus
 from npufuzz.engine.events import Summary
+from npufuzz.engine.fleet import Hardware
 from npufuzz.engine.options import Clock, Search, Selection
 from npufuzz.engine.running import Plan, run
 from npufuzz.engine.session import RunContext, Session
 from npufuzz.errors import UsageError
-from npufuzz.report.cards import say
-from npufuzz.report.json_report import run_report
 from npufuzz.report.progress import ProgressDisplay
 from npufuzz.report.rows import RowListing
-from npufuzz.report.summary import print_summary
 from npufuzz.targets.request import TargetRequest
 from npufuzz.worker.messages import WorkerSettings
 
 
 def search_of(
-    seed: int, max_cases: int | None, max_elements: int | None, chain_share: float | None
+    seed: int,
+    max_cases: int | None,
+    max_elements: int | None,
+    chain_share: float | None,
+    shard: tuple[int, int] | None,
 ) -> Search:
     return Search(
-        seed=seed, max_cases=max_cases, max_elements=max_elements, chain_share=chain_share
+        seed=seed,
+        max_cases=max_cases,
+        max_elements=max_elements,
+        chain_share=chain_share,
+        shard=shard,
     )
 
 
@@ -60,7 +65,9 @@ class Launch:
     limit_s: float | None = None
     case_timeout: float | None
     invalid_inputs: bool
-    workers: int | None = None
+    memory_budget: int | None = None
+    batched: bool = True
+    hardware: Hardware = field(default_factory=Hardware)
     save_to: Path | None = None
     fail_on: Sequence[str]
     json: Path | None
@@ -70,6 +77,8 @@ class Launch:
 
     def run(self) -> None:
         clock = Clock(self.limit_s)
+        for target in self.targets:
+            self.hardware.check(target)
         check_writable(self.json)
         self.reports.check()
         stored = Corpus(self.corpus).select(self.names)
@@ -77,22 +86,33 @@ class Launch:
             where = ", ".join(self.names) or self.corpus
             raise UsageError("\n".join(stored.problems) or f"there are no cases in {where}")
         summary = Summary(self.search.seed if self.search else None, problems=stored.problems)
+        if self.search and (shard := self.search.shard):
+            summary.shard = f"{shard[0] + 1}/{shard[1]}"
         console = console_for(self.json)
         expected = self.search.max_cases if self.search else len(stored.files)
+        if expected and self.search and self.search.shard:
+            expected = -(-expected // self.search.shard[1])
         display = ProgressDisplay(console, clock, summary.seed, expected)
         save_to = None if self.save_to is None else Corpus(self.save_to)
         context = RunContext(clock, summary, display, self._acceptances(), save_to)
         tolerances = config.tolerances if (config := CONFIG.get()) else ()
         plan = Plan(
             targets=[
-                WorkerSettings(target, self.case_timeout, self.invalid_inputs, tolerances)
+                WorkerSettings(
+                    target,
+                    self.case_timeout,
+                    self.invalid_inputs,
+                    tolerances,
+                    self.batched,
+                    self.memory_budget,
+                )
                 for target in self.targets
             ],
             selection=self.selection,
             stored=stored.files,
             replay_all=self.replay_all,
             search=self.search,
-            workers=self.workers,
+            hardware=self.hardware,
             work=self.work,
             logged=self.json is not None and self.search is not None and self.rows is None,
         )
@@ -103,36 +123,16 @@ class Launch:
                 context.note(f"there are no cases to replay in {self.corpus}")
             run(plan, context)
 
-        status = summary.exit_status(self.fail_on)
         flags = ["--invalid-inputs"] * self.invalid_inputs
         flags += ["--config", str(config.path)] if config and tolerances else []
         flags += ["--case-timeout", f"{self.case_timeout:g}"] if self.case_timeout else []
         if self.rows is not None:
             self.rows.print(console)
-        if summary.targets:
-            print_summary(console, summary, status, flags)
-        elif summary.interrupted:
-            say(console, "interrupted before any case ran", "yellow")
-        for problem in summary.problems:
-            print_error(problem)
-        if summary.internal_error:
-            print_error(f"a fault in npufuzz itself; please report it\n{summary.internal_error}")
-        if self.json is not None:
-            try:
-                rows = {} if self.rows is None else {"rows": self.rows.document()}
-                write_json(self.json, run_report(summary, status) | rows)
-            except UsageError as error:
-                print_error(str(error))
-                status = status or 2
-        try:
-            self.reports.write(summary, status, flags, self.fail_on)
-        except UsageError as error:
-            print_error(str(error))
-            status = status or 2
-        raise typer.Exit(status)
+        more = {} if self.rows is None else {"rows": self.rows.document()}
+        conclude(summary, self.fail_on, self.json, self.reports, flags, more)
 
-    def _acceptances(self) -> list[Acceptance]:
+    def _acceptances(self) -> Acceptances:
         """The corpus's own, and those that lie beside the files and in the folders named."""
         named = [path if path.is_dir() else path.parent for path in map(Path, self.names)]
         folders = dict.fromkeys(folder.resolve() for folder in (self.corpus, *named))
-        return [entry for folder in folders for entry in read_acceptances(folder)]
+        return Acceptances(entry for folder in folders for entry in read_acceptances(folder))

@@ -9,14 +9,17 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from npufuzz.errors import UsageError, unknown_name
-from npufuzz.targets.request import AUTO, TargetRequest
+from npufuzz.targets.request import AUTO, TargetRequest, card_numbers
 from npufuzz.targets.stacks import full_name
 
 if TYPE_CHECKING:
+    from npufuzz.engine.fleet import Hardware
     from npufuzz.engine.options import Selection
 
 DEFAULT_CORPUS = Path("corpus")
 _TARGET, _WHAT, _LIMITS, _OUTPUT = "Target", "What to test", "Limits", "Results"
+_SCALE = "Scale"
+_BYTES = {"k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
 _TAKE_A_DEVICE = (("compile", "paddle", "mindspore"),)
 _TAKE_OTHER_OPTIONS = (
@@ -109,7 +112,33 @@ CaseTimeout = Annotated[
 ]
 Workers = Annotated[
     int | None,
-    Option(min=1, rich_help_panel=_LIMITS, help="Default: 1 on a card, up to 4 on the host."),
+    Option(min=1, rich_help_panel=_LIMITS, help="Default: 1 on each card, up to 4 on the host."),
+]
+Devices = Annotated[
+    str | None,
+    Option(metavar="CARDS", rich_help_panel=_SCALE, help="Use these cards: 0-7, 0,2,5 or all."),
+]
+Cluster = Annotated[
+    str | None,
+    Option(metavar="ADDRESS", rich_help_panel=_SCALE, help="Use a Dask scheduler's workers."),
+]
+Shard = Annotated[
+    str | None,
+    Option(metavar="I/N", rich_help_panel=_SCALE, help="Do the Ith of N parts, counted from 1."),
+]
+DeviceMemory = Annotated[
+    str | None,
+    Option(
+        metavar="SIZE", rich_help_panel=_LIMITS, help="For each worker, such as 2G. Default: 8G."
+    ),
+]
+Batch = Annotated[
+    bool,
+    Option(
+        show_default=False,
+        rich_help_panel=_SCALE,
+        help="--no-batch waits for each case, and gives each tensor a copy of its own.",
+    ),
 ]
 CorpusFolder = Annotated[
     Path, Option("--corpus", metavar="DIR", rich_help_panel=_OUTPUT, help="The folder of cases.")
@@ -134,6 +163,40 @@ def seconds(flag: str, text: str | None) -> float | None:
             f"{flag} takes a time above zero, such as 90, 90s, 10m or 2h, not {text!r}"
         )
     return float(parts[1]) * _SECONDS[parts[2]]
+
+
+def size_in_bytes(flag: str, text: str | None) -> int | None:
+    if text is None:
+        return None
+    parts = re.fullmatch(r"(\d+\.?\d*|\.\d+) ?([kmg])(i?b)?", text.strip().lower())
+    if parts is None or (size := int(float(parts[1]) * _BYTES[parts[2]])) == 0:
+        raise UsageError(f"{flag} takes a size above zero, such as 512M or 2G, not {text!r}")
+    return size
+
+
+def shard_of(text: str | None) -> tuple[int, int] | None:
+    """Its number from 0, and how many there are."""
+    if text is None:
+        return None
+    parts = re.fullmatch(r"(\d+) */ *(\d+)", text.strip())
+    if parts is None or not 1 <= int(parts[1]) <= int(parts[2]):
+        raise UsageError(f"--shard takes I/N with I from 1 to N, such as 2/4, not {text!r}")
+    return int(parts[1]) - 1, int(parts[2])
+
+
+def hardware(workers: int | None, devices: str | None, cluster: str | None = None) -> "Hardware":
+    from npufuzz.engine.fleet import ALL, Hardware
+
+    if cluster is not None and devices is not None:
+        raise UsageError("choose one of --devices and --cluster, whose workers offer their own")
+    if cluster is not None and workers is not None:
+        raise UsageError("--workers does not go with --cluster: it has a worker for each resource")
+    if devices is None:
+        return Hardware(workers=workers, cluster=cluster)
+    cards = ALL if devices.strip().lower() == ALL else card_numbers("--devices", devices)
+    if not cards:
+        raise UsageError("--devices names no card")
+    return Hardware(workers=workers, devices=cards)
 
 
 def items(given: Names) -> tuple[str, ...]:

@@ -37,7 +37,12 @@ def fuzz(
     max_cases: o.MaxCases = None,
     max_elements: o.MaxElements = None,
     case_timeout: o.CaseTimeout = None,
+    device_memory: o.DeviceMemory = None,
     workers: o.Workers = None,
+    devices: o.Devices = None,
+    cluster: o.Cluster = None,
+    shard: o.Shard = None,
+    batch: o.Batch = True,
     corpus: o.CorpusFolder = o.DEFAULT_CORPUS,
     fail_on: o.FailOn = None,
     json: o.Json = None,
@@ -50,11 +55,13 @@ def fuzz(
 
     if baseline and captures:
         raise UsageError("choose one of --baseline and --from")
+    if shard and captures:
+        raise UsageError("--shard does not go with --from: give each job its own --op")
     limit_s = o.seconds("--max-time", max_time) or (
         None if max_cases or baseline else _DEFAULT_TIME_S
     )
     seed = secrets.randbits(32) if seed is None else seed
-    search = search_of(seed, max_cases, max_elements, chains)
+    search = search_of(seed, max_cases, max_elements, chains, o.shard_of(shard))
     selection = o.selection(op, exclude_op, dtype, storage_format)
     work: Callable[[Session], None] | None = None
     if baseline:
@@ -77,7 +84,9 @@ def fuzz(
         limit_s=limit_s,
         case_timeout=o.seconds("--case-timeout", case_timeout),
         invalid_inputs=invalid_inputs,
-        workers=workers,
+        memory_budget=o.size_in_bytes("--device-memory", device_memory),
+        batched=batch,
+        hardware=o.hardware(workers, devices, cluster),
         corpus=corpus,
         replay_all=False,
         save_to=corpus,
@@ -103,7 +112,12 @@ def smoke(
     max_cases: o.MaxCases = _SMOKE_CASES,
     max_elements: o.MaxElements = None,
     case_timeout: o.CaseTimeout = None,
+    device_memory: o.DeviceMemory = None,
     workers: o.Workers = None,
+    devices: o.Devices = None,
+    cluster: o.Cluster = None,
+    shard: o.Shard = None,
+    batch: o.Batch = True,
     corpus: o.CorpusFolder = o.DEFAULT_CORPUS,
     out: Annotated[
         Path | None,
@@ -121,11 +135,13 @@ def smoke(
     Launch(
         targets=o.target_requests(target, target_option, fault, imports),
         selection=o.selection(op, exclude_op, dtype, storage_format),
-        search=search_of(seed or _SMOKE_SEED, max_cases, max_elements, chains),
+        search=search_of(seed or _SMOKE_SEED, max_cases, max_elements, chains, o.shard_of(shard)),
         limit_s=o.seconds("--max-time", max_time),
         case_timeout=o.seconds("--case-timeout", case_timeout),
         invalid_inputs=invalid_inputs,
-        workers=workers,
+        memory_budget=o.size_in_bytes("--device-memory", device_memory),
+        batched=batch,
+        hardware=o.hardware(workers, devices, cluster),
         corpus=corpus,
         save_to=out,
         fail_on=o.failing_traits(fail_on),
@@ -148,6 +164,9 @@ def replay(
     storage_format: o.Formats = None,
     invalid_inputs: o.InvalidInputs = False,
     case_timeout: o.CaseTimeout = None,
+    device_memory: o.DeviceMemory = None,
+    devices: o.Devices = None,
+    cluster: o.Cluster = None,
     corpus: o.CorpusFolder = o.DEFAULT_CORPUS,
     fail_on: o.FailOn = None,
     json: o.Json = None,
@@ -163,6 +182,8 @@ def replay(
         selection=o.selection(op, exclude_op, dtype, storage_format),
         case_timeout=o.seconds("--case-timeout", case_timeout),
         invalid_inputs=invalid_inputs,
+        memory_budget=o.size_in_bytes("--device-memory", device_memory),
+        hardware=o.hardware(None, devices, cluster),
         corpus=corpus,
         names=names or (),
         fail_on=o.failing_traits(fail_on),

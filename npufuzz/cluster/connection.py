@@ -134,7 +134,7 @@ class Cluster:
                 return
             with self._reaching():
                 workers = self._client.scheduler_info(n_workers=-1)["workers"]
-            cards = {}
+            cards: dict[str, Card] = {}
             for address, worker in sorted(workers.items()):
                 for resource, amount in worker["resources"].items():
                     if resource.lower() in (self._kind, self._kind.replace("cuda", "gpu")):

@@ -160,7 +160,7 @@ def _watch(job_id: str, station: _Station) -> None:
     while _stations.get(job_id) is station:
         time.sleep(_IDLE_S / 10)
         with _lock:
-            forgotten = station.is_forgotten and _stations.pop(job_id, None)
+            forgotten = station.is_forgotten and _stations.pop(job_id, None) is station
         if forgotten:
             station.close()
 

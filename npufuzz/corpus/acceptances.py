@@ -1,7 +1,9 @@
 """The failures that a team knows of and lives with: `accepted.toml` in the corpus."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated
 
@@ -38,11 +40,8 @@ class Acceptance(Stored):
     device: str = "*"
     versions: dict[str, str] = {}
 
-    def is_of(self, ids: Collection[str]) -> bool:
-        return any(each.startswith(self.id) for each in ids)
-
     def names(self, ids: Collection[str], target: str) -> bool:
-        return key_of(self.target) == target and self.is_of(ids)
+        return key_of(self.target) == target and any(i.startswith(self.id) for i in ids)
 
     @property
     def scope(self) -> str:
@@ -53,6 +52,11 @@ class Acceptance(Stored):
             f"{key} {text!r}" for key, text in limits.items() if (key, text) not in wide
         )
 
+    @property
+    def identity(self) -> str:
+        """What it accepts, without the words for the reader."""
+        return self.model_dump_json(exclude={"op", "reason"})
+
     def applies_on(self, device: str, versions: Mapping[str, str]) -> bool:
         return fnmatchcase(device, self.device) and all(
             fnmatchcase(versions.get(name, ""), pattern) for name, pattern in self.versions.items()
@@ -60,6 +64,21 @@ class Acceptance(Stored):
 
     def covers(self, failure: Failure) -> bool:
         return self.kind in (None, failure.kind) and self.severity in ("major", failure.severity)
+
+
+class Acceptances(list[Acceptance]):
+    """Indexed by ID at the first look-up, since a corpus may have thousands."""
+
+    @cached_property
+    def _by_id(self) -> dict[str, list[int]]:
+        places = defaultdict(list)
+        for place, entry in enumerate(self):
+            places[entry.id].append(place)
+        return places
+
+    def of(self, ids: Iterable[str]) -> list[Acceptance]:
+        starts = {each[:end] for each in ids for end in range(1, len(each) + 1)} if self else ()
+        return [self[n] for n in sorted(n for each in starts for n in self._by_id.get(each, ()))]
 
 
 class _Document(Stored):
@@ -82,8 +101,8 @@ def _read(path: Path) -> tuple[tomlkit.TOMLDocument, list[Acceptance]]:
         raise DamagedFile(path, str(error)) from None
 
 
-def read_acceptances(folder: Path) -> list[Acceptance]:
-    return _read(folder / FILE_NAME)[1]
+def read_acceptances(folder: Path) -> Acceptances:
+    return Acceptances(_read(folder / FILE_NAME)[1])
 
 
 def add_acceptances(folder: Path, new: Iterable[Acceptance]) -> None:
@@ -91,15 +110,10 @@ def add_acceptances(folder: Path, new: Iterable[Acceptance]) -> None:
     with changing(folder):
         document, existing = _read(folder / FILE_NAME)
         tables = document.setdefault("accepted", tomlkit.aot())
+        places = {old.identity: place for place, old in reversed([*enumerate(existing)])}
         for entry in new:
-            twins = [
-                place
-                for place, old in enumerate(existing)
-                if old.model_dump(exclude={"op", "reason"})
-                == entry.model_dump(exclude={"op", "reason"})
-            ]
-            if twins:
-                tables[twins[0]]["reason"] = entry.reason
+            if entry.identity in places:
+                tables[places[entry.identity]]["reason"] = entry.reason
             else:
                 tables.append(entry.model_dump(exclude_defaults=True))
         write_atomically(folder / FILE_NAME, tomlkit.dumps(document))

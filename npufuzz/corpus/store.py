@@ -73,7 +73,7 @@ class Corpus:
         """The cases named by files, folders or IDs. No names means the whole corpus."""
         if not names:
             return self.load()
-        selected, whole = Loaded(), None
+        selected, whole, chosen = Loaded(), None, set[str]()
         for name in names:
             if (path := Path(name)).exists():
                 part = Corpus(path).load() if path.is_dir() else load([path])
@@ -83,8 +83,8 @@ class Corpus:
                     part = Loaded([whole.find(name)])
                 except UsageError as error:
                     part = Loaded([], [str(error)])
-            chosen = {file.id for file in selected.files}
             selected.files += [file for file in part.files if file.id not in chosen]
+            chosen.update(file.id for file in part.files)
             selected.problems += part.problems
         return selected
 

@@ -54,11 +54,12 @@ class CaptureScheduler(Scheduler):
         for case in Random(seed).sample(list(cases), len(cases)):
             self._by_op[case.op].append(case)
 
-    def next_unit(self, count: int) -> Unit:
+    def next_unit(self, most: int) -> Unit | None:
         if self._waiting:
             place, case = self._waiting.popleft()
             return _CapturedUnit(self._seed, case.op, 0, 1, self._space, given=(case,), place=place)
-        unit = super().next_unit(count)
+        if (unit := super().next_unit(most)) is None:
+            return None
         turn, place = divmod(unit.index + 1, _UNITS_PER_DRAWN_ONE)
         if unit.links or not place:
             return unit

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from npufuzz.engine.probing import addition, transfer_of
 from npufuzz.errors import UsageError
 from npufuzz.targets.request import TargetRequest
-from npufuzz.worker.handle import Worker
 from npufuzz.worker.local import LocalWorker
 from npufuzz.worker.messages import WorkerSettings
 

@@ -30,6 +30,8 @@ class TargetSummary:
     """Its card stopped working."""
     set_aside: dict[str, str] = field(default_factory=dict)
     """Cards that were not used to the end, and why."""
+    elsewhere: bool = False
+    """It ran on other machines, and this one may not have it."""
     ready_at_s: float = 0.0
     ledger: Ledger | None = None
     changes: Changes | None = None
@@ -47,6 +49,7 @@ class Summary:
     internal_error: str | None = None
     interrupted: bool = False
     elapsed_s: float = 0.0
+    shard: str | None = None
 
     @property
     def findings(self) -> list[Finding]:

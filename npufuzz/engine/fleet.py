@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
 from npufuzz.errors import NoAccelerator, NoSuchCard, UsageError
+from npufuzz.targets.request import TargetRequest
 from npufuzz.worker.handle import CardLost, Worker
 from npufuzz.worker.local import LocalWorker
 from npufuzz.worker.messages import WorkerSettings
@@ -21,6 +22,15 @@ class Hardware:
     """For each card."""
     devices: Sequence[int] | str = ()
     cluster: str | None = None
+
+    def check(self, target: TargetRequest) -> None:
+        if self.devices and not target.has_cards:
+            raise UsageError(f"--devices is for the cards of a torch device, not for {target.name}")
+        if (self.devices or self.cluster) and ":" in target.torch_device:
+            flag = "--devices" if self.devices else "--cluster"
+            raise UsageError(
+                f"{flag} chooses the cards, so leave the number off {target.torch_device}"
+            )
 
 
 @dataclass

@@ -5,6 +5,7 @@ counts decide what it holds, so one seed gives the same cases with any number of
 decides only under a time limit.
 """
 
+import sys
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -17,6 +18,7 @@ from npufuzz.engine.events import Activity
 from npufuzz.engine.options import Search
 from npufuzz.engine.scheduling import Scheduler
 from npufuzz.engine.session import Session
+from npufuzz.engine.sharding import ShardScheduler
 from npufuzz.engine.triage import Triage
 from npufuzz.op_info import OpInfo
 from npufuzz.worker.handle import CardLost, Stopped, Worker
@@ -24,11 +26,9 @@ from npufuzz.worker.messages import Unit, UnitReport
 from npufuzz_strategies.space import Space
 from npufuzz_strategies.storage_formats import is_private
 
-_CASES_PER_UNIT = 16
 _UNITS_PER_ROUND = 64
 # A unit of graphs may take seconds, and triage waits for the end of a round.
 _GRAPH_UNITS_PER_ROUND = 8
-_FIRST_GRAPHS, _GRAPHS_PER_UNIT = 8, 12
 # Planning further ahead means learning of a crash later, which is dear where restarts are slow.
 _ROUNDS_AHEAD, _ROUNDS_AHEAD_ON_A_CARD = 4, 2
 _COMPILING_SHARE = 1 / 3
@@ -55,6 +55,8 @@ class Fuzzer:
         self._timed = search.is_timed(self._clock)
         share = search.chain_share
         share = session.info.repertoire.chain_share if share is None else share
+        if scheduler is None and search.shard is not None:
+            scheduler = ShardScheduler(self._ops, search, space, share)
         self._scheduler = scheduler or Scheduler(
             self._ops, search.seed, space, timed=self._timed, chain_share=share
         )
@@ -72,7 +74,10 @@ class Fuzzer:
 
     def run(self) -> None:
         session = self._session
-        with session.lending_its_worker(), ThreadPoolExecutor(len(session.workers)) as self._threads:
+        with (
+            session.lending_its_worker(),
+            ThreadPoolExecutor(len(session.workers)) as self._threads,
+        ):
             try:
                 self._triage.paced = True
                 while self._plan_ahead() or self._unseen:
@@ -113,19 +118,17 @@ class Fuzzer:
         planned = sum(unit.count for units in self._rounds for unit, _ in units)
         taken = self._tally.cases - self._counted_before + planned
         # The first round reaches every op, before any failure is shrunk.
-        units = _UNITS_PER_ROUND if self._planned_units else len(self._ops)
+        # Later ones start short, so that with few ops an early failure does not wait.
+        units = min(max(self._planned_units // 2, len(self._ops)), _UNITS_PER_ROUND)
+        units = units if self._planned_units else len(self._ops)
         for _ in range(_GRAPH_UNITS_PER_ROUND if self._space.graphs else units):
-            count = _CASES_PER_UNIT
-            if self._space.graphs:
-                first = self._planned_units < len(self._ops)
-                count = self._space.value_sets * (_FIRST_GRAPHS if first else _GRAPHS_PER_UNIT)
+            most = sys.maxsize
             if limit is not None:
                 # A small limit is spread over all the ops.
-                count = min(count, limit - taken, max(limit // len(self._ops), 1))
-            if count <= 0:
+                most = min(limit - taken, max(limit // len(self._ops), 1))
+            if most <= 0 or (unit := self._scheduler.next_unit(most)) is None:
                 return
             self._planned_units += 1
-            unit = self._scheduler.next_unit(count)
             taken += unit.count
             yield replace(unit, avoid=self._triage.known.dear_triggers(unit.op))
 
@@ -193,7 +196,10 @@ class Fuzzer:
                 started = time.monotonic()
                 report, again = self._scheduler.run(todo, worker)
                 # Once the card is lost, what fails on another worker is not that op's fault.
-                if isinstance(self._ended, CardLost) or worker.card in self._session.summary.set_aside:
+                if (
+                    isinstance(self._ended, CardLost)
+                    or worker.card in self._session.summary.set_aside
+                ):
                     return todo
                 todo = again
                 reports.append(report)

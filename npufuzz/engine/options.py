@@ -51,6 +51,11 @@ class Search:
     max_elements: int | None = None
     chain_share: float | None = None
     """None for the target's own."""
+    shard: tuple[int, int] | None = None
+    """Its number from 0, and how many there are."""
+
+    def owns(self, number: int) -> bool:
+        return self.shard is None or number % self.shard[1] == self.shard[0]
 
     def is_timed(self, clock: "Clock") -> bool:
         """Whether time is the only limit. Otherwise only counts may decide what runs."""

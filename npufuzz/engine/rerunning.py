@@ -91,7 +91,9 @@ class Rerun:
 
     def _batches(self, session: Session, old_name: str) -> Iterator[_Batch]:
         left, unknown = self.search.max_cases, set[str]()
-        for batch in self.baseline.batches(old_name):
+        for number, batch in enumerate(self.baseline.batches(old_name)):
+            if not self.search.owns(number):
+                continue
             batch = [pair for pair in batch if self.selection.includes_case(pair[0])]
             if lacking := {s.op for case, _ in batch for s in case.steps} - session.ops.keys():
                 unknown |= lacking
@@ -114,7 +116,9 @@ def _run(session: Session, batch: _Batch, space: Space) -> _Ran:
     while True:
         with session.pool.borrowed() as worker:
             try:
-                return _run_on(worker, [p for p in batch if p[0].op not in session.barred_ops], space)
+                return _run_on(
+                    worker, [p for p in batch if p[0].op not in session.barred_ops], space
+                )
             except CardLost as error:
                 if not session.set_aside(worker, error):
                     raise
@@ -127,7 +131,7 @@ def _run_on(worker: Worker, batch: _Batch, space: Space) -> _Ran:
         cases = tuple(case for case, _ in todo)
         unit = Unit(0, cases[0].op, 0, len(cases), space, given=cases, logged=True)
         report, again = worker.run_unit(replace(unit, batched=batched, doubt=doubt))
-        doubt = again and again.doubt
+        doubt = again.doubt if again else None
         batched &= again is None or again.batched
         for place, new in zip(report.entries, entries_of(report.entries.values()), strict=True):
             ran.entries.append((*todo[place], new))

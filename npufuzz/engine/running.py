@@ -1,6 +1,5 @@
 """A whole run: for each target, start its workers, replay stored cases, and search."""
 
-import os
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -24,7 +23,7 @@ from npufuzz.op_info import OpInfo
 from npufuzz.report.wording import listed
 from npufuzz.shrink.search import readable
 from npufuzz.targets.request import TargetRequest
-from npufuzz.worker.handle import CardLost, Stopped, Worker
+from npufuzz.worker.handle import CardLost, Stopped
 from npufuzz.worker.local import LocalWorker
 from npufuzz.worker.messages import WorkerSettings
 from npufuzz_strategies.space import Space
@@ -100,6 +99,7 @@ def session_of(context: RunContext, settings: WorkerSettings, plan: Plan) -> Ite
             on_cpu = WorkerSettings(TargetRequest(name="cpu"))
             scout = stack.enter_context(closing(LocalWorker(on_cpu, context.clock.should_stop)))
             session = Session(context, settings, fleet.workers, scout)
+            session.summary.elsewhere = hardware.cluster is not None
             session.summary.set_aside |= fleet.set_aside
             return session
 
@@ -167,8 +167,7 @@ def _note_acceptances_that_miss(session: Session) -> None:
         f"{finding.id} is accepted only for {each.scope}"
         for finding in session.summary.findings
         if finding.acceptance is None
-        for each in session.run.acceptances
-        if each.is_of([finding.id, *finding.former_ids])
+        for each in session.run.acceptances.of([finding.id, *finding.former_ids])
     ]
     if missed:
         session.run.note(missed[0] + f"; likewise {len(missed) - 1} more" * (len(missed) > 1))
@@ -176,12 +175,14 @@ def _note_acceptances_that_miss(session: Session) -> None:
 
 def _replay_stored(session: Session, plan: Plan) -> None:
     selection, key = plan.selection, session.info.key
-    chosen, others = [], []
+    chosen, others = list[CaseFile](), list[CaseFile]()
     for file in plan.stored:
         record = file.seen.get(key)
         own = record is not None and file.case.op in session.ops
         if selection.includes_case(file.case) and (plan.replay_all or own):
-            chosen.append(file)
+            # Every shard must know all the stored findings, but only one reports each.
+            ours = plan.search is None or not plan.replay_all or plan.search.owns(int(file.id, 16))
+            (chosen if ours else others if own else []).append(file)
         elif record is not None and own and plan.search is not None:
             # The chosen cases can meet a bug that is stored under another op or dtype.
             ops = [file.case.op, *(sighting.op for sighting in record.also)]

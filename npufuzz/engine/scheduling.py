@@ -17,6 +17,8 @@ from npufuzz.worker.messages import Unit, UnitReport
 from npufuzz_strategies.coverage import Coverage
 from npufuzz_strategies.space import Space
 
+_CASES_PER_UNIT, _UNITS_TO_GROW, _MOST_GROWTH = 16, 32, 4
+_FIRST_GRAPHS, _GRAPHS_PER_UNIT = 8, 12
 _COMMON_WEIGHT = 4
 # A lifecycle stands for dozens of actions.
 _LIFECYCLE_WEIGHT = 12
@@ -34,7 +36,7 @@ _CHIEFLY_CHAINS = 0.5
 
 
 @dataclass
-class _Op:
+class OpState:
     info: OpInfo
     units: int = 0
     coverage: Coverage = field(default_factory=Coverage)
@@ -60,9 +62,13 @@ class _Op:
         weight = novelty * compared / (1 + self.lost_workers)
         if usual_case_s:
             weight /= max(self.seconds / cases / usual_case_s / _SLOWNESS_ALLOWED, 1)
+        return weight * self.fixed_weight
+
+    @property
+    def fixed_weight(self) -> float:
         if self.info.framework:
-            return weight * _LIFECYCLE_WEIGHT
-        return weight * (_COMMON_WEIGHT if self.info.common else 1)
+            return _LIFECYCLE_WEIGHT
+        return _COMMON_WEIGHT if self.info.common else 1
 
 
 class Scheduler:
@@ -75,7 +81,7 @@ class Scheduler:
         timed: bool,
         chain_share: float = 0.0,
     ) -> None:
-        self._ops = {op.name: _Op(op) for op in ops}
+        self._ops = {op.name: OpState(op) for op in ops}
         self._seed, self._space, self._timed = seed, space, timed
         self._cases, self._seconds = 0, 0.0
         self._chain_share, self._units, self._chain_units = chain_share, 0, 0
@@ -85,20 +91,40 @@ class Scheduler:
         # All start level, so every op is reached before any gets a second unit.
         self._turns = [(0.0, place, op.name) for place, op in enumerate(ops)]
 
-    def next_unit(self, count: int) -> Unit:
+    def next_unit(self, most: int) -> Unit | None:
+        """With at most so many cases. None if the schedule has ended."""
         if self._chain_is_due() and (links := self._links()):
-            self._chain_units += 1
-            return Unit(self._seed, CHAIN, self._chain_units - 1, count, self._space, links=links)
-        self._units += 1
+            return self._next_chains(most, links)
+        return self._next_of_an_op(most)
+
+    def _next_chains(self, most: int, links: tuple[str, ...]) -> Unit:
+        count = min(most, self._size(self._chain_units / len(self._ops)))
+        self._chain_units += 1
+        return Unit(self._seed, CHAIN, self._chain_units - 1, count, self._space, links=links)
+
+    def _next_of_an_op(self, most: int) -> Unit:
         turn, place, name = self._turns[0]
         op = self._ops[name]
-        usual_case_s = self._seconds / max(self._cases, 1) if self._timed else None
-        heapq.heapreplace(self._turns, (turn + 1 / op.weight(usual_case_s), place, name))
+        count = min(most, self._size(op.units))
+        self._units += 1
+        step = 1 if self._space.graphs else max(count / _CASES_PER_UNIT, 1)
+        heapq.heapreplace(self._turns, (turn + step / self._weight(op), place, name))
         op.units += 1
-        counts, graphs = op.coverage.counts, self._space.graphs
+        counts = op.coverage.counts
         unit = Unit(self._seed, name, op.units - 1, count, self._space, counts, op.lacking)
         # An error or a crash ends a batch, which must then run again.
-        return replace(unit, batched=False) if op.raised > _SELDOM and not graphs else unit
+        singly = op.raised > _SELDOM and not self._space.graphs
+        return replace(unit, batched=False) if singly else unit
+
+    def _weight(self, op: OpState) -> float:
+        return op.weight(self._seconds / max(self._cases, 1) if self._timed else None)
+
+    def _size(self, units_before: float) -> int:
+        if self._space.graphs:
+            first = self._units + self._chain_units < len(self._ops)
+            return self._space.value_sets * (_FIRST_GRAPHS if first else _GRAPHS_PER_UNIT)
+        # Small units learn soon what an op takes, and large ones cost less for each case.
+        return _CASES_PER_UNIT * min(1 + int(units_before) // _UNITS_TO_GROW, _MOST_GROWTH)
 
     def run(self, unit: Unit, worker: Worker) -> tuple[UnitReport, Unit | None]:
         """Called from the thread that holds the worker."""
@@ -115,7 +141,7 @@ class Scheduler:
         ops = self._ops.values()
         hopeful = sum(op.passed for op in ops) >= _MOSTLY * sum(op.cases for op in ops) > 0
 
-        def is_sound(op: _Op) -> bool:
+        def is_sound(op: OpState) -> bool:
             if not op.cases:
                 return hopeful or self._chain_share >= _CHIEFLY_CHAINS or op.info.links_chains
             return op.passed >= _SOUND * op.cases and op.lost_workers < _SOUND

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
-from npufuzz.corpus.acceptances import Acceptance
+from npufuzz.corpus.acceptances import Acceptance, Acceptances
 from npufuzz.corpus.case_format import case_id
 from npufuzz.corpus.store import Corpus
 from npufuzz.corpus.writing import WriteError
@@ -31,7 +31,7 @@ class RunContext:
     clock: Clock
     summary: Summary
     emit: Listener
-    acceptances: Sequence[Acceptance] = ()
+    acceptances: Acceptances = field(default_factory=Acceptances)
     save_to: Corpus | None = None
 
     def note(self, text: str) -> None:
@@ -134,7 +134,7 @@ class Session:
         info = self.info
         return [
             each
-            for each in self.run.acceptances
+            for each in self.run.acceptances.of(ids)
             if each.names(ids, info.key) and each.applies_on(info.device, info.versions)
         ]
 

@@ -12,6 +12,7 @@ class DistinctCounter:
     def __init__(self) -> None:
         self._bits = bytearray(_BITS // 8)
         self._set = 0
+        self.counted_elsewhere = 0
 
     def update(self, hashes: Iterable[int]) -> None:
         for each in hashes:
@@ -21,4 +22,6 @@ class DistinctCounter:
                 self._set += 1
 
     def __int__(self) -> int:
-        return round(-_BITS * math.log1p(-min(self._set, _BITS - 1) / _BITS))
+        return self.counted_elsewhere + round(
+            -_BITS * math.log1p(-min(self._set, _BITS - 1) / _BITS)
+        )

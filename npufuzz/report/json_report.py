@@ -26,6 +26,7 @@ def run_report(summary: Summary, status: int) -> dict[str, Any]:
         "targets": [target.info.name for target in targets],
         "simulated": any(target.info.simulated for target in targets),
         "seed": summary.seed,
+        "shard": summary.shard,
         "elapsed_s": round(summary.elapsed_s, 3),
         "fuzz_s": round(sum(target.fuzz_s for target in targets), 3),
         "cases": sum(target.tally.cases for target in targets),
@@ -53,6 +54,10 @@ def _ops(targets: Iterable[TargetSummary]) -> dict[str, dict[str, int]]:
 def _target(target: TargetSummary) -> dict[str, Any]:
     info, tally = target.info, target.tally
     return {
+        "key": info.key,
+        "fuzz_s": round(target.fuzz_s, 3),
+        "chains": tally.chains,
+        "signatures": int(tally.signatures),
         "device": info.device,
         "simulated": info.simulated,
         "faults": list(info.faults),
@@ -86,6 +91,8 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "kind": finding.failure.kind,
         "severity": finding.failure.severity,
         "accepted": finding.acceptance is not None,
+        "acceptance": finding.acceptance and finding.acceptance.model_dump(exclude_defaults=True),
+        "former_ids": list(finding.as_file().former_ids),
         "path": None if finding.path is None else str(finding.path),
         "elements": finding.case.elements,
         "steps": len(finding.case.steps),

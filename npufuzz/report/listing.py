@@ -7,22 +7,22 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from npufuzz.corpus.acceptances import Acceptance
+from npufuzz.corpus.acceptances import Acceptance, Acceptances
 from npufuzz.corpus.case_file import CaseFile
 from npufuzz.report import wording
 from npufuzz.report.cards import headline, plain_table, print_card, say
 
 
-def _acceptance(file: CaseFile, target: str, entries: Sequence[Acceptance]) -> Acceptance | None:
+def _acceptance(file: CaseFile, target: str, entries: Acceptances) -> Acceptance | None:
     record = file.seen[target]
-    for entry in entries:
+    for entry in entries.of(file.ids):
         fits = entry.applies_on(record.device, record.versions) and entry.covers(record.failure)
         if fits and entry.names(file.ids, target):
             return entry
     return None
 
 
-def listing_rows(files: Sequence[CaseFile], entries: Sequence[Acceptance]) -> list[dict[str, Any]]:
+def listing_rows(files: Sequence[CaseFile], entries: Acceptances) -> list[dict[str, Any]]:
     """One row for each case and each target on which it failed."""
     rows = []
     for file in files:
@@ -60,7 +60,7 @@ def print_listing(console: Console, rows: Sequence[dict[str, Any]], folder: Path
     say(console, f"{wording.counted(len({row['id'] for row in rows}), 'case')} in {folder}")
 
 
-def print_case(console: Console, file: CaseFile, entries: Sequence[Acceptance]) -> None:
+def print_case(console: Console, file: CaseFile, entries: Acceptances) -> None:
     for target, record in file.seen.items():
         accepted = _acceptance(file, target, entries)
         more = [*wording.environment(record), ("accepted", accepted.reason if accepted else "")]

@@ -38,6 +38,8 @@ def can_be_pictured(finding: Finding) -> bool:
 def pictures_of(target: TargetSummary) -> dict[Finding, Picture | str]:
     """For each finding with wrong elements, a picture or the reason why there is none."""
     findings = sorted(filter(can_be_pictured, target.findings), key=lambda each: each.rank)
+    if target.elsewhere:
+        return dict.fromkeys(findings, "it ran elsewhere; `npufuzz replay ID --html FILE` draws it")
     if target.lost or not findings:
         return dict.fromkeys(findings, "the target stopped working, and was left alone")
     pictures: dict[Finding, Picture | str] = {}

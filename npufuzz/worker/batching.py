@@ -71,7 +71,7 @@ class BatchRunner:
             tensors = [*reference.buffers.values(), *(each.tensor for each in reference.outputs)]
         except Exception:
             return False
-        small = all([tensor.numel() <= LARGE for tensor in tensors])
+        small = all(tensor.numel() <= LARGE for tensor in tensors)
         return small and self._runner.refusal(case, reference.outputs) is None
 
     def _run_batch(self, members: list[_Member], measured: bool) -> list[Result]:
@@ -106,7 +106,7 @@ class BatchRunner:
         except Exception as error:
             member.result = self._runner.after_error(case, error)
             if (failure := member.result.failure) or self._runner.spent:
-                raise Abandoned(failure and Doubt(member.position, failure)) from None
+                raise Abandoned(Doubt(member.position, failure) if failure else None) from None
         else:
             member.warned = self._runner.take_warnings()
 
@@ -116,7 +116,7 @@ class BatchRunner:
             self._device.finish()
         except Exception as error:
             failure = self._runner.after_error(last.reference.case, error).failure
-            raise Abandoned(failure and Doubt(last.position, failure)) from None
+            raise Abandoned(Doubt(last.position, failure) if failure else None) from None
         # A task queue may warn only now, and then of any of the cases.
         self._runner.fallbacks.note_kernels(self._runner.take_warnings())
 
@@ -145,7 +145,9 @@ class BatchRunner:
             return result
         with self._packing(member.deadline.allowed_s):
             unpacked = batch.unpacked(place)
-        if unpacked is not observed and (unpacked is None or not (result := judge(unpacked)).failure):
+        if unpacked is not observed and (
+            unpacked is None or not (result := judge(unpacked)).failure
+        ):
             self._progress.packing_failed = True
             raise Abandoned(None)
         return result

@@ -65,4 +65,4 @@ class Deadlines:
 
 
 def _has_private_format(case: Case) -> bool:
-    return any([is_private(tensor.format) for tensor in case.tensors.values() if tensor.format])
+    return any(is_private(tensor.format) for tensor in case.tensors.values() if tensor.format)

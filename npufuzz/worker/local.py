@@ -7,25 +7,22 @@ import tempfile
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
-from npufuzz.baseline.ledger import Ledger, entry_text
+from npufuzz.baseline.ledger import entry_text
 from npufuzz.error_text import shortened
 from npufuzz.errors import UsageError
-from npufuzz.targets.request import TargetRequest
-from npufuzz.targets.stacks import STACKS
 from npufuzz.verdict import Failure, Result
 from npufuzz.worker import messages, process, starting
 from npufuzz.worker.handle import CardLost, Stopped, Worker, WorkerLost
 from npufuzz.worker.progress import Progress
 from npufuzz_strategies.case import Case, Step
-from npufuzz_strategies.structure import LARGE
 
 _POLL_S = 0.02
 _START_TIMEOUT_S = 600.0

@@ -131,7 +131,7 @@ class CaseRunner:
         return result
 
     def refusal(self, case: Case, expected: Sequence[Output]) -> Result | None:
-        if any([output.tensor.dtype not in DTYPE_NAMES for output in expected]):
+        if any(output.tensor.dtype not in DTYPE_NAMES for output in expected):
             return Result(case, "invalid", reason="its result has a dtype that no case can name")
         if (missing := self._lacking(case, expected)) is not None:
             return Result(case, "unsupported", reason=f"the target has no {missing}")
@@ -205,9 +205,7 @@ class CaseRunner:
     ) -> Observation | None:
         """Run the case within a context, for no outcome. None if the target raised."""
         try:
-            observed = self._observe(
-                reference, reference.outputs, WATCHING_PATIENCE, watch=watch
-            )
+            observed = self._observe(reference, reference.outputs, WATCHING_PATIENCE, watch=watch)
         except Exception as error:
             self.after_error(reference.case, error)
             return None
@@ -215,9 +213,7 @@ class CaseRunner:
         self.fallbacks.note([reference.case], self.take_warnings())
         return observed
 
-    def _hangs_on_dirt(
-        self, reference: Reference, failure: Failure, observed: Observation
-    ) -> bool:
+    def _hangs_on_dirt(self, reference: Reference, failure: Failure, observed: Observation) -> bool:
         """Whether the worst element is another wrong one after other dirt."""
         if (spot := failure.spot) is None or reference.by_property or self._target.info.stack:
             return False

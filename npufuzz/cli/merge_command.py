@@ -1,0 +1,62 @@
+"""The command that joins what several runs left."""
+
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from npufuzz.cli import options as o
+from npufuzz.cli import report_files as r
+from npufuzz.cli.output import check_writable, console_for
+from npufuzz.errors import UsageError
+
+
+def merge(
+    sources: Annotated[
+        list[Path],
+        typer.Argument(metavar="DIR or FILE...", help="Corpora, case files and JSON reports."),
+    ],
+    imports: o.Imports = None,
+    corpus: o.CorpusFolder = o.DEFAULT_CORPUS,
+    fail_on: o.FailOn = None,
+    json: o.Json = None,
+    junit: r.Junit = None,
+    markdown: r.Markdown = None,
+    html: r.Html = None,
+) -> None:
+    """Add other runs' cases to the corpus, and join their reports, without duplicates."""
+    from npufuzz.cli.asking import cpu_worker
+    from npufuzz.cli.concluding import conclude
+    from npufuzz.corpus.store import Corpus
+    from npufuzz.merge import joining
+    from npufuzz.merge.duplicates import Causes
+    from npufuzz.merge.sources import read_sources
+    from npufuzz.report.cards import say
+    from npufuzz.report.wording import counted
+    from npufuzz.shrink.roles import Roles
+    from npufuzz.worker.messages import ArgumentsOf
+
+    traits, reports = o.failing_traits(fail_on), r.ReportFiles(junit, markdown, html)
+    check_writable(json)
+    reports.check()
+    given = read_sources(sources, but=json)
+    if not given.reports and not (given.files or given.acceptances):
+        where = ", ".join(map(str, sources))
+        raise UsageError("\n".join(given.problems) or f"there are no cases or reports in {where}")
+    if not given.reports and (junit or markdown or html):
+        raise UsageError("a report needs the runs' own: give the files that their --json wrote")
+    with cpu_worker(imports) as worker:
+        ops = worker.ready().ops
+        causes = Causes(ops, cache(lambda op: Roles(ops[op], worker.query(ArgumentsOf(op)))))
+        merged = joining.merge(given, Corpus(corpus), causes, with_support=html is not None)
+    for target in merged.summary.targets:
+        target.request = replace(target.request, imports=tuple(imports or ()))
+    done = [f"{counted(len(given.reports), 'report')} joined"] * bool(given.reports)
+    if given.files:
+        done.append(f"{counted(merged.added, 'case')} added to {corpus}")
+        done.append(f"{counted(merged.duplicates, 'duplicate')} left out")
+    say(console_for(json), "; ".join(done) or f"acceptances added to {corpus}", "bold")
+    more = {"added": merged.added, "duplicates": merged.duplicates}
+    conclude(merged.summary, traits, json, reports, (), more)

@@ -1,0 +1,1 @@
+"""Join the corpora and reports of several runs."""

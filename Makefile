@@ -8,7 +8,7 @@ FRAMEWORKS ?= paddlepaddle==3.3.1 mindspore==2.10.0
 BIN := $(VENV)/bin
 OLDEST := .venv-oldest
 
-.PHONY: demo test test-graphs test-stacks test-browser lint smoke bench bench-recall bench-stacks test-oldest
+.PHONY: demo test test-graphs test-stacks test-browser lint smoke bench bench-recall bench-stacks bench-models test-oldest
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -64,6 +64,11 @@ bench-recall: $(VENV)/.installed
 
 bench-stacks: $(VENV)/.graphs $(VENV)/.frameworks
 	$(BIN)/python tests/benchmarks/stacks.py
+
+# Downloads two pretrained models.
+bench-models: $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet "$(TORCH)" transformers
+	$(BIN)/python tests/benchmarks/models.py
 
 # The oldest Python, torch and NumPy that we support. Needs micromamba.
 $(OLDEST)/.installed: pyproject.toml

@@ -100,9 +100,9 @@ class Causes:
             return False
         for each in old.sightings:
             telling = [n for n in each.needs if n.feature not in OUTSIDE and n.telling]
-            if each.op == new.case.op and (telling or new.needs is None):
-                if Trigger(each.needs, self._roles(each.op)).holds(new.case):
-                    return True
+            testable = each.op == new.case.op and (telling or new.needs is None)
+            if testable and Trigger(each.needs, self._roles(each.op)).holds(new.case):
+                return True
         akin = are_stack_siblings if new.target.stack else are_siblings
         return new.needs is not None and akin(old, new, self._ops)
 

@@ -1,0 +1,85 @@
+"""A real scheduler and real workers, each in a folder of its own."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.scale.runs import FAULT, SMALL, cases_of
+from tests.support import needs_sim, plugin
+
+pytestmark = needs_sim
+LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+
+
+@pytest.fixture
+def dask(tmp_path_factory):
+    """Starts a scheduler, and gives its address and a function that starts a worker."""
+    running = []
+
+    def start(*args):
+        folder = tmp_path_factory.mktemp("dask")
+        command = [sys.executable, "-m", "dask", *args, *LOOPBACK]
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        running.append(subprocess.Popen(command, cwd=folder, start_new_session=True, **quiet))
+        return running[-1], folder
+
+    _, folder = start("scheduler", "--port", "0", "--scheduler-file", "scheduler.json")
+    file = folder / "scheduler.json"
+    wait_until(lambda: file.exists() and file.read_text().endswith("}"))
+    address = json.loads(file.read_text())["address"]
+    yield address, lambda *args: start("worker", address, "--nthreads", "2", *args)
+    for process in running:
+        os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def wait_until(condition):
+    end = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < end
+        time.sleep(0.05)
+
+
+def test_a_cluster_runs_the_same_cases_though_a_worker_is_killed(cli, dask):
+    from distributed import Client
+
+    address, start_worker = dask
+    workers = [start_worker("--name", name, "--resources", "sim=1") for name in "ab"]
+    run = f"fuzz {FAULT} --op nll_loss,mul --max-cases 1200 {SMALL} --json"
+    run += f" --import {plugin('overriding')} --import {plugin('counting_copies')}"
+    alone = cli(f"{run} --workers 1 --corpus alone")
+    with Client(address, set_as_default=False) as client:
+        client.wait_for_workers(2, timeout=120)
+
+    def kill_at_work():
+        wait_until(lambda: all((folder / "seen.log").exists() for _, folder in workers))
+        os.killpg(workers[0][0].pid, signal.SIGKILL)
+
+    (killer := threading.Thread(target=kill_at_work)).start()
+    ran = cli(f"{run} --cluster {address}")
+    assert not killer.is_alive()
+
+    assert (ran.status, ran.json["problems"]) == (1, [])
+    assert cases_of(ran.json) == cases_of(alone.json) and ran.json["ops"] == alone.json["ops"]
+    cards = ran.json["by_target"]["sim"]["cards"]
+    assert 0 < cards["a/sim:0"] < cards["b/sim:0"]
+    assert [(f["id"], f["hits"]) for f in ran.findings] == [
+        (f["id"], f["hits"]) for f in alone.findings
+    ]
+    assert Path(ran.findings[0]["path"]).exists()
+    assert not any((folder / "corpus").exists() for _, folder in workers)
+
+    refused = cli(f"fuzz --target sim --target-option chip=none --cluster {address}")
+    assert refused.status == 2 and "unknown chip" in refused.err
+
+
+def test_a_cluster_needs_a_target(cli):
+    ran = cli("fuzz --cluster tcp://127.0.0.1:1")
+    assert ran.status == 2 and "needs --target" in ran.err

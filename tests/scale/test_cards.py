@@ -2,10 +2,11 @@ import shlex
 
 import pytest
 
-from tests.scale.runs import FAULT, SMALL, cases_of
+from tests.scale.runs import SMALL, cases_of
 from tests.support import needs_sim, plugin
 
 pytestmark = needs_sim
+FAULT = "--target sim --fault div_by_int_truncates"
 
 
 def test_every_card_works_on_the_cases_of_one(cli):
@@ -26,13 +27,13 @@ def test_a_card_that_does_not_start_is_set_aside(cli):
 
 
 def test_a_failure_of_one_card_is_marked_and_replayed_there(cli):
-    run = f"fuzz {FAULT} --devices 0-2 --op nll_loss --max-cases 900 {SMALL} --json"
+    run = f"fuzz {FAULT} --devices 0-2 --op div --dtype int64 --max-cases 600 {SMALL} --json"
     (general,) = cli(f"{run} --corpus all").findings
     assert general["only_on"] is None
 
     ran = cli(f"{run} --target-option faulty_cards=1")
     (finding,) = ran.findings
-    assert (finding["only_on"], finding["flaky_rate"], finding["elements"]) == ("sim:1", None, 2)
+    assert (finding["only_on"], finding["flaky_rate"], finding["elements"]) == ("sim:1", None, 1)
     printed = next(line for line in ran.err.splitlines() if line.startswith("  replay"))
     assert cli("", *shlex.split(printed)[2:]).status == 1
     assert cli(f"replay {FAULT} --target-option faulty_cards=1 --devices 0-2").status == 1

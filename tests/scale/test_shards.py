@@ -32,8 +32,8 @@ def test_shards_split_a_run_with_no_overlap(cli):
 
 
 def test_merging_keeps_one_finding_for_each_cause(cli):
-    faults = f"{FAULT} --fault nll_mean_ignores_weights"
-    parts = shards(cli, f"{faults} --op nll_loss --max-cases 900", 3)
+    faults = "--target sim --fault host_scalar_offset_ignored,div_by_int_truncates"
+    parts = shards(cli, f"{faults} --op add,mul,div --max-cases 1100", 3)
     ids = {each["id"] for part in parts for each in part["findings"]}
     assert len(ids) > 2
     cli("accept --corpus jobs/3/corpus --reason known", parts[2]["findings"][0]["id"])
@@ -42,7 +42,7 @@ def test_merging_keeps_one_finding_for_each_cause(cli):
     assert (merged.status, len(merged.findings), merged.json["added"]) == (1, 2, 2)
     hits = [each["hits"] for part in parts for each in part["findings"]]
     assert sum(each["hits"] for each in merged.findings) == sum(hits)
-    assert "nll_loss" in Path("all.html").read_text() and "<failure" in Path("all.xml").read_text()
+    assert "div" in Path("all.html").read_text() and "<failure" in Path("all.xml").read_text()
     assert all(cli("show", each).status == 0 for each in ids)
     assert sorted(each["accepted"] for each in cli(f"replay {faults} --json").findings) == [0, 1]
 

@@ -8,7 +8,8 @@ FRAMEWORKS ?= paddlepaddle==3.3.1 mindspore==2.10.0
 BIN := $(VENV)/bin
 OLDEST := .venv-oldest
 
-.PHONY: demo test test-graphs test-stacks test-browser lint smoke bench bench-recall bench-stacks bench-models test-oldest
+.PHONY: demo test test-graphs test-stacks test-browser lint smoke test-oldest
+.PHONY: bench bench-long bench-alarms bench-recall bench-stacks bench-models
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -55,6 +56,12 @@ smoke: $(VENV)/.installed
 	$(BIN)/npufuzz smoke --target sim
 
 bench: $(VENV)/.installed
+	$(BIN)/python tests/benchmarks/speed.py
+
+bench-long: $(VENV)/.installed
+	$(BIN)/python tests/benchmarks/long_runs.py
+
+bench-alarms: $(VENV)/.installed
 	$(BIN)/python tests/benchmarks/figures.py
 	$(BIN)/python tests/benchmarks/oracle.py
 

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 import torch
 
+from npufuzz.kernel_hooks import gradients_of
 from npufuzz_strategies.building import TORCH_OBJECTS, arguments, flatten
 from npufuzz_strategies.case import Case, Ref, Step, leaves
 from npufuzz_strategies.registry import OpSpec, catalogue
@@ -124,13 +125,7 @@ def _gradients(
         for result, name in zip(results, step.upstream, strict=False)
         if name is not None and result.requires_grad
     ]
-    gradients = torch.autograd.grad(
-        [result for result, _ in fed],
-        [named[name] for name in wanted],
-        [upstream for _, upstream in fed],
-        allow_unused=True,
-        retain_graph=step is not case.step,
-    )
+    gradients = gradients_of(fed, [named[name] for name in wanted], keep=step is not case.step)
     return [
         (name, torch.zeros_like(named[name]) if gradient is None else gradient)
         for name, gradient in zip(wanted, gradients, strict=True)

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -183,3 +183,18 @@ def keep_onnx_registry() -> None:
 def kernel_name(qualified: str) -> str:
     """One name for all the variants of a kernel: `add` for `aten::add_.Tensor`."""
     return qualified.rpartition("::")[2].partition(".")[0].removesuffix("_")
+
+
+def gradients_of(
+    fed: Sequence[tuple[torch.Tensor, torch.Tensor]], inputs: Sequence[torch.Tensor], *, keep: bool
+) -> Sequence[torch.Tensor | None]:
+    """`torch.autograd.grad`, whose checks import SymPy: half a second in each new worker."""
+    results, upstream = tuple(each[0] for each in fed), tuple(each[1] for each in fed)
+    fitting = all(a.shape == b.shape and a.dtype == b.dtype for a, b in fed)
+    if not (fed and inputs and fitting):
+        return torch.autograd.grad(results, inputs, upstream, keep, allow_unused=True)
+    engine: Any = torch.autograd.Variable._execution_engine
+    gradients: Sequence[torch.Tensor | None] = engine.run_backward(
+        results, upstream, keep, False, tuple(inputs), True, accumulate_grad=False
+    )
+    return gradients

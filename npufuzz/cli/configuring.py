@@ -27,6 +27,7 @@ _PARAMETERS = {
     "dtypes": "dtype",
     "formats": "storage_format",
 }
+_RUNNERS = ("fuzz", "smoke", "replay", "check", "shrink")
 _SEARCHES, _BROWSERS = ("fuzz", "smoke"), ("accept", "list", "show", "ops", "doctor", "capture")
 
 
@@ -138,6 +139,15 @@ def _options_of_all(
     """Only its signature is used."""
 
 
+def _warm_up(params: Mapping[str, Any]) -> None:
+    from npufuzz.worker.starting import warm_up
+
+    if not params.get("cluster"):
+        warm_up(
+            o.target_requests(params["target"], params["target_option"], params["fault"], None)[0]
+        )
+
+
 class ConfiguredCommand(CommandWithJson):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -146,10 +156,14 @@ class ConfiguredCommand(CommandWithJson):
 
     def invoke(self, ctx: Any) -> Any:
         named, none = ctx.params.pop("config"), ctx.params.pop("no_config")
+        if self.name in _RUNNERS:
+            _warm_up(ctx.params)
         config = None if none else Config.load(named and Path(named), Path.cwd())
         if config is not None:
             typed = (n for n in ctx.params if ctx.get_parameter_source(n).name != "DEFAULT")
             values = config.defaults(self.name or "", {name: ctx.params[name] for name in typed})
             ctx.params.update({name: values[name] for name in ctx.params.keys() & values})
+            if self.name in _RUNNERS:
+                _warm_up(ctx.params)
         CONFIG.set(config)
         return super().invoke(ctx)

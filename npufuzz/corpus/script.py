@@ -17,13 +17,13 @@ from npufuzz.corpus.script_lines import (
     storage_of,
 )
 from npufuzz.corpus.script_parts import HELPERS, number, preamble
-from npufuzz.corpus.sources import definitions, is_users
+from npufuzz.corpus.sources import definitions
 from npufuzz.corpus.stack_script import Calls, calls_on_stack
 from npufuzz.error_text import LATE
 from npufuzz.execution import written_by
 from npufuzz.report.wording import printable
 from npufuzz_strategies.case import Case
-from npufuzz_strategies.registry import catalogue
+from npufuzz_strategies.registry import catalogue, is_users
 
 WATCHDOG = "faulthandler.dump_traceback_later(20, exit=True)"
 _DIRTYING = """if device != "cpu":  # Leave dirt in the memory that the results will get.

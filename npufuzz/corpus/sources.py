@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from npufuzz_strategies.registry import Function, OpSpec, VendorOp, catalogue
+from npufuzz_strategies.registry import Function, OpSpec, VendorOp, catalogue, is_users
 
 _IN_A_SCRIPT = {"torch": torch, "F": torch.nn.functional, "math": math, "Any": Any}
 _ROLES = ("function", "reference", "inplace")
@@ -79,10 +79,6 @@ def _imported(function: Function) -> tuple[OpSpec, str] | None:
 def _users_ops(registered: int) -> list[OpSpec]:
     """The count only keeps the cache current."""
     return list(filter(is_users, catalogue().values()))
-
-
-def is_users(spec: OpSpec) -> bool:
-    return spec.structure.__module__.partition(".")[0] != "npufuzz_strategies"
 
 
 def _variable(spec: OpSpec, role: str) -> str:

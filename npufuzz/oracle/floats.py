@@ -18,6 +18,7 @@ from npufuzz_strategies.case import leaves
 from npufuzz_strategies.dtype_table import DTYPES
 
 _ORDINARY_RANGE = 2.0**60
+_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _FACTORS = ("alpha", "beta", "value", "scale")
 # A cast of these to float16 may overflow before any total does.
 _WIDER_THAN_FLOAT16 = ("bfloat16", "float32", "float64")
@@ -29,10 +30,13 @@ def same(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
 
 
 def identical(first: torch.Tensor, second: torch.Tensor) -> bool:
-    """A quick test, which NaN fails."""
-    if first.is_floating_point() and first.element_size() == 1:
-        return torch.equal(first.float(), second.float())
-    return torch.equal(first, second)
+    """A quick test, which a NaN passes only with the same bits."""
+    if not first.is_floating_point() or first.dtype != second.dtype:
+        return torch.equal(first, second)
+    if first.element_size() > 1 and torch.equal(first, second):
+        return True
+    bits = _BITS[first.element_size()]
+    return torch.equal(first.resolve_neg().view(bits), second.resolve_neg().view(bits))
 
 
 def worst_place(scores: torch.Tensor) -> tuple[int, ...]:

@@ -136,7 +136,9 @@ class Judgement:
         reference, observed = self._reference, self._observed.outputs
         if all(
             identical(cpu.tensor, got.tensor)
-            and not (demands_wide_total(reference, n, self._profile) and cpu.tensor.isinf().any())
+            and not (
+                demands_wide_total(reference, n, self._profile) and not cpu.tensor.isfinite().all()
+            )
             for n, (cpu, got) in enumerate(zip(reference.outputs, observed, strict=True))
         ):
             return None

@@ -13,8 +13,7 @@ from npufuzz_strategies.chains import VIEWS, is_chainable
 from npufuzz_strategies.lifecycles.actions import group_of
 from npufuzz_strategies.lifecycles.tables import TABLES, TORCH
 from npufuzz_strategies.registry import OpSpec, catalogue
-from npufuzz_strategies.sampling import sample
-from npufuzz_strategies.units import skeletons
+from npufuzz_strategies.units import drawn_skeletons
 
 _SAMPLES = 60
 
@@ -84,9 +83,7 @@ def describe_arguments(op: str) -> OpArguments:
     dtypes: dict[str, set[str | None]] = {}
     indices: set[str] = set()
     ranks: dict[tuple[str, str | None], int] = {}
-    random = Random(0)
-    for _ in range(_SAMPLES):
-        skeleton = sample(skeletons(op, 1024, "small"), random)
+    for skeleton in drawn_skeletons(Random(0), _SAMPLES, op, 1024, "small"):
         keywords.update(skeleton.step.kwargs)
         nullable.update(key for key, value in skeleton.step.kwargs.items() if value is None)
         positional = max(positional, len(skeleton.step.args))

@@ -9,7 +9,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -77,15 +76,8 @@ class LocalWorker(Worker):
         their_lifeline, self._lifeline = context.Pipe(duplex=False)
         arguments = (self._settings, theirs, their_lifeline, self._progress, self._log)
         started = context.Process(target=process.main, args=arguments)
-        # A child inherits the mask, so Ctrl-C cannot reach it before it has left the terminal.
-        # Starting the tracker would lift the mask, so that comes first.
-        resource_tracker.ensure_running()
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-        try:
-            with _REAPING:
-                starting.start(started, self._settings.target)
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        with _REAPING:
+            starting.start(started, self._settings.target)
         self._process, self._ready, self._used = started, None, False
         self._launched_at = time.monotonic()
         self._units.clear()

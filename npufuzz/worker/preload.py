@@ -15,8 +15,6 @@ for _module in (
     "npufuzz.worker.process",
     "npufuzz.worker.serving",
     "npufuzz.targets.sim",
-    # The first backward pass would import it, in every new worker.
-    "torch.fx.experimental.symbolic_shapes",
 ):
     importlib.import_module(_module)
 importlib.import_module("npufuzz.worker.describing").describe_ops()

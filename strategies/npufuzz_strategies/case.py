@@ -199,15 +199,18 @@ class Case:
         return Case(kept, self.steps)
 
 
+_NESTING = (tuple, list)
+
+
 def leaves(argument: Any) -> Iterator[Any]:
-    if isinstance(argument, tuple | list):
-        for item in argument:
+    for item in argument if isinstance(argument, _NESTING) else (argument,):
+        if isinstance(item, _NESTING):
             yield from leaves(item)
-    else:
-        yield argument
+        else:
+            yield item
 
 
 def map_leaves(change: Callable[[Any], Any], argument: Any) -> Any:
-    if isinstance(argument, tuple | list):
-        return tuple(map_leaves(change, item) for item in argument)
+    if isinstance(argument, _NESTING):
+        return tuple([map_leaves(change, item) for item in argument])
     return change(argument)

@@ -20,8 +20,8 @@ from npufuzz_strategies.dress import Dress, Wardrobe, by_weight
 from npufuzz_strategies.dtype_table import DTYPES, FLOATS
 from npufuzz_strategies.graphs import as_graph
 from npufuzz_strategies.placements import Placement
-from npufuzz_strategies.registry import OpSpec, catalogue
-from npufuzz_strategies.sampling import sample
+from npufuzz_strategies.registry import OpSpec, catalogue, is_users
+from npufuzz_strategies.sampling import direct_draw, sample
 from npufuzz_strategies.skeleton import Skeleton, skeleton_of
 from npufuzz_strategies.space import Space
 from npufuzz_strategies.structure import Draw, Scale
@@ -111,6 +111,9 @@ class Chains:
 
     def _skeleton(self, spec: OpSpec, offered: Shape | None) -> Skeleton:
         scale = self._random.choice(_SCALES)
+        if not is_users(spec):
+            draw = Draw(direct_draw(self._random), self._most, scale, offered)
+            return skeleton_of(spec, spec.structure(draw))
         return sample(_skeletons(spec.name, self._most, scale, offered), self._random)
 
     def _link(self, skeleton: Skeleton, dtype: str) -> _Chain:

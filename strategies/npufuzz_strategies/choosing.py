@@ -1,17 +1,19 @@
 """Choose among weighted options: at random, or so that every context soon meets each of them."""
 
+import functools
 from collections.abc import Hashable, Mapping
 from random import Random
 from typing import Generic, TypeVar
 
 import numpy as np
 
-from npufuzz_strategies.coverage import MOST, Coverage, Pairs, codes, pairs
+from npufuzz_strategies.coverage import MOST, Coverage, Pairs, codes, crossed
 
 T = TypeVar("T")
 
 # All of a call's features together count as much as this many of a choice's own contexts.
 _WORTH_OF_FEATURES = 3
+_codes_of = functools.lru_cache(4096)(codes)
 
 
 class Menu(Generic[T]):
@@ -45,11 +47,11 @@ class CoveringChooser(Chooser):
         """Each of the call's features is a context too, alone and together with `beside`."""
         if len(menu.options) == 1:
             return menu.options[0]
-        own, features = codes(contexts), self._features
-        joint = () if beside is None else (features + codes([beside]),)
-        slots = pairs(menu.codes[:, None], np.concatenate((own, features, *joint)))
+        own, features = _codes_of(contexts), self._features
+        joint = () if beside is None else (features + _codes_of((beside,)),)
+        slots = crossed(menu.codes, np.concatenate((own, features, *joint)))
         chance = np.frombuffer(self.random.randbytes(2 * len(menu.options)), "<u2")
-        counts = self._coverage.counts[slots]
+        counts = self._coverage.counts.take(slots)
         # A count that has stopped at its limit would give the heaviest option every further turn.
         if not (counting := counts.max(0) < MOST).any():
             return super().choose(menu)

@@ -13,6 +13,7 @@ Counts: TypeAlias = NDArray[np.uint8]
 
 _SLOTS = 1 << 15
 MOST = 255
+_NEXT = np.minimum(np.arange(1, MOST + 2), MOST).astype(np.uint8)
 _WORTH = 1 / (1 + np.arange(MOST + 1)) ** 2
 
 
@@ -26,10 +27,15 @@ def codes(features: Iterable[Any]) -> Pairs:
     return np.array([_code(feature) for feature in features], dtype=np.intp)
 
 
+def crossed(first: Pairs, second: Pairs) -> Pairs:
+    """A slot for each pair, in a row for each of the first."""
+    slots: Pairs = np.add.outer(first, second)
+    slots &= _SLOTS - 1
+    return slots
+
+
 def pairs(first: Pairs, second: Pairs) -> Pairs:
-    """A slot for each pair. The last axis of `first` lists features, and any other, candidates."""
-    slots: Pairs = (first[..., None] + second) & (_SLOTS - 1)
-    return slots.reshape(*first.shape[:-1], -1)
+    return crossed(first, second).ravel()
 
 
 class Coverage:
@@ -40,13 +46,13 @@ class Coverage:
 
     def novelty(self, slots: Pairs) -> Any:
         """From 1 where no pair was tried, toward 0."""
-        return _WORTH[self.counts[slots]].sum(-1) / max(slots.shape[-1], 1)
+        return _WORTH.take(self.counts.take(slots)).sum() / max(len(slots), 1)
 
     def note(self, slots: Pairs) -> None:
-        self.counts[slots] = np.minimum(self.counts[slots], MOST - 1) + 1
+        self.counts[slots] = _NEXT.take(self.counts.take(slots))
 
     def merge(self, gained: Counts) -> int:
         """Add what a copy gained, and return how many of its pairs are new."""
-        new = int(np.count_nonzero(gained[self.counts == 0]))
+        new = int(np.count_nonzero((gained > 0) & (self.counts == 0)))
         self.counts = self.counts + np.minimum(gained, MOST - self.counts)
         return new

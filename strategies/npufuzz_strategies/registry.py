@@ -67,6 +67,7 @@ class OpSpec:
 
 
 _OPS: dict[str, OpSpec] = {}
+_VIEW_OF_OPS = MappingProxyType(_OPS)
 
 
 def _name_of(function: Function, structure: Structure) -> str:
@@ -136,8 +137,12 @@ def op(
     return register
 
 
+def is_users(spec: OpSpec) -> bool:
+    return spec.structure.__module__.partition(".")[0] != "npufuzz_strategies"
+
+
 def catalogue() -> Mapping[str, OpSpec]:
     """Every registered op. The first call imports torch."""
     if not _OPS:
         importlib.import_module("npufuzz_strategies.ops")
-    return MappingProxyType(_OPS)
+    return _VIEW_OF_OPS

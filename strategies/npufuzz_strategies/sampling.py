@@ -7,13 +7,15 @@ draws differ between machines and leak the triggers of planted faults.
 
 import sys
 from random import Random
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from hypothesis.control import BuildContext
 from hypothesis.errors import StopTest, UnsatisfiedAssumption
 from hypothesis.internal.conjecture.data import ConjectureData
 from hypothesis.internal.conjecture.providers import HypothesisProvider
-from hypothesis.strategies import SearchStrategy
+from hypothesis.strategies import DrawFn, SearchStrategy
+
+from npufuzz_strategies.structure import CHOICE_BYTES, CHOICES
 
 T = TypeVar("T")
 
@@ -29,6 +31,15 @@ class _Provider(HypothesisProvider):
         if min_size == max_size and self._random is not None:
             return self._random.randbytes(min_size)
         return super().draw_bytes(min_size, max_size)
+
+
+def direct_draw(random: Random) -> DrawFn:
+    """A `draw` that gives what `sample` would, without the record that only a shrinker needs."""
+
+    def draw(strategy: SearchStrategy[Any], label: object = None) -> Any:
+        return random.randbytes(CHOICE_BYTES) if strategy is CHOICES else sample(strategy, random)
+
+    return cast(DrawFn, draw)
 
 
 def sample(strategy: SearchStrategy[T], random: Random) -> T:

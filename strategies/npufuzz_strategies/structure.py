@@ -45,7 +45,8 @@ _RANKS = (1, 2, 2, 3, 4, 0, 1, 2, 3, 4, 5, 1, 2, 3, 4, 3, 0, 2, 4, 1, 2, 5, 3, 6
 _ORDINARY_BUDGET = 4096
 # A draw costs Hypothesis far more than the bytes in it, so each is for many choices.
 _WORDS = struct.Struct(">24I")
-_CHOICES = st.binary(min_size=_WORDS.size, max_size=_WORDS.size)
+CHOICE_BYTES = _WORDS.size
+CHOICES = st.binary(min_size=CHOICE_BYTES, max_size=CHOICE_BYTES)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -174,7 +175,7 @@ class Draw:
     def _below(self, count: int) -> int:
         """Smaller for smaller bytes, so Hypothesis still shrinks toward the first option."""
         if not self._words:
-            self._words = list(_WORDS.unpack(self._draw(_CHOICES)))[::-1]
+            self._words = list(_WORDS.unpack(self._draw(CHOICES)))[::-1]
         return self._words.pop() * count >> 32
 
     def choice(self, *options: T) -> T:

@@ -18,8 +18,8 @@ from npufuzz_strategies.dress import Dress, Wardrobe
 from npufuzz_strategies.dtype_table import DTYPES
 from npufuzz_strategies.graphs import as_graph
 from npufuzz_strategies.options import with_another_option
-from npufuzz_strategies.registry import catalogue
-from npufuzz_strategies.sampling import sample
+from npufuzz_strategies.registry import catalogue, is_users
+from npufuzz_strategies.sampling import direct_draw, sample
 from npufuzz_strategies.skeleton import Skeleton, skeleton_of
 from npufuzz_strategies.space import Space
 from npufuzz_strategies.spoiling import spoil
@@ -55,10 +55,11 @@ def skeletons(
     return st.composite(_skeleton)(op, max_elements, scale)
 
 
-@functools.cache
-@st.composite
-def _several(draw: st.DrawFn, count: int, op: str, most: int, scale: Scale) -> list[Skeleton]:
-    """Starting a draw costs Hypothesis as much as a structure does."""
+def drawn_skeletons(random: Random, count: int, op: str, most: int, scale: Scale) -> list[Skeleton]:
+    # A user's op may call `assume`, which needs all of Hypothesis.
+    if is_users(catalogue()[op]):
+        return [sample(skeletons(op, most, scale), random) for _ in range(count)]
+    draw = direct_draw(random)
     return [_skeleton(draw, op, most, scale) for _ in range(count)]
 
 
@@ -137,9 +138,8 @@ class Stream:
         return skeleton, features, [each.step for each in drawn]
 
     def _drawn(self, scale: Scale, count: int) -> list[Skeleton]:
-        strategy = _several(count, self._op, self._space.max_elements, scale)
         for _ in range(_TRIES_TO_AVOID):
-            drawn = sample(strategy, self._random)
+            drawn = drawn_skeletons(self._random, count, self._op, self._space.max_elements, scale)
             if wanted := list(filter(self._is_in_space, drawn)):
                 return wanted
         return drawn

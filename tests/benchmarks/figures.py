@@ -29,11 +29,6 @@ def false_alarms(seed, target, cases, ops="*"):
     )
 
 
-def speed(seed):
-    report, _ = fuzz(seed, "--target cpu --workers 1 --max-elements 256 --max-cases 20000")
-    return f"{report['compared'] / report['fuzz_s']:,.0f} compared cases a second"
-
-
 def slow(seed, seconds):
     """A card that is slow to start and to compile, and full of bugs."""
     options = f"--target sim --fault all {SLOW_CARD} --workers 1 --max-time {seconds}"
@@ -50,7 +45,6 @@ MEASURES = {
     "cpu": lambda seed, chosen: false_alarms(seed, "cpu", chosen.cases),
     "lifecycles-sim": lambda seed, _: false_alarms(seed, "sim", SEQUENCES, "lifecycle.*"),
     "lifecycles-cpu": lambda seed, _: false_alarms(seed, "cpu", SEQUENCES, "lifecycle.*"),
-    "speed": lambda seed, chosen: speed(seed),
     "slow": lambda seed, chosen: slow(seed, chosen.slow_seconds),
 }
 

@@ -1,0 +1,41 @@
+"""The limit of any fuzzer's speed: the op on both devices, with its inputs already there."""
+
+import contextlib
+import json
+import sys
+import time
+import warnings
+from itertools import islice
+
+import torch
+from rivals import MOST_ELEMENTS, OPS
+
+from npufuzz.execution import execute
+from npufuzz.targets.opening import open_target
+from npufuzz.targets.request import TargetRequest
+from npufuzz_strategies.building import CPU, host_buffers, views_of
+from npufuzz_strategies.space import Space
+from npufuzz_strategies.storage_formats import FORMATS
+from npufuzz_strategies.units import unit_cases
+
+CASES_OF_AN_OP = 150
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+    target, seed = open_target(TargetRequest(name=sys.argv[1])), int(sys.argv[2])
+    space = Space(max_elements=MOST_ELEMENTS, formats=tuple(FORMATS) * target.info.has_formats)
+    calls = []
+    for op in OPS:
+        for case in islice(unit_cases(seed, op, 0, space), CASES_OF_AN_OP):
+            # This warms up, and leaves out what either side declines.
+            with contextlib.suppress(Exception):
+                here = views_of(case, host_buffers(case))
+                there = views_of(case, target.place(case, host_buffers(case))[0])
+                execute(case, here, CPU, side="cpu"), execute(case, there, target.device)
+                calls.append((case, here, there))
+    started = time.perf_counter()
+    for case, here, there in calls:
+        execute(case, here, CPU, side="cpu"), execute(case, there, target.device)
+    target.finish()
+    print(json.dumps({"microseconds": (time.perf_counter() - started) / len(calls) * 1e6}))

@@ -51,5 +51,12 @@ def error_of(reference: Reference, outputs: Sequence[Output]) -> float:
         got, exact = widen(outputs[place].tensor), widen(reference.wide[place].tensor)
         finite = got.isfinite() & exact.isfinite()
         if finite.any() and (scale := float(exact[finite].abs().max())):
+            scale = max(scale, _least_scale(outputs[place].tensor.dtype))
             worst = max(worst, float((got - exact)[finite].abs().max()) / scale)
     return float(f"{min(worst, 1.0):.3g}")
+
+
+def _least_scale(dtype: torch.dtype) -> float:
+    """Where the oracle's floor is one rounding. Below it, a flush would read as an error of 1."""
+    limits = torch.finfo(dtype)
+    return limits.smallest_normal / (1 if dtype == torch.float16 else limits.eps)

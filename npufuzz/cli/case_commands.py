@@ -73,6 +73,8 @@ def check(
         tests=o.items(test),
         seed=seed,
     )
+    reports = r.ReportFiles(junit, markdown, html)
+    reports.spare(sources, json)
     entries = read_entries(sources, instructions)
     checker = Checker(entries)
     Launch(
@@ -90,7 +92,7 @@ def check(
         save_to=corpus,
         fail_on=o.failing_traits(fail_on),
         json=json,
-        reports=r.ReportFiles(junit, markdown, html),
+        reports=reports,
     ).run()
 
 

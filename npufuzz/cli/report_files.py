@@ -1,6 +1,7 @@
 """The reports that a run writes besides its JSON."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -42,6 +43,13 @@ class ReportFiles:
             if (other := taken.setdefault(path.resolve(), option)) != option:
                 raise UsageError(f"--{other} and --{option} both name {path}")
             check_writable(path)
+
+    def spare(self, inputs: Iterable[str | Path], json: Path | None) -> None:
+        """Refuse a report that would replace a file that the run reads."""
+        read = {os.path.realpath(each) for each in inputs}
+        for option, path in {**vars(self), "json": json}.items():
+            if path is not None and os.path.realpath(path) in read:
+                raise UsageError(f"--{option} would write over {path}, which is this run's input")
 
     def write(
         self, summary: "Summary", status: int, flags: Sequence[str], fail_on: Sequence[str]

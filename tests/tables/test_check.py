@@ -70,3 +70,10 @@ def test_a_case_keeps_the_earlier_call_that_it_needs(cli):
     (found,) = cli(f"check {target}", ROOT / "tests/samples/format-2/repeat.json").findings
     assert found["steps"] == 2
     assert cli(f"replay {target}", found["path"]).status == 1
+
+
+def test_a_report_does_not_replace_the_table(cli):
+    Path("rows.json").write_text(table := '[["float32", 0, [5, 4]]]')
+    ran = cli("check rows.json --op abs --target cpu --json ./rows.json")
+    assert ran.status == 2 and "would write over rows.json" in ran.err
+    assert Path("rows.json").read_text() == table

@@ -17,7 +17,7 @@ from npufuzz.corpus.script_lines import (
     storage_of,
 )
 from npufuzz.corpus.script_parts import HELPERS, number, preamble
-from npufuzz.corpus.sources import definitions, is_users
+from npufuzz.corpus.sources import definitions, is_users, source_of
 from npufuzz.corpus.stack_script import Calls, calls_on_stack
 from npufuzz.error_text import LATE
 from npufuzz.execution import written_by
@@ -98,7 +98,7 @@ def program_of(case: Case, record: Record, called: str = "run") -> Program:
         gradients = sum(tensor.requires_grad for tensor in case.tensors.values())
         own_results = f"results[:-{gradients}]" if case.step.variant == "backward" else "results"
         given = f"[r.detach().cpu() for r in {own_results}], {arguments}"
-        body += [f"results = {policy.properties.__name__}({given})"]
+        body += [f"results = {source_of(policy.properties)}({given})"]
     body += ["return [result.detach().cpu() for result in results]"]
     helpers = [
         source

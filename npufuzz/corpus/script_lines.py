@@ -144,7 +144,7 @@ def result_lines(step: Step, outputs: str, is_reference: str = ON_CPU) -> Iterat
 
 def canonical_lines(step: Step, outputs: str) -> Iterator[str]:
     if canonical := catalogue()[step.op].policy.canonical:
-        yield f"{outputs} = as_list({canonical.__name__}(*(each.cpu() for each in {outputs})))"
+        yield f"{outputs} = as_list({source_of(canonical)}(*(each.cpu() for each in {outputs})))"
 
 
 def naming_lines(step: Step, outputs: str) -> Iterator[str]:

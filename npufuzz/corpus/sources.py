@@ -7,6 +7,7 @@ import math
 import re
 import textwrap
 from collections.abc import Iterable, Iterator
+from operator import attrgetter
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -15,7 +16,8 @@ import torch
 from npufuzz_strategies.registry import Function, OpSpec, VendorOp, catalogue
 
 _IN_A_SCRIPT = {"torch": torch, "F": torch.nn.functional, "math": math, "Any": Any}
-_ROLES = ("function", "reference", "inplace")
+_ROLES = ("function", "reference", "inplace", "policy.canonical", "policy.properties")
+_SCRIPTS_OWN = ("run", "device", "results")
 
 
 @functools.cache
@@ -70,9 +72,32 @@ def _imported(function: Function) -> tuple[OpSpec, str] | None:
     """The user's op, and the function's role in it, if a script has to import it from there."""
     for spec in _users_ops(len(catalogue())):
         for role in _ROLES:
-            if getattr(spec, role) is function and not _stands_alone(function):
+            if attrgetter(role)(spec) is function and (
+                not _stands_alone(function) or (_is_ours(function) and _names_clash(spec, role))
+            ):
                 return spec, role
     return None
+
+
+def _names_clash(spec: OpSpec, role: str) -> bool:
+    """Whether a copy would be hidden, as a kernel is by a reference of the same name."""
+    # The reference keeps its name, since other ops may share it.
+    rivals = [spec.reference] if role == "reference" else attrgetter(*_ROLES)(spec)
+    copied = _with_callees(filter(_stands_alone, rivals))
+    names = [function.__name__ for function in copied]
+    return len(set(names) - {*_SCRIPTS_OWN, *spec.params}) < len(names)
+
+
+def _with_callees(functions: Iterable[Any]) -> list[Function]:
+    """Those that are not torch's, and the functions that they call."""
+    found: list[Function] = []
+    waiting = list(functions)
+    while waiting:
+        function = waiting.pop()
+        if _is_ours(function) and function not in found:
+            found.append(function)
+            waiting += map(function.__globals__.get, _names_in(function.__code__))
+    return found
 
 
 @functools.cache
@@ -115,18 +140,16 @@ def source_of(function: Function) -> str:
 
 def definitions(functions: Iterable[Function | None]) -> list[str]:
     """The source of those that are not torch's, and of the functions that they call."""
-    found: dict[Function, str] = {}
+    copied: list[Function] = []
     imports: list[str] = []
-    waiting = list(functions)
-    while waiting:
-        function = waiting.pop()
+    for function in functions:
         if function is not None and (imported := _imported(function)):
             imports += _import_lines(*imported)
-        elif function is not None and _is_ours(function) and function not in found:
-            found[function] = textwrap.dedent(inspect.getsource(function))
-            waiting += map(function.__globals__.get, _names_in(function.__code__))
+        elif function is not None:
+            copied.append(function)
     together = ["\n".join(dict.fromkeys(imports))] if imports else []
-    return [*together, *reversed(found.values())]
+    sources = (textwrap.dedent(inspect.getsource(each)) for each in reversed(_with_callees(copied)))
+    return [*together, *sources]
 
 
 def _names_in(code: CodeType) -> Iterator[str]:

@@ -4,7 +4,7 @@ import functools
 
 import torch
 
-from npufuzz_strategies import call, op, tensor
+from npufuzz_strategies import Policy, call, op, tensor
 
 FACTOR = 3
 
@@ -27,7 +27,36 @@ class Triple(torch.nn.Module):
         return x * 3
 
 
+def logged(function):
+    @functools.wraps(function)
+    def wrapper(*args):
+        return function(*args)
+
+    return wrapper
+
+
+@logged
+def decorated(x):
+    return x * 3
+
+
+@logged
+def magnitude(result):
+    return result.abs()
+
+
+def run(x):
+    return x * 3
+
+
 def double(x):
+    return x * 3
+
+
+namesake = double
+
+
+def double(x):  # The kernel's name again, as if from another module.
     return x * 2
 
 
@@ -39,9 +68,14 @@ KERNELS = {
     "as_module": Triple(),
     "as_custom_op": triple,
     "as_overload": torch.ops.callables.triple.default,
+    "as_decorated": decorated,
+    "as_namesake": namesake,
+    "as_run": run,
+    "as_canonical": lambda x: x * 3,
 }
+POLICIES = {"as_canonical": Policy(canonical=magnitude)}
 for name, kernel in KERNELS.items():
 
-    @op(kernel, name=name, reference=double, backward=False)
+    @op(kernel, name=name, reference=double, policy=POLICIES.get(name, Policy()), backward=False)
     def structure(draw):
         return call(tensor(*draw.shape()))

@@ -9,6 +9,7 @@ from npufuzz_strategies import op
 from tests.support import plugin
 
 SORTS = ["function", "global_user", "lambda", "partial", "module", "custom_op", "overload"]
+SORTS += ["decorated", "namesake", "run", "canonical"]
 RUN_EACH = """
 import runpy, sys
 sys.path.append(sys.argv[1])
@@ -26,6 +27,9 @@ def test_any_callable_is_checked_and_has_a_script(cli):
         command = f"check as_{sort}(float32[5]) --target cpu --corpus {sort} --json"
         (found,) = cli(command, *imports).findings
         Path(f"{sort}.repro").write_text(cli("show --script", found["path"], *imports).out)
+    assert (
+        "needs npufuzz and the op's module" in cli("show --markdown", found["path"], *imports).out
+    )
     assert "callables" not in Path("function.repro").read_text()
     scripts = [f"{sort}.repro" for sort in SORTS]
     command = [sys.executable, "-c", RUN_EACH, Path(imports[1]).parent, *scripts]

@@ -26,6 +26,7 @@ from npufuzz.engine.running import Plan, session_of
 from npufuzz.engine.session import RunContext, Session
 from npufuzz.engine.triage import Triage
 from npufuzz.errors import UsageError
+from npufuzz.oracle.tolerances import Tolerance
 from npufuzz.report.cards import headline, print_card
 from npufuzz.verdict import Failure, Result
 from npufuzz.worker.handle import CardLost
@@ -104,6 +105,11 @@ class Bench:
     @property
     def title(self) -> str | None:
         return self._session.info.title if self._session else None
+
+    @property
+    def tolerances(self) -> list[Tolerance]:
+        key = self._session.info.key if self._session else ""
+        return [each for each in self._settings.tolerances if each.holds_on(key)]
 
     def replay(self, file: CaseFile) -> Verdict:
         session = self.session

@@ -66,7 +66,8 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> "CaseColle
     with file_path.open("rb") as file:
         if not (named or b'"format_version"' in file.read(1 << 16)):
             return None
-    if not file_path.resolve().is_relative_to(_setup(parent.config).corpus):
+    asked_for = named and any(map(parent.session.isinitpath, (file_path, file_path.parent)))
+    if not (asked_for or file_path.resolve().is_relative_to(_setup(parent.config).corpus)):
         return None
     return CaseCollector.from_parent(parent, path=file_path)
 
@@ -117,7 +118,11 @@ def _benches() -> list["Bench"]:
 
 def pytest_terminal_summary(terminalreporter: Any) -> None:
     for bench in _benches():
+        from npufuzz.report.wording import printable
+
         terminalreporter.line(f"npufuzz: cases compared on {bench.title}: {bench.compared}")
+        for tolerance in bench.tolerances:
+            terminalreporter.line(f"npufuzz: tolerance for {printable(str(tolerance))}")
 
 
 def pytest_sessionfinish(session: pytest.Session) -> None:

@@ -60,6 +60,8 @@ class Launch:
     selection: Selection
     corpus: Path
     names: Sequence[str] = ()
+    inputs: Sequence[str | Path] = ()
+    """Other files that it reads."""
     replay_all: bool = True
     search: Search | None = None
     limit_s: float | None = None
@@ -80,7 +82,8 @@ class Launch:
         for target in self.targets:
             self.hardware.check(target)
         check_writable(self.json)
-        self.reports.check()
+        self.reports.check(self.json)
+        self.reports.spare([*self.names, *self.inputs], self.json)
         stored = Corpus(self.corpus).select(self.names)
         if self.search is None and not stored.files:
             where = ", ".join(self.names) or self.corpus

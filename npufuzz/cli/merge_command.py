@@ -40,7 +40,8 @@ def merge(
 
     traits, reports = o.failing_traits(fail_on), r.ReportFiles(junit, markdown, html)
     check_writable(json)
-    reports.check()
+    reports.check(json)
+    reports.spare(sources, json)
     given = read_sources(sources, but=json)
     if not given.reports and not (given.files or given.acceptances):
         where = ", ".join(map(str, sources))

@@ -33,8 +33,8 @@ class ReportFiles:
     markdown: Path | None = None
     html: Path | None = None
 
-    def check(self) -> None:
-        taken: dict[Path, str] = {}
+    def check(self, json: Path | None = None) -> None:
+        taken = {} if json is None else {json.resolve(): "json"}
         for option, path in vars(self).items():
             if path is None:
                 continue

@@ -81,6 +81,7 @@ def fuzz(
         selection=selection,
         search=search,
         work=work,
+        inputs=captures or (),
         limit_s=limit_s,
         case_timeout=o.seconds("--case-timeout", case_timeout),
         invalid_inputs=invalid_inputs,

@@ -6,7 +6,7 @@ import pytest
 
 from npufuzz.engine.fuzzing import Fuzzer
 from npufuzz_strategies.case import Tensor
-from tests.support import needs_sim, one_step, plugin, write_case
+from tests.support import ROOT, needs_sim, one_step, plugin, write_case
 
 
 @pytest.mark.parametrize(
@@ -95,3 +95,18 @@ def test_a_case_that_a_target_cannot_express_is_counted_not_passed(cli):
     for target in ("cpu", "sim --target-option allow_internal_format=false"):
         ran = cli(f"replay --target {target} --json")
         assert (ran.status, ran.json["ops"]["abs"]["unsupported"]) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("fuzz --target cpu --from kept.json --json kept.json", "write over kept.json"),
+        ("replay kept.json --target cpu --html kept.json", "write over kept.json"),
+        ("fuzz --target cpu --json same --html same", "both name same"),
+    ],
+)
+def test_a_report_replaces_no_input_and_no_other_report(cli, command, cause):
+    kept = (ROOT / "tests/samples/capture-1/tiny_model.json").read_text()
+    Path("kept.json").write_text(kept)
+    ran = cli(command)
+    assert ran.status == 2 and cause in ran.err and Path("kept.json").read_text() == kept

@@ -111,13 +111,19 @@ class Reducer:
         return False
 
     def _run(
-        self, case: Case, failure: Failure, patience: float = 1.0, setting: Setting = _alone
+        self,
+        case: Case,
+        failure: Failure,
+        patience: float = 1.0,
+        setting: Setting = _alone,
+        *,
+        hasty: bool = False,
     ) -> Result:
         valid_only = not (failure.fatal or failure.kind == "missing_error")
         result = Result(case, "invalid")
         for whole in setting(case):
             result = self._session.worker.run(
-                whole, patience=patience, valid_only=valid_only, hasty=_is_large(case)
+                whole, patience=patience, valid_only=valid_only, hasty=hasty or _is_large(case)
             )
             if result.outcome != "invalid":
                 break
@@ -129,7 +135,8 @@ class Reducer:
         return result if setting is _alone else replace(result, case=case)
 
     def fails(self, case: Case, failure: Failure) -> bool:
-        return same_way(failure, self._run(case, failure).failure)
+        """Again: it has been judged in full before."""
+        return same_way(failure, self._run(case, failure, hasty=True).failure)
 
     def accepted_like(self, declined: Result) -> Result | None:
         """The case with less unusual sizes or values, if the target takes it so."""

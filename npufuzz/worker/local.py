@@ -41,6 +41,7 @@ class LocalWorker(Worker):
         self._settings = settings
         self.should_stop = should_stop
         self._left = False
+        self._lost: CardLost | None = None
         try:
             self._progress = Progress()
             self._folder = tempfile.TemporaryDirectory(prefix="npufuzz-")
@@ -85,8 +86,16 @@ class LocalWorker(Worker):
         their_lifeline.close()
 
     def ready(self) -> messages.Ready:
-        if self._ready is not None:
+        if self._lost is None and self._ready is not None:
             return self._ready
+        try:
+            if self._lost is None:
+                return self._restarted()
+        except CardLost as error:
+            self._lost = error
+        raise self._lost
+
+    def _restarted(self) -> messages.Ready:
         suspect, self._suspect = self._suspect, False
         ready = self._started() if self.start_s == math.inf else self.started_at_last()
         if suspect and self.known_good is not None:
@@ -154,10 +163,12 @@ class LocalWorker(Worker):
             report = messages.UnitReport()
             if lost.phase in ("batch", "queued", "packing"):
                 self._progress.packing_failed |= lost.phase == "packing"
-                return messages.UnitReport(again=unit.singly(self._doubt_after(lost)))
+                failure = Failure("hang" if lost.hung else "crash", lost.detail)
+                doubt = messages.Doubt(lost.position, failure) if lost.phase == "queued" else None
+                return self._after_a_batch(unit.singly(doubt))
             # The reference may have died while the case was still being drawn.
             undrawn = Case({}, (Step(unit.links[0] if unit.links else unit.op),))
-            drawn = undrawn if lost.phase == "reference" else self._progress.case
+            drawn = undrawn if lost.phase == "reference" else self._progress.case_at(lost.position)
             result = lost.result(drawn, self._settings.target)
             report.add(replace(result, position=lost.position))
             if unit.logged and drawn is not undrawn:
@@ -165,7 +176,7 @@ class LocalWorker(Worker):
             report.again = unit.up_to(lost.position) if lost.position else None
         else:
             if report.again is not None:
-                return report
+                return self._after_a_batch(report.again)
         report.lost_worker = self._process is None
         if report.notable:
             own = [each for each in self._units if each.op == unit.op][-_UNITS_OF_THE_OP:]
@@ -176,11 +187,17 @@ class LocalWorker(Worker):
             self.last_fatal = report.notable[-1].case
         return report
 
-    def _doubt_after(self, lost: WorkerLost) -> messages.Doubt | None:
-        """Not after a hang: the kernels of a whole queue may have had to be loaded."""
-        if lost.phase != "queued" or lost.hung:
-            return None
-        return messages.Doubt(lost.position, Failure("crash", lost.detail))
+    def _after_a_batch(self, again: messages.Unit) -> messages.UnitReport:
+        """If it has cost the card, nothing can run singly, and the likeliest case is blamed."""
+        if (doubt := again.doubt) is not None and self._process is None:
+            case = self.last_fatal = self._progress.case_at(doubt.position)
+            try:
+                self.ready()
+            except CardLost:
+                report = messages.UnitReport(lost_worker=True)
+                report.add(Result(case, "failed", doubt.failure, position=doubt.position))
+                return report
+        return messages.UnitReport(again=again)
 
     @property
     def fresh(self) -> bool:

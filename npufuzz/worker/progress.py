@@ -49,10 +49,9 @@ class Progress:
     def position(self) -> int:
         return int(self._cells[0])
 
-    @property
-    def case(self) -> Case:
+    def case_at(self, position: int) -> Case:
         cases: list[Case] = pickle.loads(memoryview(self._cases))
-        return cases[self.position]
+        return cases[position]
 
     @property
     def phase(self) -> str:

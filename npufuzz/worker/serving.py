@@ -172,7 +172,9 @@ class Server:
             ran = self._one_by_one(unit, cases)
         results = dict(ran)
         kinds = {result.failure.kind for result in results.values() if result.failure}
-        if (doubt := unit.doubt) and doubt.position in results and not kinds & {"crash", "error"}:
+        # A queue may only seem to hang, when many of its kernels have to be loaded.
+        doubt = unit.doubt if unit.doubt and unit.doubt.failure.kind != "hang" else None
+        if doubt and doubt.position in results and not kinds & {"crash", "error"}:
             results[doubt.position] = Result(results[doubt.position].case, "failed", doubt.failure)
         return results
 

@@ -1,6 +1,7 @@
 from npufuzz.engine.options import Clock
 from npufuzz_strategies.lifecycles.tables import TABLES
 from npufuzz_strategies.registry import catalogue
+from tests.scale.runs import cases_of
 from tests.support import needs_sim
 
 
@@ -16,10 +17,11 @@ def test_one_seed_gives_the_same_cases_with_any_number_of_workers(cli, monkeypat
             f"--seed 5 --max-cases 700 --max-elements 64 --workers {workers} --corpus c{workers}"
         )
         report = cli(f"fuzz {options} {limits} --json").json
-        return report["by_target"], [(each["id"], each["hits"]) for each in report["findings"]]
+        cases = cases_of(report)
+        return cases, report["ops"], [(each["id"], each["hits"]) for each in report["findings"]]
 
     assert (alone := run(1)) == run(3)
-    assert len(alone[1]) == 2
+    assert len(alone[2]) == 2
 
 
 def test_a_small_limit_reaches_every_op(cli):

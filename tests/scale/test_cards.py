@@ -6,7 +6,7 @@ from tests.scale.runs import SMALL, cases_of
 from tests.support import needs_sim, plugin
 
 pytestmark = needs_sim
-FAULT = "--target sim --fault div_by_int_truncates"
+FAULT = "--target sim --fault add_int64_truncates"
 
 
 def test_every_card_works_on_the_cases_of_one(cli):
@@ -27,7 +27,7 @@ def test_a_card_that_does_not_start_is_set_aside(cli):
 
 
 def test_a_failure_of_one_card_is_marked_and_replayed_there(cli):
-    run = f"fuzz {FAULT} --devices 0-2 --op div --dtype int64 --max-cases 600 {SMALL} --json"
+    run = f"fuzz {FAULT} --devices 0-2 --op add --dtype int64 --max-cases 400 {SMALL} --json"
     (general,) = cli(f"{run} --corpus all").findings
     assert general["only_on"] is None
 

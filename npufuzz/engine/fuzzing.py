@@ -1,4 +1,4 @@
-"""The search: rounds of units on all the workers, and triage after each.
+"""The search: rounds of units on all the workers, and triage between them.
 
 Rounds are planned ahead, so that one worker can triage while the others go on. Only
 counts decide what it holds, so one seed gives the same cases with any number of workers. Time
@@ -27,7 +27,7 @@ from npufuzz_strategies.space import Space
 from npufuzz_strategies.storage_formats import is_private
 
 _UNITS_PER_ROUND = 64
-# A unit of graphs may take seconds, and triage waits for the end of a round.
+# A unit of graphs may take seconds, and triage waits for the end of the first round.
 _GRAPH_UNITS_PER_ROUND = 8
 # Planning further ahead means learning of a crash later, which is dear where restarts are slow.
 _ROUNDS_AHEAD, _ROUNDS_AHEAD_ON_A_CARD = 4, 2
@@ -65,6 +65,7 @@ class Fuzzer:
         """Reports with failures that triage has not been given yet."""
         self._rounds: deque[_Round] = deque()
         self._planned_units = 0
+        self._reached_all = False
         self._counted_before = self._tally.cases
         self._compiling_s = 0.0
         self._began_s = self._clock.elapsed_s
@@ -118,9 +119,7 @@ class Fuzzer:
         planned = sum(unit.count for units in self._rounds for unit, _ in units)
         taken = self._tally.cases - self._counted_before + planned
         # The first round reaches every op, before any failure is shrunk.
-        # Later ones start short, so that with few ops an early failure does not wait.
-        units = min(max(self._planned_units // 2, len(self._ops)), _UNITS_PER_ROUND)
-        units = units if self._planned_units else len(self._ops)
+        units = _UNITS_PER_ROUND if self._planned_units else len(self._ops)
         for _ in range(_GRAPH_UNITS_PER_ROUND if self._space.graphs else units):
             most = sys.maxsize
             if limit is not None:
@@ -146,7 +145,7 @@ class Fuzzer:
             self._plan_ahead()
 
     def _collect(self, *, during_triage: bool = False) -> None:
-        """Wait for the oldest round."""
+        """Wait for the oldest round, or after the first, for a new failure in it."""
         current = self._rounds[0]
         while current:
             unit, reports = current.pop(0)
@@ -156,7 +155,11 @@ class Fuzzer:
                 self._unseen += [report] if report.notable else []
             if not during_triage:
                 self._note_failures()
+                fails = any(report.notable for report in reports.result())
+                if fails and current and self._reached_all and self._triage.has_new_work:
+                    return
         self._rounds.popleft()
+        self._reached_all = True
 
     def _note_failures(self) -> None:
         triage, used = self._triage, self._clock.used

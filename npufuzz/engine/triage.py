@@ -101,6 +101,10 @@ class Triage:
     def has_work(self) -> bool:
         return bool(self.due or self.has_lookalikes or self._unconfirmed or self._doubtful)
 
+    @property
+    def has_new_work(self) -> bool:
+        return bool(self.due) and self.has_time
+
     def _may_go_on(self) -> bool:
         self._meanwhile()
         return self.has_time

@@ -8,7 +8,7 @@ FRAMEWORKS ?= paddlepaddle==3.3.1 mindspore==2.10.0
 BIN := $(VENV)/bin
 OLDEST := .venv-oldest
 
-.PHONY: demo test test-graphs test-stacks test-browser lint smoke test-oldest
+.PHONY: demo test test-graphs test-stacks test-browser test-cluster lint smoke test-oldest
 .PHONY: bench bench-long bench-alarms bench-recall bench-stacks bench-models
 
 $(VENV)/.installed: pyproject.toml
@@ -29,6 +29,10 @@ $(VENV)/.browser: $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet "$(TORCH)" --editable ".[browser]"
 	touch $@
 
+$(VENV)/.cluster: $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet "$(TORCH)" --editable ".[cluster]"
+	touch $@
+
 demo: $(VENV)/.installed
 	PATH="$(abspath $(BIN)):$$PATH" bash docs/demo.sh
 
@@ -46,6 +50,9 @@ test-stacks: $(VENV)/.frameworks
 test-browser: $(VENV)/.browser
 	$(BIN)/python -m pytest tests/browser
 
+test-cluster: $(VENV)/.cluster
+	$(BIN)/python -m pytest tests/cluster
+
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -58,7 +65,8 @@ smoke: $(VENV)/.installed
 bench: $(VENV)/.installed
 	$(BIN)/python tests/benchmarks/speed.py
 
-bench-long: $(VENV)/.installed
+# Dask brings psutil.
+bench-long: $(VENV)/.cluster
 	$(BIN)/python tests/benchmarks/long_runs.py
 
 bench-alarms: $(VENV)/.installed

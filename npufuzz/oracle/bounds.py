@@ -92,7 +92,9 @@ class Bounds:
             if output.step < self._step and output.gradient_of is None and rounded:
                 own = Bounds(self._reference, place, self._profile)
                 if not own.policy.exact:
-                    bounds[output.step, output.place] = own._base() + next(own._conditioning(0))
+                    # One nudge may cancel where the rounding did not.
+                    *_, change = islice(own._conditioning(0), _RERUNS)
+                    bounds[output.step, output.place] = own._base() + change
         return bounds
 
     def loosened(self, bound: torch.Tensor) -> torch.Tensor:

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 from tests.support import needs_sim, plugin
 
 pytestmark = needs_sim
@@ -20,3 +22,9 @@ def test_a_chain_is_cut_to_the_step_that_fails_alone(fuzz):
 def test_chains_raise_no_alarm_on_a_correct_device(cli):
     report = cli("fuzz --target sim --chains 1 --max-cases 400 --seed 1 --json -").json
     assert report["findings"] == [] and report["chains"] > 300
+
+
+@needs_sim
+def test_a_later_step_is_allowed_all_of_an_earlier_ones_rounding(cli):
+    case = Path(__file__).with_name("hf32_then_add.json")
+    assert cli("replay --target sim --json -", case).json["ops"]["add"]["passed"] == 1

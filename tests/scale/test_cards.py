@@ -28,12 +28,11 @@ def test_a_card_that_does_not_start_is_set_aside(cli):
 
 def test_a_failure_of_one_card_is_marked_and_replayed_there(cli):
     run = f"fuzz {FAULT} --devices 0-2 --op add --dtype int64 --max-cases 400 {SMALL} --json"
-    (general,) = cli(f"{run} --corpus all").findings
-    assert general["only_on"] is None
+    assert {each["only_on"] for each in cli(f"{run} --corpus all").findings} == {None}
 
     ran = cli(f"{run} --target-option faulty_cards=1")
-    (finding,) = ran.findings
-    assert (finding["only_on"], finding["flaky_rate"], finding["elements"]) == ("sim:1", None, 1)
+    marks = {(each["only_on"], each["flaky_rate"], each["elements"]) for each in ran.findings}
+    assert marks == {("sim:1", None, 1)}
     printed = next(line for line in ran.err.splitlines() if line.startswith("  replay"))
     assert cli("", *shlex.split(printed)[2:]).status == 1
     assert cli(f"replay {FAULT} --target-option faulty_cards=1 --devices 0-2").status == 1

@@ -48,7 +48,8 @@ def test_an_op_that_kills_a_card_is_kept_from_the_others(cli):
     ran = cli(f"fuzz {options} --import", plugin("card_killer"))
     assert len(ran.json["by_target"]["sim"]["set_aside"]) == 1
     assert [(each["op"], each["kind"]) for each in ran.findings] == [("exp", "crash")]
-    assert ran.json["ops"]["add"]["passed"] > 250 and not ran.json["problems"]
+    assert (ran.json["cases"], ran.json["ops"]["exp"]["failed"]) == (300, 1)
+    assert "exp is left out" in ran.err and not ran.json["problems"]
 
 
 @pytest.mark.parametrize(

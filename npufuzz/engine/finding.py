@@ -44,6 +44,7 @@ class Finding:
     settled_at_s: float | None = None
     unshrunk: Case | None = None
     """The first case of its op that failed, if this run has shrunk it since."""
+    _hashed: tuple[Case, str] | None = field(default=None, repr=False)
 
     def saw(self, case: Case) -> None:
         if case.is_lifecycle:
@@ -62,7 +63,9 @@ class Finding:
 
     @property
     def id(self) -> str:
-        return case_id(self.case)
+        if self._hashed is None or self._hashed[0] is not self.case:
+            self._hashed = self.case, case_id(self.case)
+        return self._hashed[1]
 
     @property
     def sightings(self) -> list[Sighting]:

@@ -18,7 +18,7 @@ from npufuzz.cluster import station
 from npufuzz.cluster.station import Answer, Call, Job
 from npufuzz.errors import UsageError
 from npufuzz.targets.request import AUTO, TargetRequest
-from npufuzz.worker.handle import CardLost, Stopped
+from npufuzz.worker.handle import AllCardsLost, Stopped
 from npufuzz.worker.messages import Ready, WorkerSettings
 
 _CONNECT_S, _POLL_S, _CENSUS_S = 10, 0.2, 1.0
@@ -78,14 +78,23 @@ class Cluster:
     def call(self, card: str | None, **what: Any) -> tuple[str, Answer]:
         """On that card, or if it is gone, on another. With None, Dask chooses."""
         while True:
-            if not self._wait_for_a_card(_NEXT_CARD_S):
-                raise CardLost(f"the cluster has had no {self._kind} for {_NEXT_CARD_S:.0f} s")
-            cards = self.cards
+            cards = self._cards_at_last()
             if card is not None:
                 cards = {name: cards[name] for name in ([card] if card in cards else [*cards][:1])}
             if (answer := self._submit(cards, card is None, what)) is not None:
                 names = {each: name for name, each in cards.items()}
                 return names[Card(answer.address, answer.card)], answer
+
+    def _cards_at_last(self) -> dict[str, Card]:
+        try:
+            if cards := self._wait_for_a_card(_NEXT_CARD_S):
+                return cards
+        except Stopped:
+            # Time that ran out with nothing to test on must not read as a finished run.
+            if self.cards:
+                raise
+            raise AllCardsLost(f"the cluster has no {self._kind} left") from None
+        raise AllCardsLost(f"the cluster has had no {self._kind} for {_NEXT_CARD_S:.0f} s")
 
     def _submit(self, cards: Mapping[str, Card], is_unit: bool, what: Any) -> Answer | None:
         """None if all of its Dask workers have died."""
@@ -118,14 +127,14 @@ class Cluster:
         finally:
             future.release()
 
-    def _wait_for_a_card(self, patience_s: float) -> bool:
+    def _wait_for_a_card(self, patience_s: float) -> dict[str, Card]:
         end = time.monotonic() + patience_s
         while True:
             if self._should_stop():
                 raise Stopped
             self._take_census()
-            if self.cards or time.monotonic() > end:
-                return bool(self.cards)
+            if (cards := self.cards) or time.monotonic() > end:
+                return cards
             time.sleep(_POLL_S)
 
     def _take_census(self) -> None:
@@ -153,7 +162,7 @@ class Cluster:
         except Exception as error:
             if self._client.status != "running" or isinstance(error, OSError | CancelledError):
                 self._cards = {}
-                raise CardLost(f"the Dask scheduler is gone: {error}") from None
+                raise AllCardsLost("the Dask scheduler is gone") from None
             raise
 
     def close(self) -> None:

@@ -202,7 +202,7 @@ class Fuzzer:
                 if (
                     isinstance(self._ended, CardLost)
                     or worker.card in self._session.summary.set_aside
-                ):
+                ) and not self._session.is_blamed(worker):
                     return todo
                 todo = again
                 reports.append(report)

@@ -17,7 +17,7 @@ from npufuzz.shrink.roles import Roles
 from npufuzz.shrink.search import readable
 from npufuzz.verdict import Result
 from npufuzz.worker import messages
-from npufuzz.worker.handle import CardLost, Worker
+from npufuzz.worker.handle import AllCardsLost, CardLost, Worker
 from npufuzz_strategies.case import Case
 from npufuzz_strategies.storage_formats import is_private
 
@@ -58,6 +58,7 @@ class Session:
         """The one that probes, replays and triages."""
         self.barred_ops: set[str] = set()
         """Each has cost a card, and must not cost another."""
+        self._culprits: set[str] = set()
         ready = self.worker.ready()
         self.info, self.ops = ready.target, ready.ops
         self.summary = TargetSummary(settings.target, self.info)
@@ -89,7 +90,9 @@ class Session:
     def set_aside(self, worker: Worker, error: CardLost) -> bool:
         """Go on without the worker's card. False if there is no other."""
         card, culprit = worker.card, worker.last_fatal
-        if not self.pool.leave(card):
+        if culprit is not None:
+            self._culprits.add(case_id(culprit))
+        if isinstance(error, AllCardsLost) or not self.pool.leave(card):
             return False
         if card not in self.summary.set_aside:
             after = f" after {culprit.op} case {case_id(readable(culprit))}" if culprit else ""
@@ -99,6 +102,10 @@ class Session:
             self.barred_ops.add(culprit.op)
             self.run.note(f"{culprit.op} is left out from now on, so that it costs no other card")
         return True
+
+    def is_blamed(self, worker: Worker) -> bool:
+        """Whether its last case is what a card was lost to, which another may notice first."""
+        return worker.last_fatal is not None and case_id(worker.last_fatal) in self._culprits
 
     def _roles(self, op: str) -> Roles:
         return Roles(self.ops[op], self.worker.query(messages.ArgumentsOf(op)))

@@ -24,6 +24,10 @@ class CardLost(Exception):
     """The device no longer works, so nothing that it does from now on means anything."""
 
 
+class AllCardsLost(CardLost):
+    """None can be reached, so there is no other to go on with."""
+
+
 @dataclass
 class WorkerLost(Exception):
     position: int

@@ -20,7 +20,7 @@ LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127
 
 @pytest.fixture
 def dask(tmp_path_factory):
-    """Starts a scheduler, and gives its address and a function that starts a worker."""
+    """Starts a scheduler, and gives its address, a function that starts a worker, and itself."""
     running = []
 
     def start(*args):
@@ -30,11 +30,11 @@ def dask(tmp_path_factory):
         running.append(subprocess.Popen(command, cwd=folder, start_new_session=True, **quiet))
         return running[-1], folder
 
-    _, folder = start("scheduler", "--port", "0", "--scheduler-file", "scheduler.json")
+    scheduler, folder = start("scheduler", "--port", "0", "--scheduler-file", "scheduler.json")
     file = folder / "scheduler.json"
     wait_until(lambda: file.exists() and file.read_text().endswith("}"))
     address = json.loads(file.read_text())["address"]
-    yield address, lambda *args: start("worker", address, "--nthreads", "2", *args)
+    yield address, lambda *args: start("worker", address, "--nthreads", "2", *args), scheduler
     for process in running:
         os.killpg(process.pid, signal.SIGKILL)
         process.wait()
@@ -50,7 +50,7 @@ def wait_until(condition):
 def test_a_cluster_runs_the_same_cases_though_a_worker_is_killed(cli, dask):
     from distributed import Client
 
-    address, start_worker = dask
+    address, start_worker, _ = dask
     workers = [start_worker("--name", name, "--resources", "sim=1") for name in "ab"]
     run = f"fuzz {FAULT} --op nll_loss,mul --max-cases 1200 {SMALL} --json"
     run += f" --import {plugin('overriding')} --import {plugin('counting_copies')}"
@@ -78,6 +78,30 @@ def test_a_cluster_runs_the_same_cases_though_a_worker_is_killed(cli, dask):
 
     refused = cli(f"fuzz --target sim --target-option chip=none --cluster {address}")
     assert refused.status == 2 and "unknown chip" in refused.err
+
+
+@pytest.mark.parametrize(
+    ("victim", "limit", "cause"),
+    [
+        ("scheduler", "--max-cases 100000", "the Dask scheduler is gone"),
+        ("worker", "--max-time 30s", "the cluster has no sim left"),
+    ],
+)
+def test_a_run_that_loses_its_cluster_is_not_green(cli, dask, victim, limit, cause):
+    address, start_worker, scheduler = dask
+    worker, folder = start_worker("--resources", "sim=2")
+
+    def kill_at_work():
+        wait_until((folder / "seen.log").exists)
+        time.sleep(5)
+        os.killpg((worker if victim == "worker" else scheduler).pid, signal.SIGKILL)
+
+    (killer := threading.Thread(target=kill_at_work)).start()
+    run = f"fuzz --target sim --op mul {limit} {SMALL} --cluster {address} --json"
+    ran = cli(f"{run} --import {plugin('overriding')} --import {plugin('counting_copies')}")
+    killer.join()
+    assert ran.status == 2 and cause in ran.json["problems"][0]
+    assert not ran.json["by_target"]["sim"]["set_aside"]
 
 
 def test_a_cluster_needs_a_target(cli):

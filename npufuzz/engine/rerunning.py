@@ -92,14 +92,14 @@ class Rerun:
     def _batches(self, session: Session, old_name: str) -> Iterator[_Batch]:
         left, unknown = self.search.max_cases, set[str]()
         for number, batch in enumerate(self.baseline.batches(old_name)):
-            if not self.search.owns(number):
-                continue
             batch = [pair for pair in batch if self.selection.includes_case(pair[0])]
             if lacking := {s.op for case, _ in batch for s in case.steps} - session.ops.keys():
                 unknown |= lacking
             elif batch := batch[:left]:
                 left = None if left is None else left - len(batch)
-                yield batch
+                # The limit is for all the shards together.
+                if self.search.owns(number):
+                    yield batch
         if unknown:
             names = ", ".join(sorted(unknown))
             session.run.problem(f"the baseline has ops that need their --import: {names}")

@@ -27,6 +27,9 @@ def test_shards_split_a_run_with_no_overlap(cli):
     assert (merged.status, merged.json["cases"]) == (0, whole["cases"]) and whole["cases"] == 600
     assert cases_of(merged.json) == cases[0] + cases[1] + cases[2]
 
+    rerun = "fuzz --baseline jobs/1/report.json --max-cases 60 --workers 1 --json --shard"
+    assert sum(cli(rerun, shard).json["cases"] for shard in ("1/2", "2/2")) == 60
+
     partial = cli("merge jobs/1 jobs/3")
     assert partial.status == 2 and "no report of shard 2/3" in partial.err
 

@@ -1,7 +1,7 @@
 """Keep one finding for one cause, from records alone: the device is on other machines."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from npufuzz.corpus.case_file import CaseFile
 from npufuzz.corpus.case_format import stored
@@ -59,8 +59,11 @@ class Causes:
     def __init__(self, ops: Mapping[str, OpInfo], roles: Callable[[str], Roles]) -> None:
         self._ops, self._roles = ops, roles
 
-    def joined(self, findings: Iterable[Finding]) -> dict[Finding, list[Finding]]:
+    def joined(
+        self, findings: Iterable[Finding], accepted: Collection[Finding]
+    ) -> dict[Finding, list[Finding]]:
         """Each finding that is kept, with those that it has taken in."""
+        accepted = set(accepted)
         kept: dict[Finding, list[Finding]] = {}
         by_kind = defaultdict[tuple[str, str], list[Finding]](list)
         by_id: dict[tuple[str, str, str], Finding] = {}
@@ -69,26 +72,29 @@ class Causes:
             ids = [(*sort, each) for each in (new.id, *new.former_ids)]
             old = next((by_id[each] for each in ids if each in by_id), None)
             if old is None and not new.stored:
-                old = next((each for each in by_kind[sort] if self._takes_in(each, new)), None)
+                takers = (each for each in by_kind[sort] if self._takes_in(each, new, accepted))
+                old = next(takers, None)
             if old is None or (old.stored and new.stored):
                 kept[old := new] = []
                 by_kind[sort].append(new)
             else:
                 kept[old].append(new)
                 _absorb(old, new)
+                accepted |= {old} if new in accepted else set()
             by_id |= dict.fromkeys(ids, old)
         return kept
 
-    def _takes_in(self, old: Finding, new: Finding) -> bool:
+    def _takes_in(self, old: Finding, new: Finding, accepted: set[Finding]) -> bool:
         """Where a shared cause is only likely, the new case is kept under the old finding."""
         if new.failure.severity < old.failure.severity or not same_way(old.failure, new.failure):
             return False
+        # An acceptance covers only what it saw, and would follow its ID to the joined finding.
+        may_guess = not old.stored and accepted.isdisjoint((old, new))
         if old.needs is None:
-            return old.case.op == new.case.op and not old.stored and _keep_case(old, new)
+            return old.case.op == new.case.op and may_guess and _keep_case(old, new)
         if {*map(_gist, old.sightings)} & {*map(_gist, new.sightings)}:
             return True
-        # An acceptance covers only what it saw.
-        return not old.stored and self._are_akin(old, new) and _keep_case(old, new)
+        return may_guess and self._are_akin(old, new) and _keep_case(old, new)
 
     def _are_akin(self, old: Finding, new: Finding) -> bool:
         if old.case.is_lifecycle or new.case.is_lifecycle:

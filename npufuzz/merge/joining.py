@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from npufuzz.corpus.acceptances import add_acceptances, read_acceptances
+from npufuzz.corpus.acceptances import Acceptances, add_acceptances, read_acceptances
 from npufuzz.corpus.store import Corpus
 from npufuzz.engine.events import Summary
 from npufuzz.engine.finding import Finding
@@ -28,7 +28,11 @@ def merge(sources: Sources, corpus: Corpus, causes: Causes, *, with_support: boo
     before = {each: each.as_file() for each in stored}
     known = {each for file in own.files for each in file.ids}
     added = duplicates = 0
-    for kept, others in causes.joined([*stored, *filed, *reported]).items():
+    findings, own_entries = [*stored, *filed, *reported], read_acceptances(corpus.folder)
+    in_reports = (each.acceptance for each in reported if each.acceptance)
+    entries = Acceptances([*own_entries, *sources.acceptances, *in_reports])
+    accepted = [each for each in findings if entries.of([each.id, *each.former_ids])]
+    for kept, others in causes.joined(findings, accepted).items():
         if brought := {each.id for each in (kept, *others) if each in filed} - known:
             added += (new := not any(each.stored for each in (kept, *others)))
             duplicates += len(brought) - new
@@ -41,7 +45,7 @@ def merge(sources: Sources, corpus: Corpus, causes: Causes, *, with_support: boo
         if file.id not in known:
             corpus.save(file, target="")
             added += 1
-    there = {entry.identity for entry in read_acceptances(corpus.folder)}
+    there = {entry.identity for entry in own_entries}
     if new_entries := {e.identity: e for e in sources.acceptances if e.identity not in there}:
         add_acceptances(corpus.folder, new_entries.values())
     return Merged(summary, added, duplicates)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from npufuzz.baseline import ledger
 from npufuzz.corpus.acceptances import Acceptance
@@ -59,6 +59,7 @@ class _Target(BaseModel):
     not_compared: list[_NotCompared]
     tolerances: list[Tolerance] = []
     ledger: _Ledger | None = None
+    baseline: dict[str, Any] | None = None
 
 
 class _Finding(BaseModel):
@@ -73,7 +74,7 @@ class _Finding(BaseModel):
 
 class Report(BaseModel):
     seed: int | None
-    shard: str | None = None
+    shard: str | None = Field(None, pattern=r"^\d{1,5}/\d{1,5}$")
     exit_status: int
     elapsed_s: float
     by_target: dict[str, _Target]
@@ -126,6 +127,8 @@ def added_up(reports: Mapping[Path, Report], *, with_support: bool) -> Summary:
             target = targets.setdefault(name, _empty_summary(name, report.key(name), own))
             if (own.device, own.versions) != (target.info.device, target.info.versions):
                 summary.notes.append(f"{path} ran on another device or other versions of {name}")
+            if own.baseline and (own.baseline.get("support_lost") or own.baseline.get("drifted")):
+                summary.notes.append(f"{path} has lost support or drift since its baseline")
             _add(target, own)
             _add_ledger(path, target, own, with_support)
             fixed = (each for each in report.fixed if key_of(each.target) == target.info.key)
@@ -194,8 +197,11 @@ def _add_ledger(path: Path, target: TargetSummary, own: _Target, with_support: b
 def as_reported(kept: Finding, sightings: Sequence[Finding], target: TargetSummary) -> Finding:
     """The finding as one run would have reported it, had that seen all these."""
     accepted = [each.acceptance for each in sightings]
+    # A stored record may be milder than what the runs saw, and --fail-on goes by that.
+    worst = min((*sightings, kept), key=lambda each: each.failure.severity).failure
     return replace(
         kept,
+        failure=worst if worst.severity < kept.failure.severity else kept.failure,
         target=replace(kept.target, name=target.info.name),
         hits=sum(each.hits for each in sightings),
         found_at_s=min(each.found_at_s for each in sightings),

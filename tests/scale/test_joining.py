@@ -1,0 +1,40 @@
+"""What a merge must not hide, on records alone."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from npufuzz.corpus.acceptances import Acceptance
+from npufuzz.corpus.store import Corpus
+from npufuzz.engine.events import TargetSummary
+from npufuzz.merge.duplicates import Causes, finding_of
+from npufuzz.merge.joining import merge
+from npufuzz.merge.reports import as_reported
+from npufuzz.merge.sources import Sources
+from npufuzz.targets.request import TargetRequest
+from npufuzz.verdict import Failure
+
+
+@pytest.fixture
+def finding():
+    """Unexplained, so that any other of its op is taken for the same."""
+    files = Corpus(Path(__file__).parent.parent / "samples/format-1").load().files
+    file = next(each for each in files if each.seen and each.case.tensors)
+    return replace(finding_of(file, next(iter(file.seen))), needs=None, also=[], former_ids=[])
+
+
+@pytest.mark.parametrize(("accepted", "kept"), [([], 1), ([0], 2), ([1], 2)])
+def test_an_acceptance_does_not_spread_to_a_likely_sibling(finding, tmp_path, accepted, kept):
+    longer = replace(finding.case, steps=finding.case.steps * 2)
+    files = [finding.as_file(), replace(finding, case=longer).as_file()]
+    entries = [Acceptance(id=files[n].id, target=finding.target.key, reason="x") for n in accepted]
+    merged = merge(Sources(files, entries), Corpus(tmp_path), Causes({}, None), with_support=False)
+    assert merged.added == kept
+
+
+def test_a_stored_minor_finding_is_reported_as_major_if_a_run_saw_it_so(finding):
+    stored = replace(finding, failure=Failure("hang", "late", label="slow"))
+    seen = replace(finding, failure=Failure("hang", "never"))
+    target = TargetSummary(TargetRequest(name="sim"), finding.target)
+    assert as_reported(stored, [seen], target).fails_a_run(["major"])

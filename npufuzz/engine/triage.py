@@ -364,10 +364,15 @@ class Triage:
         if not (self._unconfirmed and due):
             return
         self._confirmed_at = self._clock.used
-        self._session.worker.refresh()
+        self._unconfirmed.sort(key=lambda each: each.card)
+        refreshed = None
         while self._unconfirmed and self.has_time:
             finding = self._unconfirmed.pop()
             self._session.move_to(finding.card)
+            # Each card has a process of its own.
+            if refreshed != (card := self._session.worker.card):
+                self._session.worker.refresh()
+                refreshed = card
             if finding in self._findings and not self._reducer.fails(finding.case, finding.failure):
                 traced_before = finding.needs_history
                 finding.needs, finding.flaky_rate = None, 0.0

@@ -183,7 +183,19 @@ class FloatCheck:
         if self._is_gradient:
             # Without their signs, the inputs may have taken a branch that has no gradient.
             largest = largest.clamp_min(float(self._magnitudes.max()))
+        elif self._nan_is_the_answer:
+            largest = largest.nan_to_num(0, torch.inf)
         return ~(largest * max(self._bounds.length, 1) < limit)
+
+    @property
+    def _nan_is_the_answer(self) -> bool:
+        """As for the mean of no terms, where no order of summing could give another."""
+        reference, magnitudes = self._reference, self._magnitudes
+        ordinary = 1 / _ORDINARY_RANGE < magnitudes.min() and magnitudes.max() < _ORDINARY_RANGE
+        # Stacks do not agree on a reduction over an empty tensor.
+        filled = all(each.numel() for each in reference.operands)
+        plain = not (self._bounds.composite or has_special_input(reference))
+        return bool(ordinary) and filled and plain
 
     @cached_property
     def _magnitudes(self) -> torch.Tensor:

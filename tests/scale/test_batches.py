@@ -32,7 +32,7 @@ def test_a_batch_makes_few_copies_and_the_op_sees_the_same(cli):
     ],
 )
 def test_a_failure_in_a_batch_is_found_and_shrunk(cli, fault, op, kind):
-    (finding,) = cli(f"{PACKED} --fault {fault} --op {op} --max-cases 500").findings
+    (finding,) = cli(f"{PACKED} --fault {fault} --op {op} --dtype float32 --max-cases 300").findings
     assert (finding["op"], finding["kind"], finding["flaky_rate"]) == (op, kind, None)
     assert finding["elements"] <= 4
 

@@ -1,5 +1,6 @@
 """Compare everything that a target left behind with the reference."""
 
+import cmath
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -253,7 +254,7 @@ class Judgement:
         source = "float64 agrees" if miss.cpu_agrees else "in float64; the CPU misses it too"
         wanted, found = _pair(miss.expected, got[miss.index].item())
         detail = f"{_at(name, miss.index)}: expected {wanted} ({source}), got {found}"
-        if miss.allowed:
+        if miss.allowed and cmath.isfinite(miss.expected):
             detail += f"; allowed ±{miss.allowed:.2g}"
         spot = Spot(place, miss.index, repr(miss.expected), miss.allowed)
         self._rejected[spot] = name, miss.rejected

@@ -78,3 +78,8 @@ def triple(x):
 
 op(triple, backward=False)(lambda draw: call(tensor(*draw.shape(least=1))))
 """
+
+
+def test_a_number_for_the_mean_of_no_terms_fails(fuzz):
+    (finding,) = fuzz("nll_loss", "--fault", "nll_mean_counts_ignored")
+    assert finding["elements"] == 1 and "expected nan" in finding["detail"]

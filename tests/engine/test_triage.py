@@ -110,8 +110,3 @@ def test_a_bad_index_reaches_the_target_only_when_asked(cli):
     (finding,) = cli(command, *faulty, "--invalid-inputs").findings
     assert (finding["kind"], finding["elements"]) == ("missing_error", 1)
     assert cli("replay --target sim", *faulty).status == 2
-
-
-def test_a_number_for_the_mean_of_no_terms_fails(fuzz):
-    (finding,) = fuzz("nll_loss", "--fault", "nll_mean_counts_ignored")
-    assert finding["elements"] == 1 and "expected nan" in finding["detail"]

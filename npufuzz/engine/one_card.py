@@ -7,10 +7,13 @@ from npufuzz.engine.session import Session
 _MOST_OTHERS = 7
 
 
+def other_cards(session: Session) -> list[str]:
+    return [card for card in session.pool.cards if card != session.worker.card][:_MOST_OTHERS]
+
+
 def only_card(session: Session, reducer: Reducer, finding: Finding) -> str:
     """The worker's card, if a steady failure shows on none of the others."""
-    own = session.worker.card
-    others = [card for card in session.pool.cards if card != own][:_MOST_OTHERS]
+    own, others = session.worker.card, other_cards(session)
     if finding.needs is None or not others:
         return ""
     alone = True

@@ -8,6 +8,7 @@ from npufuzz.corpus.case_file import CaseFile
 from npufuzz.corpus.records import Record
 from npufuzz.engine.events import Activity, Found
 from npufuzz.engine.finding import Finding
+from npufuzz.engine.one_card import other_cards
 from npufuzz.engine.session import Session
 from npufuzz.engine.tally import as_failure
 from npufuzz.errors import unknown_name
@@ -36,6 +37,8 @@ def replay(
         if record is not None and record.only_on:
             session.move_to(record.only_on)
         result = _run(session, file, record)
+        if result.outcome == "passed" and record is not None:
+            result = _run_on_other_cards(session, file, record) or result
         if result.outcome in ("passed", "unsupported") and record is not None:
             result = _run_siblings(session, record, result)
         session.summary.verdicts[file.id] = result
@@ -59,6 +62,17 @@ def replay(
 def _card_of(session: Session) -> str:
     number = session.settings.target.torch_device.partition(":")[2] or "0"
     return session.worker.card or f"{session.info.device_name}:{number}"
+
+
+def _run_on_other_cards(session: Session, file: CaseFile, record: Record) -> Result | None:
+    """A finding that was never settled does not say whether it needs a certain card."""
+    if record.only_on or (record.shrunk and record.needs is not None):
+        return None
+    for card in other_cards(session):
+        session.move_to(card)
+        if (result := _run(session, file, record)).failure is not None:
+            return result
+    return None
 
 
 def _run_siblings(session: Session, record: Record, own: Result) -> Result:

@@ -1,4 +1,6 @@
+import json
 import shlex
+from pathlib import Path
 
 import pytest
 
@@ -36,6 +38,12 @@ def test_a_failure_of_one_card_is_marked_and_replayed_there(cli):
     printed = next(line for line in ran.err.splitlines() if line.startswith("  replay"))
     assert cli("", *shlex.split(printed)[2:]).status == 1
     assert cli(f"replay {FAULT} --target-option faulty_cards=1 --devices 0-2").status == 1
+
+    unsettled = json.loads(Path(ran.findings[0]["path"]).read_text())
+    unsettled["seen"]["sim"] |= {"only_on": "", "shrunk": False}
+    Path("unsettled.json").write_text(json.dumps(unsettled))
+    again = cli(f"replay unsettled.json {FAULT} --target-option faulty_cards=1 --devices 0-1")
+    assert again.status == 1
 
     cli("accept --all --reason", "a bad card")
     elsewhere = cli(f"replay {FAULT} --target-option faulty_cards=1")

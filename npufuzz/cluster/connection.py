@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from distributed import Client, KilledWorker
+from distributed.comm import get_address_host_port
 
 from npufuzz.cluster import station
 from npufuzz.cluster.station import Answer, Call, Job
@@ -48,6 +49,8 @@ class Cluster:
         # What matters of it is reported in the run's own words.
         logging.getLogger("distributed").setLevel(logging.CRITICAL)
         try:
+            # A client that was given a malformed address hangs the interpreter's exit.
+            get_address_host_port(address)
             self._client = Client(address, timeout=_CONNECT_S, set_as_default=False, name="npufuzz")
         except (OSError, ValueError) as error:
             raise UsageError(f"cannot reach a Dask scheduler at {address}: {error}") from None

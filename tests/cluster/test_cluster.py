@@ -69,7 +69,8 @@ def test_a_cluster_runs_the_same_cases_though_a_worker_is_killed(cli, dask):
     assert (ran.status, ran.json["problems"]) == (1, [])
     assert cases_of(ran.json) == cases_of(alone.json) and ran.json["ops"] == alone.json["ops"]
     cards = ran.json["by_target"]["sim"]["cards"]
-    assert 0 < cards["a/sim:0"] < cards["b/sim:0"]
+    # The kill may come before the first worker has finished a unit.
+    assert cards.get("a/sim:0", 0) < cards["b/sim:0"]
     assert [(f["id"], f["hits"]) for f in ran.findings] == [
         (f["id"], f["hits"]) for f in alone.findings
     ]
@@ -107,3 +108,9 @@ def test_a_run_that_loses_its_cluster_is_not_green(cli, dask, victim, limit, cau
 def test_a_cluster_needs_a_target(cli):
     ran = cli("fuzz --cluster tcp://127.0.0.1:1")
     assert ran.status == 2 and "needs --target" in ran.err
+
+
+def test_a_malformed_address_is_named_at_once():
+    command = [sys.executable, "-m", "npufuzz", "fuzz", "--target", "sim", "--cluster", "127.0.0.1"]
+    ran = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert ran.returncode == 2 and "missing port" in ran.stderr and "Traceback" not in ran.stderr

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 
 from npufuzz.engine.signatures import DistinctCounter
+from npufuzz.op_info import CHAIN
 from npufuzz.verdict import Outcome, Result
 from npufuzz.worker.messages import Signature, UnitReport
 
@@ -22,8 +23,9 @@ class Tally:
         self.ops: defaultdict[str, Counter[Outcome]] = defaultdict(Counter)
         self.reasons: defaultdict[str, Counter[tuple[Outcome, str]]] = defaultdict(Counter)
         self.by_signature: Counter[tuple[Signature, Outcome]] = Counter()
-        self._ran: set[Signature] = set()
-        self._ran_dtypes: set[tuple[str, frozenset[str]]] = set()
+        """Without what no report shows, since a long run meets ever more signatures."""
+        self._ran: set[int] = set()
+        self._ran_dtypes: set[int] = set()
         self._declined: dict[tuple[Signature, str], Result] = {}
         self._declined_counts: Counter[tuple[Signature, str]] = Counter()
         self._doubted: defaultdict[tuple[str, str], set[Signature]] = defaultdict(set)
@@ -49,15 +51,20 @@ class Tally:
 
     def _count(self, signature: Signature, outcome: Outcome, reason: str, count: int) -> None:
         self.ops[signature.op][outcome] += count
-        self.by_signature[signature, outcome] += count
+        variant = signature.variant if signature.variant in (CHAIN, "rejected") else ""
+        formats = frozenset(("", name) for _, name in signature.private)
+        if variant != CHAIN:
+            self.by_signature[
+                Signature(signature.op, variant, signature.dtypes, formats), outcome
+            ] += count
         if outcome in ("passed", "failed"):
             self.compared += count
         else:
             self.reasons[signature.op][outcome, reason] += count
 
     def note_ran(self, signature: Signature) -> None:
-        self._ran.add(signature)
-        self._ran_dtypes.add((signature.op, signature.dtypes))
+        self._ran.add(hash(signature))
+        self._ran_dtypes.add(hash((signature.op, signature.dtypes)))
 
     def take_doubtful_declines(self) -> list[Result]:
         """Declined cases whose like has not run, though their op runs in those dtypes."""
@@ -65,18 +72,18 @@ class Tally:
         for (signature, reason), result in self._declined.items():
             doubted = self._doubted[signature.op, reason]
             unasked = signature not in doubted and len(doubted) < _DOUBTS_OF_A_REFUSAL
-            if unasked and signature not in self._ran and self.runs_dtypes(signature):
+            if unasked and hash(signature) not in self._ran and self.runs_dtypes(signature):
                 doubted.add(signature)
                 doubtful.append(result)
         return doubtful
 
     def runs_dtypes(self, signature: Signature) -> bool:
-        return (signature.op, signature.dtypes) in self._ran_dtypes
+        return hash((signature.op, signature.dtypes)) in self._ran_dtypes
 
     def take_failed_declines(self) -> list[Result]:
         """The declined cases whose op, dtypes and formats have run since: they count as failed."""
         failures = []
-        for key in [key for key in self._declined if key[0] in self._ran]:
+        for key in [key for key in self._declined if hash(key[0]) in self._ran]:
             (signature, reason), count = key, self._declined_counts.pop(key)
             self._count(signature, "unsupported", reason, -count)
             self._count(signature, "failed", "", count)

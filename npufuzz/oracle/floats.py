@@ -191,7 +191,7 @@ class FloatCheck:
     def _nan_is_the_answer(self) -> bool:
         """As for the mean of no terms, where no order of summing could give another."""
         reference, magnitudes = self._reference, self._magnitudes
-        ordinary = 1 / _ORDINARY_RANGE < magnitudes.min() and magnitudes.max() < _ORDINARY_RANGE
+        ordinary = magnitudes.min() > 1 / _ORDINARY_RANGE and magnitudes.max() < _ORDINARY_RANGE
         # Stacks do not agree on a reduction over an empty tensor.
         filled = all(each.numel() for each in reference.operands)
         plain = not (self._bounds.composite or has_special_input(reference))

@@ -42,6 +42,8 @@ class Judgement:
         self._tolerances = tolerances
         self._reference, self._observed, self._profile = reference, observed, profile
         self.cpu_wrong = False
+        self._steps = len(reference.case.steps)
+        """How many can be judged."""
         self._rejected: dict[Spot, tuple[str, torch.Tensor]] = {}
         checks = (self._structure, self._storage, self._values, self._aliasing)
         if reference.case.op == TRANSFER:
@@ -81,8 +83,11 @@ class Judgement:
 
     def _structure(self) -> Failure | None:
         expected, got = self._reference.outputs, self._observed.outputs
-        for cpu, target in zip(expected, got, strict=False):
+        for place, (cpu, target) in enumerate(zip(expected, got, strict=False)):
             want, have = cpu.tensor, target.tensor
+            if want.shape != have.shape and self._shape_follows_from_rounding(place):
+                self._steps = cpu.step
+                return None
             if want.shape != have.shape:
                 detail = f"expected shape {list(want.shape)}, got {list(have.shape)}"
                 return Failure("wrong_shape", f"{self._name(cpu)}: {detail}")
@@ -92,6 +97,21 @@ class Judgement:
         if len(expected) != len(got):
             return Failure("wrong_shape", f"expected {len(expected)} results, got {len(got)}")
         return None
+
+    def _shape_follows_from_rounding(self, place: int) -> bool:
+        """Whether the CPU gives that shape too, when it is fed the target's earlier results."""
+        reference, got = self._reference, self._observed.outputs
+
+        def theirs(step: int, results: list[torch.Tensor]) -> list[torch.Tensor]:
+            own = [each.tensor for each in got[:place] if each.step == step < got[place].step]
+            return [*own[: len(results)], *results[len(own) :]]
+
+        if not (reference.case.is_chain and got[place].step):
+            return False
+        try:
+            return reference.run(theirs)[place].tensor.shape == got[place].tensor.shape
+        except Exception:
+            return False
 
     def _storage(self) -> Failure | None:
         """Only the elements that a step was asked to write may change."""
@@ -143,7 +163,7 @@ class Judgement:
             for n, (cpu, got) in enumerate(zip(reference.outputs, observed, strict=True))
         ):
             return None
-        for step in range(len(reference.case.steps)):
+        for step in range(self._steps):
             if reference.case.is_chain and not self._is_determined(step):
                 break
             for gradients in (False, True):

@@ -71,12 +71,14 @@ class Reference:
         self.seconds = time.monotonic() - started
         return outputs
 
-    def run(self) -> list[Output]:
+    def run(self, passed_on: PassedOn | None = None) -> list[Output]:
         """Run on the CPU. Raises whatever the CPU raises."""
         buffers = self.buffers
         if self.written:
             buffers = {name: buffer.clone() for name, buffer in buffers.items()}
-        return execute(self.case, views_of(self.case, buffers), CPU, side="cpu")
+        return execute(
+            self.case, views_of(self.case, buffers), CPU, side="cpu", passed_on=passed_on
+        )
 
     @property
     def by_property(self) -> bool:

@@ -1,5 +1,7 @@
 from pathlib import Path
 
+import pytest
+
 from tests.support import needs_sim, plugin
 
 pytestmark = needs_sim
@@ -24,7 +26,7 @@ def test_chains_raise_no_alarm_on_a_correct_device(cli):
     assert report["findings"] == [] and report["chains"] > 300
 
 
-@needs_sim
-def test_a_later_step_is_allowed_all_of_an_earlier_ones_rounding(cli):
-    case = Path(__file__).with_name("hf32_then_add.json")
-    assert cli("replay --target sim --json -", case).json["ops"]["add"]["passed"] == 1
+@pytest.mark.parametrize("name", ["hf32_then_add", "attention_then_unique"])
+def test_a_later_step_is_allowed_all_of_an_earlier_ones_rounding(cli, name):
+    report = cli("replay --target sim --json -", Path(__file__).with_name(f"{name}.json")).json
+    assert (report["compared"], report["findings"]) == (1, [])

@@ -8,7 +8,7 @@ FRAMEWORKS ?= paddlepaddle==3.3.1 mindspore==2.10.0
 BIN := $(VENV)/bin
 OLDEST := .venv-oldest
 
-.PHONY: demo test test-graphs test-stacks test-browser test-cluster lint smoke test-oldest
+.PHONY: demo test test-graphs test-stacks test-browser test-scale lint smoke test-oldest
 .PHONY: bench bench-long bench-alarms bench-recall bench-stacks bench-models
 
 $(VENV)/.installed: pyproject.toml
@@ -50,8 +50,8 @@ test-stacks: $(VENV)/.frameworks
 test-browser: $(VENV)/.browser
 	$(BIN)/python -m pytest tests/browser
 
-test-cluster: $(VENV)/.cluster
-	$(BIN)/python -m pytest tests/cluster
+test-scale: $(VENV)/.cluster
+	$(BIN)/python -m pytest -n 2 --dist worksteal tests/scale
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

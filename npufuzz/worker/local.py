@@ -27,6 +27,7 @@ _POLL_S = 0.02
 _START_TIMEOUT_S = 600.0
 _KILL_WAIT_S = 10.0
 _STARTS = 3
+_LEAST_LIFE_S, _STARTS_IN_A_LIFE = 120.0, 500
 # A failure's history is the last units, and the last ones of its own op among those remembered.
 _UNITS_REMEMBERED, _RECENT_UNITS, _UNITS_OF_THE_OP = 2048, 4, 32
 # Starting a process reaps finished ones, which would race with reading their exit codes.
@@ -157,6 +158,11 @@ class LocalWorker(Worker):
         return result
 
     def unit_report(self, unit: messages.Unit) -> messages.UnitReport:
+        # Caches fill, the heap frays and a runtime may leak, so no process is kept for ever.
+        if time.monotonic() - self._launched_at > max(
+            _LEAST_LIFE_S, _STARTS_IN_A_LIFE * self.start_s
+        ):
+            self.refresh()
         try:
             report: messages.UnitReport = self.ask(unit)
         except WorkerLost as lost:

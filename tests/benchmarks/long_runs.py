@@ -42,8 +42,8 @@ def soak(chosen):
                 samples.append(
                     (int(progress[1]), int(progress[2].replace(",", "")), megabytes(run))
                 )
-            elif line.strip():
-                last = line
+            elif line.startswith("[") or " compared in " in line:
+                print(line, end="", flush=True)
     period = chosen.minutes * 60 / PERIODS
     # No unit starts in the last 4% of a run.
     samples = [each for each in samples if each[0] <= 0.96 * PERIODS * period]
@@ -54,7 +54,6 @@ def soak(chosen):
             f"to {(number + 1) * period / 60:4.0f} min: {rate:.0f} cases/s, "
             f"{statistics.median(memory):.0f} MB (last {memory[-1]:.0f}, most {max(memory):.0f})"
         )
-    print(last, end="")
 
 
 def corpus_of(folder, count):

@@ -42,7 +42,7 @@ def merge(
     check_writable(json)
     reports.check(json)
     reports.spare(sources, json)
-    given = read_sources(sources, but=json)
+    given = read_sources(sources)
     if not given.reports and not (given.files or given.acceptances):
         where = ", ".join(map(str, sources))
         raise UsageError("\n".join(given.problems) or f"there are no cases or reports in {where}")

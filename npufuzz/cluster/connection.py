@@ -25,7 +25,7 @@ from npufuzz.worker.messages import Ready, WorkerSettings
 _CONNECT_S, _POLL_S, _CENSUS_S = 10, 0.2, 1.0
 # Long enough for a Dask worker to start, or for its nanny to restart it.
 _FIRST_CARD_S, _NEXT_CARD_S = 15.0, 60.0
-_CARDS_TO_ASK = 3
+_CARDS_TO_ASK, _SUBMISSIONS = 3, 5
 
 
 class Card(NamedTuple):
@@ -80,13 +80,14 @@ class Cluster:
 
     def call(self, card: str | None, **what: Any) -> tuple[str, Answer]:
         """On that card, or if it is gone, on another. With None, Dask chooses."""
-        while True:
+        for _ in range(_SUBMISSIONS):
             cards = self._cards_at_last()
             if card is not None:
                 cards = {name: cards[name] for name in ([card] if card in cards else [*cards][:1])}
             if (answer := self._submit(cards, card is None, what)) is not None:
                 names = {each: name for name, each in cards.items()}
                 return names[Card(answer.address, answer.card)], answer
+        raise AllCardsLost(f"one task has lost its Dask worker {_SUBMISSIONS} times")
 
     def _cards_at_last(self) -> dict[str, Card]:
         try:

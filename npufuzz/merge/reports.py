@@ -117,7 +117,12 @@ def added_up(reports: Mapping[Path, Report], *, with_support: bool) -> Summary:
     seeds = {report.seed for report in reports.values()}
     summary = Summary(seeds.pop() if len(seeds) == 1 else None)
     targets: dict[str, TargetSummary] = {}
+    parts: dict[object, Path] = {}
     for path, report in reports.items():
+        part = (report.seed, report.shard, *report.by_target) if report.shard else path
+        if (first := parts.setdefault(part, path)) != path:
+            summary.problems.append(f"{first} and {path} are both of shard {report.shard}")
+            continue
         summary.elapsed_s = max(summary.elapsed_s, report.elapsed_s)
         summary.notes += [each for each in report.notes if each not in summary.notes]
         summary.problems += [f"{path}: {each}" for each in report.problems]

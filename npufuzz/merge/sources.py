@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,15 +21,13 @@ class Sources:
     problems: list[str] = field(default_factory=list)
 
 
-def read_sources(named: Iterable[Path], but: Path | None) -> Sources:
-    """`but` is the report to be written, which an earlier merge may have left among them."""
+def read_sources(named: Sequence[Path]) -> Sources:
     paths: list[Path] = []
     for path in named:
         if not path.exists():
             raise UsageError(f"there is no file or folder {path}")
         inside = [*path.rglob("*.json"), *path.rglob(acceptances.FILE_NAME)]
-        inside = [each for each in sorted(inside) if not each.name.startswith(".")]
-        paths += [each for each in inside if not but or each.resolve() != but.resolve()]
+        paths += [each for each in sorted(inside) if not each.name.startswith(".")]
         paths += [path] * path.is_file()
     sources, seen = Sources(), set[bytes]()
     for path in paths:
@@ -37,7 +35,7 @@ def read_sources(named: Iterable[Path], but: Path | None) -> Sources:
             # A report that is named twice, or was copied, must not count twice.
             if (digest := hashlib.sha256(content := path.read_bytes()).digest()) not in seen:
                 seen.add(digest)
-                _read(path, content, sources)
+                _read(path, content, sources, named=path in named)
         except OSError as error:
             sources.problems.append(f"{path}: {error.strerror}")
         except DamagedFile as error:
@@ -45,7 +43,7 @@ def read_sources(named: Iterable[Path], but: Path | None) -> Sources:
     return sources
 
 
-def _read(path: Path, content: bytes, sources: Sources) -> None:
+def _read(path: Path, content: bytes, sources: Sources, *, named: bool) -> None:
     if path.name == acceptances.FILE_NAME:
         sources.acceptances += acceptances.read_acceptances(path.parent)
         return
@@ -53,7 +51,8 @@ def _read(path: Path, content: bytes, sources: Sources) -> None:
         document = json.loads(content)
     except (ValueError, RecursionError) as error:
         raise DamagedFile(path, f"not valid JSON: {error}") from None
-    if isinstance(document, dict) and "by_target" in document:
-        sources.reports[path] = read_report(path, document)
-    else:
+    if not (isinstance(document, dict) and "by_target" in document):
         sources.files.append(read_case_file(path))
+    # What an earlier merge left in the folder holds the other reports already.
+    elif named or "duplicates" not in document:
+        sources.reports[path] = read_report(path, document)

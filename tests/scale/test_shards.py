@@ -30,6 +30,11 @@ def test_shards_split_a_run_with_no_overlap(cli):
     rerun = "fuzz --baseline jobs/1/report.json --max-cases 60 --workers 1 --json --shard"
     assert sum(cli(rerun, shard).json["cases"] for shard in ("1/2", "2/2")) == 60
 
+    Path("jobs/all.json").write_text(merged.out)
+    Path("jobs/retried.json").write_text(json.dumps(parts[0]))
+    twice = cli("merge jobs --json")
+    assert (twice.status, twice.json["cases"]) == (2, 600) and "both of shard 1/3" in twice.err
+
     partial = cli("merge jobs/1 jobs/3")
     assert partial.status == 2 and "no report of shard 2/3" in partial.err
 

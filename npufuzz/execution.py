@@ -1,6 +1,6 @@
 """Run a case's steps on tensors that are already in place, on the CPU or on a device."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -56,12 +56,20 @@ def execute(
         results = results if passed_on is None else passed_on(index, results)
         named.update(zip(step.results, results, strict=False))
         for place, result in enumerate(results):
-            # A later step may write over it.
-            kept = result.detach() if step is case.step else result.detach().clone()
+            kept = _kept(result.detach(), case.steps[index + 1 :])
             views = _viewed(result, tensors) if alone else None
             outputs.append(Output(index, place, kept, views=views))
         outputs += gradient_outputs(case, index, results, named, lenient=side == "target")
     return outputs
+
+
+def _kept(result: torch.Tensor, later: Sequence[Step]) -> torch.Tensor:
+    """A later step may write over it. A device's own clone is under test, so it is not used."""
+    if not later:
+        return result
+    if result.is_cpu or result.is_meta:
+        return result.clone()
+    return result.cpu() if any(map(written_by, later)) else result
 
 
 def canonical(step: Step, results: list[torch.Tensor]) -> list[torch.Tensor]:

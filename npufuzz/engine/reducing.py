@@ -172,7 +172,7 @@ class Reducer:
         """A kernel call within the case that fails alone, and without which the case passes."""
         if failure.kind in ("declined", "missing_error", "wrong_alias", "wrong_state"):
             return None
-        if len(case.steps) > 1 and not case.is_lifecycle:
+        if len(case.steps) > 1 and not (case.is_lifecycle or case.is_chain):
             return None
         if self._session.info.stack:
             return None  # Its kernels are not torch's.

@@ -104,6 +104,9 @@ class Fuzzer:
 
     def _plan_ahead(self) -> bool:
         ahead = _ROUNDS_AHEAD if self._session.settings.target.on_host else _ROUNDS_AHEAD_ON_A_CARD
+        if self._search.chain_share and self._search.max_cases and not self._reached_all:
+            # Chains wait for the first round, and the limit must not be spent before then.
+            ahead = 1
         while len(self._rounds) < ahead and self._clock.used < _LAST_START:
             if not (units := list(self._units())):
                 break

@@ -35,3 +35,9 @@ def test_a_later_step_is_allowed_all_of_an_earlier_ones_rounding(cli, name):
 def test_a_broken_copy_does_not_spoil_what_a_chain_passes_on(fuzz):
     options = ("--fault", "copy_rows_misaligned", "--dtype", "float32", "--chains", 1)
     assert not fuzz("neg,relu,add", *options, cases=48)
+
+
+def test_a_short_run_has_the_chains_that_were_asked_for(cli):
+    options = "--op neg,tanh,relu --dtype float32 --max-elements 64 --max-cases 400 --seed 1"
+    report = cli(f"fuzz --target cpu {options} --chains 0.3 --json -").json
+    assert 80 < report["chains"] < 160

@@ -47,20 +47,33 @@ def wait_until(condition):
         time.sleep(0.05)
 
 
+def operands_seen(folder):
+    log = folder / "seen.log"
+    return log.read_text().count("\n") if log.exists() else 0
+
+
 def test_a_cluster_runs_the_same_cases_though_a_worker_is_killed(cli, dask):
     from distributed import Client
 
     address, start_worker, _ = dask
-    workers = [start_worker("--name", name, "--resources", "sim=1") for name in "ab"]
+    workers = {name: start_worker("--name", name, "--resources", "sim=1") for name in "ab"}
     run = f"fuzz {FAULT} --op nll_loss,mul --max-cases 1200 {SMALL} --json"
     run += f" --import {plugin('overriding')} --import {plugin('counting_copies')}"
     alone = cli(f"{run} --workers 1 --corpus alone")
     with Client(address, set_as_default=False) as client:
         client.wait_for_workers(2, timeout=120)
 
+    # The kill goes by work done, since one worker may be far ahead before the other has started.
+    early = operands_seen(Path()) // 10
+    killed = []
+
+    def progress(name):
+        return operands_seen(workers[name][1])
+
     def kill_at_work():
-        wait_until(lambda: all((folder / "seen.log").exists() for _, folder in workers))
-        os.killpg(workers[0][0].pid, signal.SIGKILL)
+        wait_until(lambda: max(map(progress, workers)) > early)
+        killed.append(max(workers, key=progress))
+        os.killpg(workers[killed[0]][0].pid, signal.SIGKILL)
 
     (killer := threading.Thread(target=kill_at_work)).start()
     ran = cli(f"{run} --cluster {address}")
@@ -70,12 +83,12 @@ def test_a_cluster_runs_the_same_cases_though_a_worker_is_killed(cli, dask):
     assert cases_of(ran.json) == cases_of(alone.json) and ran.json["ops"] == alone.json["ops"]
     cards = ran.json["by_target"]["sim"]["cards"]
     # The kill may come before the first worker has finished a unit.
-    assert cards.get("a/sim:0", 0) < cards["b/sim:0"]
+    assert cards.get(f"{killed[0]}/sim:0", 0) < sum(cards.values()) / 2
     assert [(f["id"], f["hits"]) for f in ran.findings] == [
         (f["id"], f["hits"]) for f in alone.findings
     ]
     assert Path(ran.findings[0]["path"]).exists()
-    assert not any((folder / "corpus").exists() for _, folder in workers)
+    assert not any((folder / "corpus").exists() for _, folder in workers.values())
 
     refused = cli(f"fuzz --target sim --target-option chip=none --cluster {address}")
     assert refused.status == 2 and "unknown chip" in refused.err

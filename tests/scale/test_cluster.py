@@ -82,7 +82,7 @@ def test_a_cluster_runs_the_same_cases_though_a_worker_is_killed(cli, dask):
     assert (ran.status, ran.json["problems"]) == (1, [])
     assert cases_of(ran.json) == cases_of(alone.json) and ran.json["ops"] == alone.json["ops"]
     cards = ran.json["by_target"]["sim"]["cards"]
-    # The kill may come before the first worker has finished a unit.
+    # The killed worker may not have finished a unit.
     assert cards.get(f"{killed[0]}/sim:0", 0) < sum(cards.values()) / 2
     assert [(f["id"], f["hits"]) for f in ran.findings] == [
         (f["id"], f["hits"]) for f in alone.findings

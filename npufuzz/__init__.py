@@ -1,7 +1,15 @@
 """A differential fuzzer for PyTorch accelerator back ends. Importing it skips torch."""
 
 from npufuzz.common.model.profile import Profile
+from npufuzz.in_process import interpret_triton, overriding
 from npufuzz.plugins import register_device, register_runtime
 from npufuzz.testing.check import check_case
 
-__all__ = ["Profile", "check_case", "register_device", "register_runtime"]
+__all__ = [
+    "Profile",
+    "check_case",
+    "interpret_triton",
+    "overriding",
+    "register_device",
+    "register_runtime",
+]

@@ -14,11 +14,12 @@ if TYPE_CHECKING:
     from npufuzz.parent.pool.startup import Hardware
 _BYTES = {"k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
-_TAKE_A_DEVICE = (("compile", "paddle", "mindspore"),)
+_TAKE_A_DEVICE = (("compile", "paddle", "mindspore", "flaggems", "backendbench"),)
 _TAKE_OTHER_OPTIONS = (
     ("npu", "sim"),
     ("onnxruntime", "onnxruntime-legacy", "openvino"),
     ("compile",),
+    ("triton", "flaggems", "backendbench"),
 )
 _DTYPE_ALIASES = {"fp16": "float16", "fp32": "float32", "fp64": "float64", "bf16": "bfloat16"}
 

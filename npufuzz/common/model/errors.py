@@ -20,6 +20,10 @@ class CannotExpress(Exception):
     """The case needs something that this kind of target does not have."""
 
 
+class OutOfBounds(Exception):
+    """A kernel was stopped before it read or wrote outside its tensors."""
+
+
 class InternalError(Exception):
     """A fault in npufuzz itself."""
 

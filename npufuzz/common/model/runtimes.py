@@ -25,6 +25,12 @@ class Runtime:
 
 
 _QUIET_ORT = {"ORT_DISABLE_TELEMETRY": "1"}
+# Our launcher interprets ordinary kernels. FlagGems does not start without a vendor.
+INTERPRETING = {
+    "TRITON_INTERPRET": "0",
+    "GEMS_VENDOR": "nvidia",
+    "FLAGGEMS_DB_URL": "sqlite:///:memory:",
+}
 RUNTIMES = {
     "onnxruntime": Runtime(
         setting="provider",
@@ -67,6 +73,23 @@ RUNTIMES = {
         modules=("mindspore",),
         environment={"GLOG_v": "3"},
     ),
+    "triton": Runtime(
+        setting="detail",
+        default="",
+        in_torch=True,
+        extra="triton",
+        modules=("triton",),
+        environment=INTERPRETING,
+    ),
+    "flaggems": Runtime(
+        setting="detail",
+        default="",
+        in_torch=True,
+        extra="flaggems",
+        modules=("triton", "flag_gems"),
+        environment=INTERPRETING,
+    ),
+    "backendbench": Runtime(setting="folder", default="", in_torch=True, environment=INTERPRETING),
 }
 TELEMETRY_OFF = {**_QUIET_ORT, **RUNTIMES["openvino"].environment}
 

@@ -84,6 +84,8 @@ class Capabilities:
     """Its storage formats, and the ranks that each can hold."""
     torch_kernels: bool = True
     """It runs torch's kernels one by one, so each can be traced, or replaced by the CPU's."""
+    python_kernels: bool = False
+    """Its kernels are written in Python, so an error's traceback tells whether it is a refusal."""
     graphs: bool = False
     generates_code: bool = False
     """It needs a compiler on the machine, and without one only runs the cases that need no code."""

@@ -17,7 +17,7 @@ def diagnose(request: TargetRequest) -> Diagnosis:
         except UsageError as error:
             return Diagnosis(request.name, works=False, problem=str(error))
         case, what = addition(), "it does not run an addition"
-        if not info.runtime:
+        if not info.runtime or info.capabilities.python_kernels:
             case = transfer_of(case.tensors["input"])
             what = "a tensor does not survive the trip to it and back"
         result = worker.run(case)

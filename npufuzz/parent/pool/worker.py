@@ -47,8 +47,9 @@ class WorkerLost(Exception):
             return Result(case, "invalid", reason=reason)
         during = " during the transfer of its inputs" if self.phase == "transfer" else ""
         failure = Failure("hang" if self.hung else "crash", self.detail + during)
-        # Some of the runtimes' kernels take quadratic time.
-        if self.hung and not capabilities.torch_kernels and case.elements > LARGE:
+        # Some of the runtimes' kernels take quadratic time, and an interpreter is slow.
+        slow = capabilities.python_kernels or not capabilities.torch_kernels
+        if self.hung and slow and case.elements > LARGE:
             failure = replace(failure, label="slow")
         return Result(case, "failed", failure)
 

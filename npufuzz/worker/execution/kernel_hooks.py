@@ -56,7 +56,7 @@ class BeforeEachKernel(_Mode[_Before]):
     def __init__(self, callback: _Before, device_type: str, on_host: Collection[str] = ()) -> None:
         super().__init__(callback)
         self._on_host = on_host
-        self._device_key = torch._C._dispatch_key_for_device(device_type)
+        self._device_key = dispatch_key_of(device_type)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -72,9 +72,43 @@ class BeforeEachKernel(_Mode[_Before]):
             return func._op_dk(key, *args, **kwargs)
 
 
+class _TorchsOwn:
+    """A context in which no library overrides torch's kernels."""
+
+    wanted = 0
+
+    def __enter__(self) -> None:
+        self.wanted += 1
+
+    def __exit__(self, *_: object) -> None:
+        self.wanted -= 1
+
+
+TORCHS_OWN = _TorchsOwn()
+
+
+def aten_library() -> Any:
+    """A context, whose registrations end with it."""
+    return torch.library._scoped_library("aten", "IMPL")
+
+
+@functools.cache
+def tensor_places(overload: str) -> list[int]:
+    """Of the parameters of an ATen overload such as `add.Tensor`."""
+    name, _, variant = overload.partition(".")
+    parameters = torch._C._get_schema(f"aten::{name}", variant).arguments
+    return [place for place, each in enumerate(parameters) if str(each.type) == "Tensor"]
+
+
+def dispatch_key_of(device_type: str) -> str:
+    return torch._C._dispatch_key_for_device(device_type)
+
+
 def _on_host(func: Any, args: Any, kwargs: Any) -> Any:
     devices = (tensor.device for tensor in _tensors(args, kwargs) if not tensor.is_cpu)
-    return _on_copies(func, args, kwargs, torch.device("cpu"), next(devices, torch.device("cpu")))
+    host = torch.device("cpu")
+    with TORCHS_OWN:
+        return _on_copies(func, args, kwargs, host, next(devices, host))
 
 
 def _tensors(args: Any, kwargs: Any) -> list[torch.Tensor]:

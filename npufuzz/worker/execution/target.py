@@ -37,6 +37,8 @@ class Observation:
     """The format that an input really had, where it is not the one asked for."""
     aliases: Mapping[int, tuple[str, bool]] = field(default_factory=dict)
     """Results that differ from the CPU's in this: an input, and whether a write to it shows."""
+    remarks: Sequence[str] = ()
+    """What else a reader of its failure should know."""
     without_batch: "Callable[[], Observation | None] | None" = None
     """Set if the case shared a graph or a copy, which could be at fault. It gives the same results
     without what was shared, or None if the case has to run again alone."""

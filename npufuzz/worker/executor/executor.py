@@ -213,6 +213,8 @@ class Executor(Runner):
         if self._reads_freed_memory(attempt, failure, observed):
             detail = f"{failure.detail}; it depends on what freed memory held"
             failure = replace(failure, detail=detail, label="wrong", uninitialised=True)
+        if observed.remarks:
+            failure = replace(failure, detail="; ".join([failure.detail, *observed.remarks]))
         return replace(result, failure=failure)
 
     def _warnings_of_a_rerun(self, attempt: Attempt) -> Sequence[str]:

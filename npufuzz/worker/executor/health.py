@@ -5,13 +5,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 from npufuzz.common.model.error_text import LATE, error_text, shortened
-from npufuzz.common.model.errors import CannotExpress
+from npufuzz.common.model.errors import CannotExpress, OutOfBounds
 from npufuzz.common.model.profile import ErrorClass
 from npufuzz.common.model.results import Failure, Result
 from npufuzz.common.protocol.progress import Progress
 from npufuzz.worker.execution.target import LateError, RanOnHost, Target, TargetError
 from npufuzz.worker.executor.fallbacks import Fallbacks, warned_of
+from npufuzz.worker.targets.refusals import is_refusal
 from npufuzz_strategies.model.case import Case
+from npufuzz_strategies.registry import catalogue
 
 REFERENCE_TIMEOUT_S = 120.0
 
@@ -46,7 +48,11 @@ class Health:
             return Result(case, "unsupported", reason=str(raised))
         if isinstance(raised, RanOnHost):
             return Result(case, "fallback", reason=f"{raised} ran on the host")
+        if isinstance(raised, OutOfBounds):
+            return Result(case, "failed", Failure("out_of_bounds", str(raised)))
         error_class, error = self.classify(raised), _text_of(raised)
+        if error_class == "error" and self._is_in_python(case) and is_refusal(raised):
+            error_class = "unsupported"
         self._progress.enter("reference", REFERENCE_TIMEOUT_S)
         # A fallback warning comes only once, even if the case then fails.
         if (warned := self.take_warnings()) and not rejected:
@@ -64,6 +70,10 @@ class Health:
         return Result(
             case, "failed", Failure("crash" if error_class == "fault" else "error", detail)
         )
+
+    def _is_in_python(self, case: Case) -> bool:
+        spec = catalogue().get(case.op)
+        return self._target.info.capabilities.python_kernels or bool(spec and spec.policy.derived)
 
     def take_warnings(self) -> list[str]:
         printed = self._take_printed()

@@ -16,10 +16,10 @@ from npufuzz_strategies.model.lifecycles.tables import TORCH
 
 
 def lifecycle_target_of(target: Target) -> LifecycleTarget | None:
-    """None for a target that builds graphs, which hold no objects."""
+    """None for graphs, which hold no objects, and for a library of kernels, which moves none."""
     info = target.info
     features = set(DTYPES).difference(info.profile.missing_dtypes)
-    if isinstance(target, TorchDevice):
+    if isinstance(target, TorchDevice) and not info.runtime:
         features -= set() if info.profile.casts_to_float64 else {"float64"}
         features |= {"format"} if info.capabilities.formats.keys() >= FORMATS.keys() else set()
         features |= {"shorthand"} if hasattr(torch.Tensor, info.device_type) else set()

@@ -17,7 +17,8 @@ from npufuzz.worker.reproducers import expressions, helpers
 from npufuzz.worker.reproducers.huge_lines import huge_lines
 from npufuzz.worker.reproducers.lifecycle_steps import lifecycle_context
 from npufuzz.worker.reproducers.sources import Sources
-from npufuzz.worker.targets.eager.plugin import device_plugin
+from npufuzz.worker.targets.eager.kernel_targets import KernelTarget
+from npufuzz.worker.targets.eager.plugin import DevicePlugin, device_plugin
 from npufuzz.worker.targets.factory import plugin_named
 from npufuzz.worker.targets.framework.calls import spell
 from npufuzz.worker.targets.framework.plugin import FrameworkPlugin
@@ -32,6 +33,7 @@ from npufuzz_strategies.registry import catalogue, is_users
 
 _OWN_NAMES = "F torch_npu copy float run device on_target results outputs storages before self"
 _TAKEN = {*vars(helpers), *_OWN_NAMES.split(), "model", "examples", "dynamic", "settings", "sent"}
+_TAKEN |= {"npufuzz", "contextlib"}
 _TAKEN |= {"far_view", "padded", "shifted", "far_end", "small", "ends", "shapes"}
 _HOW_TO_LOAD = "give --import with its module, or --target NAME if it has an entry point"
 
@@ -60,7 +62,7 @@ def reproducer(case: Case, case_id: str, record: Record) -> str:
 
 def script_of(template: str, case: Case, case_id: str, record: Record, **more: Any) -> str:
     plugin = plugin_named(record.runtime or record.device_type)
-    if record.runtime and plugin.kind == "eager":
+    if record.runtime and isinstance(plugin, DevicePlugin):
         raise UsageError(f"the runtime {record.runtime} is not loaded: {_HOW_TO_LOAD}")
     for name in filter(is_vendor_format, sorted(case.formats - VENDOR_FORMATS.keys())):
         raise UsageError(f"the storage format {name} is not loaded: {_HOW_TO_LOAD}")
@@ -88,6 +90,7 @@ def _calls_context(case: Case, record: Record, plugin: TargetPlugin) -> dict[str
     # The catalogue's own references stand in for kernels that the CPU does not have.
     specs = [catalogue()[step.op] for step in case.steps]
     has_reference = any(spec.reference and is_users(spec) for spec in specs)
+    differs = has_reference or case.is_huge
     written = (name for step in case.steps for name in written_by(step))
     if case.is_huge and not eager:
         raise UsageError("huge tensors need an eager torch device")
@@ -95,7 +98,8 @@ def _calls_context(case: Case, record: Record, plugin: TargetPlugin) -> dict[str
         "helpers": vars(helpers),
         "device": device,
         "device_plugin": device_plugin(device),
-        "against_itself": eager and device == "cpu" and (has_reference or case.is_huge),
+        "against_itself": eager and device == "cpu" and bool(differs or record.runtime),
+        "overrides": plugin.overrides_code(record) if isinstance(plugin, KernelTarget) else "",
         "owners_first": sorted(case.tensors.items(), key=lambda each: bool(each[1].shares)),
         "written": {name: case.tensors.get(name) for name in written},
         **({"spot": record.spot} if eager else _runtime_context(case, record, plugin)),

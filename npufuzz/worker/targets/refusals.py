@@ -1,6 +1,8 @@
-"""Tell a runtime that declines a case from one that breaks on it."""
+"""Tell a runtime or a kernel that declines a case from one that breaks on it."""
 
+import dis
 import re
+import traceback
 from dataclasses import dataclass
 
 from npufuzz.common.model.error_text import error_text, shortened
@@ -14,6 +16,9 @@ _INTERNAL = (
     r"^(Attribute|Index|Key|Name|Overflow|Recursion|Type|UnboundLocal|ZeroDivision)Error"
     r"|^AssertionError:$"
 )
+_OF_A_DTYPE = r"[Ee]xpected (scalar type|dtype \[)"
+# Behind `torch._check` and `tl.static_assert`.
+_CHECKING = ("_check_with", "_new_static_assert")
 _LOCATION = r"/?([\w.+-]+/)+[\w.+-]+\.(cc|cpp|hpp|h|py)\b(\"?(, line |:)\d+)?"
 
 
@@ -44,6 +49,20 @@ class Refusals:
         if said_so or not (taken or broken):
             return CannotExpress(short)
         return TargetError(short)
+
+
+def is_refusal(error: BaseException) -> bool:
+    """Whether a kernel's own check raised the error, and not something that the kernel calls."""
+    if re.search(_OF_A_DTYPE, str(error)):
+        return True
+    *_, (frame, _) = traceback.walk_tb(last := error.__traceback__)
+    while last is not None and last.tb_next is not None:
+        last = last.tb_next
+    module, function = frame.f_globals.get("__name__", ""), frame.f_code.co_name
+    if function in _CHECKING or (module == "torch._ops" and type(error) is RuntimeError):
+        return True
+    raises = last is not None and dis.opname[frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+    return raises and module.partition(".")[0] not in ("torch", "triton", "npufuzz")
 
 
 def also_broken(pattern: str) -> str:

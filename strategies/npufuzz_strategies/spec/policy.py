@@ -54,6 +54,10 @@ class Policy:
     the host, and what it returns is judged in their place."""
     wide_total: bool = False
     """A float16 total must be kept in float32, though the CPU's own kernel lets it overflow."""
+    derived: bool = False
+    """Nothing is known of how it computes. Its bound comes from the steps of its reference."""
+    overwrites: tuple[str, ...] = ()
+    """The inputs and upstream gradients, by name, that it may use as scratch space."""
     unit: Literal["matmul", "conv"] | None = None
     """The matrix unit that runs it. A target's profile gives that unit's float32 precision."""
 

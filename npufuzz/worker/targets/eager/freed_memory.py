@@ -1,6 +1,8 @@
 """What is left in a device's freed memory before an op, so that an unwritten result shows."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -8,6 +10,8 @@ import torch
 from npufuzz.worker.execution.steps import written_by
 from npufuzz.worker.execution.target import Job
 from npufuzz_strategies.model.symbols import GUARD
+
+_LARGEST_INTEGERS = (2**7 - 1, 2**8 - 1, 2**15 - 1, 2**31 - 1, 2**63 - 1)
 
 
 def poison_before(job: Job) -> list[torch.Tensor]:
@@ -28,5 +32,16 @@ def poison_for(expected: torch.Tensor, *, usual: bool = True) -> torch.Tensor:
     return torch.full(expected.shape, fill, dtype=expected.dtype)
 
 
+@contextmanager
+def poisoned_allocations(job: Job) -> Iterator[None]:
+    """Have `torch.empty` give NaN, or the largest integer: the host reuses memory as it likes."""
+    before = torch.get_deterministic_debug_mode()
+    torch.set_deterministic_debug_mode("warn" if job.usual_poison else before)
+    try:
+        yield
+    finally:
+        torch.set_deterministic_debug_mode(before)
+
+
 def may_be_poison(value: Any) -> bool:
-    return isinstance(value, bool) or value != value or value == GUARD
+    return isinstance(value, bool) or value != value or value in (GUARD, *_LARGEST_INTEGERS)

@@ -1,7 +1,7 @@
 """Any eager torch device as a target."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 
 import torch
 
@@ -11,9 +11,15 @@ from npufuzz.common.model.target import TargetInfo
 from npufuzz.worker.execution.steps import execute
 from npufuzz.worker.execution.target import Job, LateError, Monitor, Observation, Target
 from npufuzz.worker.targets.eager.copies import Copies, FormatCast, PackedCopies, Placed, refusal
+from npufuzz.worker.targets.eager.freed_memory import poisoned_allocations
 from npufuzz.worker.targets.eager.transfers import Transfers
+from npufuzz_strategies.registry import catalogue, is_users
 from npufuzz_strategies.spec.draw import LARGE
 from npufuzz_strategies.torch_tensors import views_of
+
+
+def _no_remarks(job: Job) -> AbstractContextManager[Sequence[str]]:
+    return nullcontext(())
 
 
 class TorchDevice(Target):
@@ -30,6 +36,8 @@ class TorchDevice(Target):
         self._transfers = Transfers(device)
         self.short_cut: Callable[[], Transfers | None] = lambda: None
         """Quicker transfers, for as long as they do just what torch's would."""
+        self.around_op: Callable[[Job], AbstractContextManager[Sequence[str]]] = _no_remarks
+        """Entered around the op alone. It gives the observation's remarks."""
         self._last_inputs: Placed | None = None
         self._spare: torch.Tensor | None = None
         if device.type != "cpu":
@@ -56,6 +64,7 @@ class TorchDevice(Target):
         if packed := self.info.profile.dear_copies and monitor.may_pack:
             copies = PackedCopies(self._transfers, self.info, self._cast)
             copies.send_all(jobs, monitor)
+        remarks: dict[Job, Sequence[str]] = {}
         for job in jobs:
             with monitor.one(job):
                 monitor.enter("transfer")
@@ -67,7 +76,8 @@ class TorchDevice(Target):
                 copies.poison_freed_memory(job)
                 monitor.enter("op")
                 with job.watch or nullcontext():
-                    outputs = execute(job.case, tensors, self.device)
+                    with self._allocations(job), self.around_op(job) as remarks[job]:
+                        outputs = execute(job.case, tensors, self.device)
                     if not packed:
                         self._synchronize()
                     # Still watched: fetching a lazily conjugated result runs kernels of its own.
@@ -78,7 +88,17 @@ class TorchDevice(Target):
             if packed:
                 self._synchronize()
             self._run_one_more_op()
-        return copies.observations()
+        observed = copies.observations()
+        for job, each in observed.items():
+            each.remarks = remarks[job]
+        return observed
+
+    def _allocations(self, job: Job) -> AbstractContextManager[None]:
+        """On the CPU, only a kernel that is not torch's own can leave a result unwritten."""
+        if self.info.device_type != "cpu":
+            return nullcontext()
+        foreign = self.info.capabilities.python_kernels or is_users(catalogue()[job.case.op])
+        return poisoned_allocations(job) if foreign else nullcontext()
 
     def finish(self) -> None:
         self._synchronize()

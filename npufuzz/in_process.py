@@ -1,7 +1,8 @@
-"""The targets for Triton's kernels, in the caller's own process. Reproducers use these."""
+"""What a worker does for a kernel, in the caller's own process. Reproducers use these."""
 
 import os
 from contextlib import AbstractContextManager
+from types import ModuleType
 
 from npufuzz.common.model.runtimes import INTERPRETING
 
@@ -16,6 +17,13 @@ def interpret_triton(*, ascending: bool = False, config: int | None = None) -> N
     from npufuzz.worker.targets.interpreter.launching import Run, install
 
     install(Run(ascending, config))
+
+
+def register_kernel(module: ModuleType) -> None:
+    """Add the op of a kernel's file to the catalogue, as `--import` does."""
+    from npufuzz.worker.kernels.loading import register_module
+
+    register_module(module)
 
 
 def overriding(library: str, device: str = "cpu") -> AbstractContextManager[object]:

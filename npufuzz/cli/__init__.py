@@ -29,6 +29,7 @@ app = typer.Typer(
 
 _COMMANDS: dict[str, Callable[..., None]] = {
     "fuzz": run_commands.fuzz,
+    "kernel": run_commands.kernel,
     "smoke": run_commands.smoke,
     "replay": run_commands.replay,
     "check": case_commands.check,

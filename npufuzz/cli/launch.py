@@ -14,6 +14,7 @@ from npufuzz.cli.output import console_for
 from npufuzz.cli.parsing import hardware, seconds
 from npufuzz.cli.settings import Config
 from npufuzz.common.model.errors import UsageError
+from npufuzz.common.model.target import KernelRequest
 from npufuzz.parent.corpus.acceptances import Acceptances, read_acceptances
 from npufuzz.parent.corpus.store import Corpus
 from npufuzz.parent.engine.context import RunContext
@@ -55,10 +56,12 @@ def launch(
     inputs: Sequence[str | Path] = (),
     save_to: Path | None = None,
     rows: RowListing | None = None,
+    kernel: KernelRequest | None = None,
 ) -> NoReturn:
     """`names` choose among the stored cases, and `inputs` are the other files that it reads."""
     clock, search = Clock(seconds("--max-time", max_time)), plan.search
     settings = targets.settings(config.tolerances if config else (), batched=plan.batched)
+    settings = [replace(each, target=replace(each.target, kernel=kernel)) for each in settings]
     for each in settings:
         plan.hardware.check(each.target)
     check_report_files(results, [*names, *inputs])

@@ -34,7 +34,8 @@ Targets = Annotated[
         "NAME",
         TARGET,
         "npu[:N], sim, any torch device, onnxruntime[-legacy][:PROVIDER], openvino[:DEVICE], "
-        "compile:BACKEND, paddle or mindspore. Default: this machine's accelerator, else sim.",
+        "compile:BACKEND, paddle, mindspore, triton, flaggems or backendbench:DIR. "
+        "Default: this machine's accelerator, else sim.",
     ),
 ]
 TargetOptions = Annotated[
@@ -204,7 +205,7 @@ class SearchFlags:
 class ResultFlags:
     corpus: CorpusFolder = DEFAULT_CORPUS
     fail_on: Annotated[
-        Names, flag("--fail-on", "KIND|major", RESULTS, "Exit 1 only for these findings.")
+        Names, flag("--fail-on", "KIND|major|minor", RESULTS, "Exit 1 only for these findings.")
     ] = None
     json: Json = None
     junit: Annotated[

@@ -104,7 +104,7 @@ def selection(ops: Names, excluded: Names, dtypes: Names, formats: Names) -> "Se
 def failing_kinds(fail_on: Names) -> tuple[str, ...]:
     from npufuzz.common.model.results import KINDS
 
-    return known_names("kind", items(fail_on), ("major", *KINDS))
+    return known_names("kind", items(fail_on), ("major", "minor", *KINDS))
 
 
 def _takers(key: str, names: list[str]) -> tuple[list[str], str]:

@@ -1,4 +1,4 @@
-"""The commands that run cases: fuzz, smoke and replay."""
+"""The commands that run cases: fuzz, kernel, smoke and replay."""
 
 import secrets
 from dataclasses import replace
@@ -70,6 +70,51 @@ def fuzz(
         max_time=_DEFAULT_TIME if unlimited else how.max_time,
         inputs=captures or (),
         save_to=results.corpus,
+    )
+
+
+def kernel(
+    ctx: typer.Context,
+    file: Annotated[
+        Path,
+        typer.Argument(
+            metavar="FILE.py",
+            help="It defines kernel, reference and examples(), or is in KernelBench's form.",
+        ),
+    ],
+    targets: o.TargetFlags,
+    how: o.SearchFlags,
+    results: o.ResultFlags,
+    dtype: o.DTypes = None,
+    storage_format: o.Formats = None,
+    rtol: Annotated[
+        float, o.flag("--rtol", "X", o.RESULTS, "Also allow this relative error.", min=0)
+    ] = 0,
+    atol: Annotated[
+        float, o.flag("--atol", "X", o.RESULTS, "Also allow this absolute error.", min=0)
+    ] = 0,
+    seed: o.Seed = None,
+    max_cases: o.MaxCases = None,
+) -> None:
+    """Fuzz your own kernel, from example calls. Unless --fail-on is given, minor findings pass."""
+    from npufuzz.cli.launch import launch, search_plan
+    from npufuzz.common.model.target import KernelRequest
+
+    if file.suffix != ".py" or not file.is_file():
+        raise UsageError(f"there is no Python file {file}")
+    search = how.search(secrets.randbits(32) if seed is None else seed, max_cases)
+    chosen = o.SelectionFlags(dtype=dtype, storage_format=storage_format)
+    launch(
+        ctx.obj,
+        targets,
+        replace(results, fail_on=results.fail_on or ["major"]),
+        replace(search_plan(chosen, how, search), replay_all=False),
+        max_time=how.max_time if how.max_time or max_cases else _DEFAULT_TIME,
+        inputs=[file],
+        save_to=results.corpus,
+        kernel=KernelRequest(
+            path=str(file), stated={k: v for k, v in {"rtol": rtol, "atol": atol}.items() if v}
+        ),
     )
 
 

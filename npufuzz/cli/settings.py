@@ -77,7 +77,8 @@ class Config:
         if command not in _WITHOUT_A_RUN and self._targets_match(flags):
             values |= {"target": settings.targets, "fault": settings.faults}
             values |= {"target_option": list(_options(settings.target_options))}
-        for table in (settings, getattr(settings, command)) if command in _SEARCHES else ():
+        own = "fuzz" if command == "kernel" else command
+        for table in (settings, getattr(settings, own)) if own in _SEARCHES else ():
             values |= _search_values(table)
         if flags.keys() & {"max_time", "max_cases", "baseline"}:
             values |= {"max_time": None, "max_cases": None}

@@ -11,6 +11,20 @@ PYTEST_FLAGS: dict[str, Any] = {}
 """What the pytest plugin was told on its command line."""
 
 
+def flags_with(
+    target: str | None, options: Mapping[str, object] | None, imports: Sequence[str]
+) -> dict[str, Any]:
+    """pytest's, and what a call has in their place."""
+    flags = dict(PYTEST_FLAGS)
+    if target is not None and [target] != flags.get("target"):
+        flags |= {"target": [target], "target_option": None}
+        flags["fault"] = flags.get("fault") if target == "sim" else None
+    settings = (f"{key}={value}" for key, value in (options or {}).items())
+    flags["target_option"] = [*(flags.get("target_option") or ()), *settings]
+    flags["imports"] = [*(flags.get("imports") or ()), *imports]
+    return flags
+
+
 def check_case(
     case: "Case",
     *,
@@ -37,14 +51,7 @@ def check_case(
         raise TypeError(
             f"check_case takes a Case, such as cases() draws, not {type(case).__name__}"
         )
-    flags = dict(PYTEST_FLAGS)
-    if target is not None and [target] != flags.get("target"):
-        flags |= {"target": [target], "target_option": None}
-        flags["fault"] = flags.get("fault") if target == "sim" else None
-    settings = (f"{key}={value}" for key, value in (options or {}).items())
-    flags["target_option"] = [*(flags.get("target_option") or ()), *settings]
-    flags["imports"] = [*(flags.get("imports") or ()), *imports]
-    setup, reasons = Setup.of(flags, Path.cwd()), []
+    setup, reasons = Setup.of(flags_with(target, options, imports), Path.cwd()), []
     for each in setup.targets:
         verdict = setup.open_target(each).check(case)
         if verdict.report and not verdict.excuse:

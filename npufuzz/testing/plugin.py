@@ -74,6 +74,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> "CaseColle
 
 class CaseCollector(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
+        from npufuzz.common.model.kernels import is_among, is_kernel
         from npufuzz.parent.corpus.case_file import read_case_file
 
         try:
@@ -81,7 +82,12 @@ class CaseCollector(pytest.File):
         except UsageError as error:
             raise self.CollectError(str(error)) from None
         setup = _setup(self.config)
-        for each in setup.targets:
+        # Without its file, a kernel's case is left to the `check_kernel` that found it.
+        for each in (
+            t
+            for t in setup.targets
+            if not is_kernel(file.case.op) or is_among(file.case.op, t.target.imports)
+        ):
             target = setup.open_target(each)
             yield CaseItem.from_parent(self, name=each.target.name, file=file, open_target=target)
 

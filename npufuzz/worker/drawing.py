@@ -15,6 +15,7 @@ from npufuzz_strategies.generate.lifecycles import draw_sequence
 from npufuzz_strategies.generate.streams import Drawn, Stream
 from npufuzz_strategies.model.case import Case
 from npufuzz_strategies.model.lifecycles.tables import TABLES
+from npufuzz_strategies.registry import catalogue
 from npufuzz_strategies.spec.backend import Backend
 
 _DRAWS_FOR_A_SEQUENCE = 8
@@ -33,7 +34,16 @@ def stream_of(batch: Batch, lifecycles: LifecycleTarget | None) -> Iterator[Draw
         return _sequences(batch, lifecycles)
     if batch.links:
         return map(Drawn, Chains(batch.seed, batch.index, batch.links, batch.space))
-    return _mostly_supported(batch)
+    return itertools.chain(_examples(batch), _mostly_supported(batch))
+
+
+def _examples(batch: Batch) -> Iterator[Drawn]:
+    """A kernel's first batch opens with the user's own calls."""
+    kernel, space = catalogue()[batch.op].kernel, batch.space
+    for case in kernel.examples if kernel and batch.index == 0 else ():
+        floats = {dtype for dtype in case.dtypes if dtype in catalogue()[batch.op].dtypes}
+        if case.elements <= space.max_elements and floats <= set(space.dtypes):
+            yield Drawn(case)
 
 
 def _mostly_supported(batch: Batch) -> Iterator[Drawn]:

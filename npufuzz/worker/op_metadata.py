@@ -2,6 +2,7 @@
 
 import functools
 
+from npufuzz.common.model.kernels import KernelInfo
 from npufuzz.common.model.op_info import OpInfo
 from npufuzz.worker.reproducers.sources import source_of
 from npufuzz_strategies.generate.chains import VIEWS, is_chainable
@@ -12,6 +13,8 @@ from npufuzz_strategies.registry import OpSpec, catalogue
 def _comparison(spec: OpSpec) -> str:
     if spec.policy.properties or spec.policy.canonical:
         return "by property"
+    if spec.policy.derived:
+        return "derived"
     if spec.policy.exact:
         return "exact"
     return "accumulating" if spec.policy.length else "rounded"
@@ -19,6 +22,7 @@ def _comparison(spec: OpSpec) -> str:
 
 @functools.cache
 def _describe(spec: OpSpec) -> OpInfo:
+    kernel = spec.kernel
     return OpInfo(
         name=spec.name,
         family=spec.family,
@@ -32,6 +36,7 @@ def _describe(spec: OpSpec) -> OpInfo:
         common=spec.common,
         chainable=is_chainable(spec),
         links_chains=spec.name in VIEWS,
+        kernel=KernelInfo(limits=kernel.limits, examples=kernel.examples) if kernel else None,
     )
 
 

@@ -6,7 +6,7 @@ import importlib
 import itertools
 import os
 
-from npufuzz.common.model.runtimes import RUNTIME_VARIABLE, RUNTIMES, TELEMETRY_OFF
+from npufuzz.common.model.runtimes import DEFER_VARIABLE, RUNTIME_VARIABLE, RUNTIMES, TELEMETRY_OFF
 
 os.environ.update(TELEMETRY_OFF, TORCH_DEVICE_BACKEND_AUTOLOAD="0")
 
@@ -31,7 +31,8 @@ def _prepare_for_restarts() -> None:
         gc.freeze()
 
 
-os.register_at_fork(before=_prepare_for_restarts)
+if not os.environ.get(DEFER_VARIABLE):
+    os.register_at_fork(before=_prepare_for_restarts)
 
 if _runtime := RUNTIMES.get(os.environ.get(RUNTIME_VARIABLE, "")):
     os.environ.update(_runtime.environment)

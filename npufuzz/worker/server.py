@@ -47,6 +47,7 @@ from npufuzz_strategies.generate.schemas import schema_of
 from npufuzz_strategies.generate.streams import Drawn
 from npufuzz_strategies.model.case import Case, CaseKind
 from npufuzz_strategies.model.lifecycles.tables import TORCH
+from npufuzz_strategies.registry import catalogue
 from npufuzz_strategies.spec.search_space import SearchSpace
 
 
@@ -70,7 +71,9 @@ class Server(WorkerApi):
         limit_memory(self._info.device_type, settings.memory_budget, settings.huge_memory)
         torch.autograd.set_multithreading_enabled(False)
         self.health = Health(target, progress, log, self.kernels_of)
-        deadlines = Deadlines(self._info, settings.case_timeout, progress.first_calls)
+        deadlines = Deadlines(
+            self._info, settings.case_timeout, progress.first_calls, settings.seconds_per_element
+        )
         self._executor = Executor(target, settings, progress, self.health, deadlines)
         self._lifecycles = LifecycleRunner(target, progress, self.health, deadlines)
         self._runners: dict[CaseKind, Runner] = {
@@ -78,7 +81,8 @@ class Server(WorkerApi):
             "lifecycle": self._lifecycles,
         }
         ops = describe_ops() | describe_lifecycles(self._info.runtime or TORCH)
-        self.ready = Ready(self._info, ops)
+        # The kernel that was asked for is registered last.
+        self.ready = Ready(self._info, ops, [*catalogue()][-1] if settings.target.kernel else None)
 
     def answer(self, name: str, args: Sequence[object], kwargs: Mapping[str, object]) -> object:
         self._progress.enter("reference", REFERENCE_TIMEOUT_S)

@@ -10,7 +10,7 @@ from functools import partial
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
-from npufuzz_strategies.model.case import Variant
+from npufuzz_strategies.model.case import Case, Step, Variant
 from npufuzz_strategies.model.dtypes import DTYPES, FLOATS
 from npufuzz_strategies.spec.draw import Call, Draw
 from npufuzz_strategies.spec.policy import ROUNDED, Policy
@@ -32,6 +32,17 @@ class VendorOp:
         return function(*args, **kwargs)
 
 
+@dataclass(frozen=True)
+class Kernel:
+    """What an op has besides, if it was made from a user's examples."""
+
+    limits: Mapping[str, Any]
+    examples: tuple[Case, ...]
+    objection: Callable[[Case, Step], str]
+    """The limit that a step breaks, or nothing."""
+    module: str | None
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class OpSpec:
     name: str
@@ -39,17 +50,20 @@ class OpSpec:
     function: Function
     strategy: Strategy
     reference: Function | None
-    corrected: Function | None
+    corrected: Function | None = None
     policy: Policy
     dtypes: tuple[str, ...]
     params: tuple[str, ...]
-    inplace: Function | None
-    out: bool
+    inplace: Function | None = None
+    out: bool = False
     backward: bool
-    promotes: bool
-    first_on_device: tuple[Variant, ...]
-    aten: tuple[str, ...]
-    common: bool
+    promotes: bool = False
+    first_on_device: tuple[Variant, ...] = ()
+    aten: tuple[str, ...] = ()
+    common: bool = False
+    rtol: float = 0.0
+    atol: float = 0.0
+    kernel: Kernel | None = None
 
     @property
     def checks_arguments(self) -> bool:
@@ -103,6 +117,8 @@ def op(
     aten: str = "",
     common: bool = False,
     family: str | None = None,
+    rtol: float = 0.0,
+    atol: float = 0.0,
 ) -> Callable[[Strategy], Strategy]:
     """Register an op, with the decorated function as its strategy.
 
@@ -115,6 +131,7 @@ def op(
     because torch itself would then mix devices. `aten` lists the ATen ops that it covers besides
     its own. A `common` op is one that most models spend time in, and gets more of a run. `family`
     groups ops in `npufuzz ops`, and has no part in joining findings; the default is "custom".
+    A result that is within `atol + rtol * abs(expected)` passes, whatever the policy allows.
 
     Reproducers hold the source of a function that uses only `torch`, `F`, `math`, `Any` and other
     such functions. For any other, they import the module that registered the op.
@@ -123,8 +140,10 @@ def op(
         raise TypeError(f"op takes the kernel itself, as in @op(my_kernel), not {function!r}")
     if isinstance(dtypes, str) or not dtypes or not set(dtypes) <= DTYPES.keys():
         raise ValueError(f"dtypes takes a tuple of names from {', '.join(DTYPES)}; not {dtypes!r}")
+    if not (rtol >= 0 and atol >= 0):
+        raise ValueError(f"rtol and atol take numbers of 0 or more, not {rtol!r} and {atol!r}")
 
-    def register(strategy: Strategy) -> Strategy:
+    def decorate(strategy: Strategy) -> Strategy:
         spec = OpSpec(
             name=name or _name_of(function, strategy),
             family=family or "custom",
@@ -142,13 +161,19 @@ def op(
             first_on_device=first_on_device,
             aten=tuple(aten.split()),
             common=common,
+            rtol=rtol,
+            atol=atol,
         )
-        if spec.name in catalogue():
-            raise ValueError(f"an op named {spec.name!r} is already registered: give name=")
-        _OPS[spec.name] = spec
+        register(spec)
         return strategy
 
-    return register
+    return decorate
+
+
+def register(spec: OpSpec) -> None:
+    if spec.name in catalogue():
+        raise ValueError(f"an op named {spec.name!r} is already registered: give name=")
+    _OPS[spec.name] = spec
 
 
 def family(name: str, **shared: Any) -> Callable[..., Callable[[Strategy], Strategy]]:

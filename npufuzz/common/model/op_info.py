@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from npufuzz.common.model.kernels import KernelInfo
 from npufuzz_strategies.model.case import Variant
 
 TRANSFER = "transfer"
@@ -28,3 +29,4 @@ class OpInfo:
     """It is one of the views that go between the ops of a chain."""
     framework: str | None = None
     """For a lifecycle, the framework whose actions the target runs."""
+    kernel: KernelInfo | None = None

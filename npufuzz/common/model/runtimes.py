@@ -111,3 +111,5 @@ def key_of(name: str) -> str:
 
 RUNTIME_VARIABLE = "NPUFUZZ_PRELOAD_RUNTIME"
 """Tells a fork server which runtime to import."""
+DEFER_VARIABLE = "NPUFUZZ_DEFER_TRITON"
+"""Tells it not to import torch's compiler, which imports Triton."""

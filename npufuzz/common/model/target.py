@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from npufuzz.common.model.errors import CannotExpress, UsageError
 from npufuzz.common.model.profile import Profile
@@ -28,14 +28,35 @@ def card_numbers(what: str, text: str) -> tuple[int, ...]:
 
 
 @dataclass(frozen=True, kw_only=True)
+class KernelRequest:
+    """A user's kernel: a file, or what `check_kernel` was given."""
+
+    path: str | None = None
+    name: str = ""
+    pickled: bytes = field(default=b"", repr=False)
+    modules: Mapping[str, str] = field(default_factory=dict)
+    """The files of the modules that the pickle comes from."""
+    stated: Mapping[str, Any] = field(default_factory=dict)
+    """The limits that flags or keywords give."""
+    limits: Mapping[str, Any] | None = None
+    """Once a first worker has inferred them."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class TargetRequest:
     name: str
     """NAME[:DETAIL], or AUTO for the machine's accelerator."""
     options: Mapping[str, str] = field(default_factory=dict)
     faults: tuple[str, ...] = ()
     imports: tuple[str, ...] = ()
+    kernel: KernelRequest | None = None
     card: int | None = None
     """Chosen by --devices or a cluster. It is no part of the target's name."""
+
+    @property
+    def modules(self) -> tuple[str, ...]:
+        """What another command needs as --import."""
+        return *self.imports, *([self.kernel.path] if self.kernel and self.kernel.path else [])
 
     @property
     def kind(self) -> str:

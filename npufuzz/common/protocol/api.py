@@ -35,12 +35,16 @@ class WorkerSettings:
     """In bytes. None for the default, where the device takes one."""
     huge_memory: int = DEFAULT_HUGE_MEMORY
     """In bytes, for one huge case."""
+    seconds_per_element: float = 0.0
+    """The time that a case is allowed for its size, as a kernel's example has shown."""
 
 
 @dataclass(frozen=True)
 class Ready:
     target: TargetInfo
     ops: Mapping[str, OpInfo]
+    kernel: str | None = None
+    """The op of the kernel that was asked for."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -137,7 +137,7 @@ def kind_text(record: Record) -> str:
 
 def conditions_text(record: Record) -> str:
     if record.flaky_rate == 0:
-        return "unknown: it passed every rerun in a fresh worker, and no earlier case was found"
+        return "unknown: no rerun in a fresh worker failed like this, and no earlier case was found"
     if record.flaky_rate is not None:
         return f"unknown: it is flaky, and failed {record.flaky_rate:.0%} of its reruns"
     if record.conditions is None:

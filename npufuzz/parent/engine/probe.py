@@ -73,9 +73,11 @@ def probe(
     capabilities = target.info.capabilities
     layouts = available("view layout", views) if capabilities.views else ()
     offered = capabilities.formats
+    # A kernel that reads memory itself knows no storage format, unless its user says so.
+    unasked = () if all(op.kernel for op in ops) else offered
     stored = {
         name: Tensor(_shape_for(name, offered[name]), dtypes[0], format=name)
-        for name in selection.formats or offered
+        for name in selection.formats or unasked
         if name in offered
     }
     formats = available("storage format", stored, selection.formats)

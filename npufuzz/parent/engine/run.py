@@ -7,6 +7,7 @@ from functools import partial
 
 from npufuzz.common.edits.tensors import readable
 from npufuzz.common.model.errors import UsageError
+from npufuzz.common.model.kernels import is_kernel
 from npufuzz.common.protocol.api import WorkerSettings
 from npufuzz.common.stored.case_format import case_id
 from npufuzz.common.stored.ledger import Ledger
@@ -15,6 +16,7 @@ from npufuzz.parent.corpus.case_file import CaseFile
 from npufuzz.parent.engine.context import RunContext
 from npufuzz.parent.engine.crosscheck import crosscheck, unasked
 from npufuzz.parent.engine.fuzz.loop import Fuzzer
+from npufuzz.parent.engine.kernel_trial import try_examples
 from npufuzz.parent.engine.options import Search, Selection
 from npufuzz.parent.engine.probe import choose_known_good
 from npufuzz.parent.engine.replay import replay
@@ -23,6 +25,7 @@ from npufuzz.parent.engine.triage.start import begin_triage
 from npufuzz.parent.pool.startup import Hardware
 from npufuzz.parent.pool.worker import CardLost, Stopped
 from npufuzz.parent.summary.events import Started
+from npufuzz.parent.summary.run import TargetSummary
 
 _CROSSCHECK_SHARE = 0.1
 
@@ -49,30 +52,38 @@ def run(targets: Sequence[WorkerSettings], plan: Plan, context: RunContext) -> N
     for turn, settings in enumerate(targets):
         clock.begin_turn(count - turn + reserve)
         late = f"time ran out before {settings.target.name} had started"
-        _take_turn(context, settings, plan, lambda target: _run_target(target, plan), late)
+        _take_turn(context, settings, plan, _run_target, late)
     for turn, own in enumerate(summary.targets):
         clock.begin_turn(len(summary.targets) - turn)
         if unasked(summary, own):
             settings = replace(targets[0], target=own.request)
-            _take_turn(
-                context, settings, replace(plan, search=None), partial(crosscheck, summary=own)
-            )
+            _take_turn(context, settings, replace(plan, search=None), partial(_crosscheck, own))
     summary.interrupted, summary.elapsed_s = clock.interrupted, clock.elapsed_s
+
+
+def _crosscheck(own: TargetSummary, target: TargetRun, _: Plan) -> None:
+    crosscheck(target, summary=own)
 
 
 def _take_turn(
     context: RunContext,
     settings: WorkerSettings,
     plan: Plan,
-    work: Callable[[TargetRun], None],
+    work: Callable[[TargetRun, Plan], None],
     if_late: str | None = None,
 ) -> None:
     if context.clock.interrupted or context.summary.internal_error:
         return
     try:
+        if settings.target.kernel is not None and plan.search is not None:
+            settings, op, largest = try_examples(context, settings, plan.hardware)
+            search = replace(
+                plan.search, max_elements=plan.search.max_elements or largest, chain_share=0
+            )
+            plan = replace(plan, selection=replace(plan.selection, ops=(op,)), search=search)
         hardware = plan.hardware if plan.search else replace(plan.hardware, workers=1)
         with opened(context, settings, hardware) as target:
-            work(target)
+            work(target, plan)
     except Stopped:
         if if_late and not context.clock.interrupted:
             context.problem(if_late)
@@ -169,7 +180,13 @@ def _note_acceptances_that_miss(target: TargetRun) -> None:
 def _replay_stored(target: TargetRun, plan: Plan) -> None:
     selection, key = plan.selection, target.info.key
     chosen, others = list[CaseFile](), list[CaseFile]()
-    for file in plan.stored:
+    # A test's own kernel has no file that a command could be given.
+    absent = [f for f in plan.stored if is_kernel(f.case.op) and f.case.op not in target.ops]
+    if plan.replay_all and (
+        names := sorted({f.case.op for f in absent if selection.includes(f.case.op)})
+    ):
+        target.run.note(f"the cases of {listed(names, 3)} are not replayed: give --import FILE.py")
+    for file in (each for each in plan.stored if each not in absent):
         record = file.seen.get(key)
         own = record is not None and file.case.op in target.ops
         if selection.includes_case(file.case) and (plan.replay_all or own):

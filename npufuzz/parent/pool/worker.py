@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Concatenate, ParamSpec, TypeVar
 
 from npufuzz.common.model.case_kinds import kind_of_case
+from npufuzz.common.model.kernels import is_kernel
 from npufuzz.common.model.results import Failure, Result
 from npufuzz.common.model.target import Capabilities
 from npufuzz.common.protocol.api import Ready, RunOptions, WorkerApi
@@ -48,7 +49,7 @@ class WorkerLost(Exception):
         during = " during the transfer of its inputs" if self.phase == "transfer" else ""
         failure = Failure("hang" if self.hung else "crash", self.detail + during)
         # Some of the runtimes' kernels take quadratic time, and an interpreter is slow.
-        slow = capabilities.python_kernels or not capabilities.torch_kernels
+        slow = is_kernel(case.op) or capabilities.python_kernels or not capabilities.torch_kernels
         if self.hung and slow and case.elements > LARGE:
             failure = replace(failure, label="slow")
         return Result(case, "failed", failure)

@@ -9,6 +9,7 @@ from npufuzz.common.model.results import OUTCOMES
 from npufuzz.common.stored.case_format import encode
 from npufuzz.common.text import wording
 from npufuzz.common.text.conditions import describe
+from npufuzz.common.text.limits import limits_text
 from npufuzz.parent.report.comparison import changes_document
 from npufuzz.parent.report.disagreements import disagreements
 from npufuzz.parent.report.groups import groups_of
@@ -42,6 +43,11 @@ def run_report(run: Overview) -> dict[str, Any]:
         "disagreements": disagreements(summary),
         "fixed": [entry.model_dump(exclude_defaults=True) for t in targets for entry in t.fixed],
         "by_target": {target.info.name: _target(target) for target in targets},
+        **(
+            {"limits": {op: limits_text(each) for op, each in summary.limits.items()}}
+            if summary.limits
+            else {}
+        ),
         "notes": summary.notes,
         "problems": summary.problems,
     }

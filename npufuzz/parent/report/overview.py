@@ -91,7 +91,7 @@ class Overview:
         if number := re.fullmatch(r"\w+:(\d+)", finding.only_on):
             flags += ["--devices", number[1]]
         flags += [part for fault in request.faults for part in ("--fault", fault)]
-        flags += [part for module in request.imports for part in ("--import", module)]
+        flags += [part for module in request.modules for part in ("--import", module)]
         for key, value in request.options.items():
             flags += ["--target-option", f"{key}={value}"]
         return "replay", shlex.join(["npufuzz", "replay", str(finding.path), *flags])

@@ -10,10 +10,11 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from npufuzz.common.text.limits import limits_text
 from npufuzz.common.text.wording import counted, printable
 from npufuzz.parent.report.cards import headline, say
 from npufuzz.parent.summary.clock import Clock
-from npufuzz.parent.summary.events import Activity, Event, Found, Note, Started
+from npufuzz.parent.summary.events import Activity, Event, Found, Inferred, Note, Started
 from npufuzz.parent.summary.finding import Finding
 from npufuzz.parent.summary.run import TargetSummary
 
@@ -59,6 +60,14 @@ class ProgressDisplay:
                 self._activity = text
             case Found(finding):
                 self._show(finding)
+            case Inferred(op, limits):
+                say(
+                    self._console,
+                    f"# {op} is tested within these limits. To change one, paste and edit it.",
+                    "dim",
+                )
+                for line in limits_text(limits).splitlines():
+                    say(self._console, line)
 
     def _show(self, finding: Finding) -> None:
         accepted, terminal = finding.acceptance is not None, self._console.is_terminal

@@ -31,21 +31,25 @@ _USUAL = ("invalid", "waived")
 _OPS_IN_A_TABLE, _REASONS_SHOWN, _NAMES_SHOWN, _ACCEPTANCES_SHOWN = 6, 3, 4, 5
 
 
-def print_summary(console: Console, run: Overview) -> None:
+def print_counts(console: Console, run: Overview) -> None:
     summary = run.summary
+    for target in summary.targets:
+        console.print()
+        _print_ops(console, target.tally)
+        _print_reasons(console, target.tally)
+        for line, colour in changes_lines(target):
+            say(console, line, colour)
+        _print_totals(console, target)
+    print_disagreements(console, summary)
+    if summary.interrupted:
+        say(console, "interrupted: the findings so far are kept", "yellow")
+    elif run.status == 0 and run.new_findings:
+        say(console, "no finding is of a kind that --fail-on names", "dim")
+
+
+def print_summary(console: Console, run: Overview) -> None:
     with console.capture() as counts:
-        for target in summary.targets:
-            console.print()
-            _print_ops(console, target.tally)
-            _print_reasons(console, target.tally)
-            for line, colour in changes_lines(target):
-                say(console, line, colour)
-            _print_totals(console, target)
-        print_disagreements(console, summary)
-        if summary.interrupted:
-            say(console, "interrupted: the findings so far are kept", "yellow")
-        elif run.status == 0 and run.new_findings:
-            say(console, "no finding is of a kind that --fail-on names", "dim")
+        print_counts(console, run)
     screen = console.height - 1 if console.is_terminal else _SCREEN
     room = max(screen - counts.get().count("\n"), _LEAST_ROOM)
     _print_findings(console, run, room)

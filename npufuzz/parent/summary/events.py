@@ -1,8 +1,8 @@
 """What the engine tells reporters while it runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from npufuzz.parent.summary.finding import Finding
 from npufuzz.parent.summary.run import TargetSummary
@@ -31,7 +31,13 @@ class Found:
     finding: Finding
 
 
-Event: TypeAlias = Started | Note | Activity | Found
+@dataclass(frozen=True)
+class Inferred:
+    op: str
+    limits: Mapping[str, Any]
+
+
+Event: TypeAlias = Started | Note | Activity | Found | Inferred
 
 
 Listener: TypeAlias = Callable[[Event], None]

@@ -1,7 +1,8 @@
 """The summary of a run, and of each of its targets."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from npufuzz.common.model.results import Outcome, Result
 from npufuzz.common.model.rows import Entry
@@ -58,6 +59,8 @@ class Summary:
     interrupted: bool = False
     elapsed_s: float = 0.0
     shard: str | None = None
+    limits: dict[str, Mapping[str, Any]] = field(default_factory=dict)
+    """Of a kernel, by its op."""
 
     @property
     def findings(self) -> list[Finding]:

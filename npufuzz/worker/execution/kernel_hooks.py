@@ -1,15 +1,26 @@
 """All uses of torch's private API outside `sim`, most of them to watch which kernels are called."""
 
+import contextlib
 import functools
 import inspect
+import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
+from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from npufuzz_strategies.model.case import leaves
+
 _DECOMPOSING_KEYS = ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
+_NARROW = (torch.float16, torch.bfloat16, torch.float32)
+# The kernels within which terms may cancel, or a comparison decides.
+_FUSED = re.compile(
+    r"softmax|logsumexp|(layer|group|batch|rms)_norm|^var|lerp|addc(mul|div)|entropy|(mse|l1|huber)_loss"
+    r"|(gelu|silu|mish|elu|glu|softplus)(_backward)?$|(sigmoid|tanh|threshold|swish)_backward"
+)
 _Before = Callable[[str, dict[str, Any]], None]
 _Callback = TypeVar("_Callback")
 
@@ -142,6 +153,60 @@ class InFloat32(_Mode[Callable[[str], bool]]):
             if dtypes in ({torch.float16}, {torch.bfloat16}) and not overlaps:
                 return _on_copies(func, args, kwargs, torch.float32, given[0].dtype)
         return func(*args, **kwargs)
+
+
+class KernelCall(NamedTuple):
+    name: str
+    is_pointwise: bool
+    operands: list[torch.Tensor]
+    """The float64 tensors that it reads."""
+    run: Callable[[Callable[[torch.Tensor], torch.Tensor] | None], Any]
+    """It may be given a function that changes each of those first."""
+
+
+class InFloat64(_Mode[Callable[[KernelCall], Any] | None]):
+    """A context in which all floats are float64, whatever the code casts them to.
+
+    `callback` runs each kernel that is no view. It gets a fused one as the kernels within it.
+    """
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func.is_view:
+            return func(*args, **kwargs or {})
+        name = kernel_name(func.name())
+        args, kwargs = (
+            _mapped(_widened, args),
+            {k: _mapped(_widened, v) for k, v in (kwargs or {}).items()},
+        )
+        if self._callback is None or "empty" in name or torch.Tag.inplace_view in func.tags:
+            return func(*args, **kwargs)
+        if _FUSED.search(name) and func in decomposition_table and not func._schema.is_mutable:
+            with self, contextlib.suppress(Exception):
+                return decomposition_table[func](*args, **kwargs)
+        written, read = (args[:1], args[1:]) if func._schema.is_mutable else ((), args)
+
+        def run(change: Callable[[torch.Tensor], torch.Tensor] | None) -> Any:
+            given = _mapped(lambda x: change(x) if _is_float64(x) else x, read) if change else read
+            return func(*written, *given, **kwargs)
+
+        operands = [each for each in leaves(read) if _is_float64(each)]
+        return self._callback(KernelCall(name, torch.Tag.pointwise in func.tags, operands, run))
+
+
+def _mapped(change: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return type(value)([_mapped(change, each) for each in value])
+    return change(value)
+
+
+def _is_float64(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.dtype == torch.float64
+
+
+def _widened(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return value.double() if value.dtype in _NARROW else value
+    return torch.float64 if isinstance(value, torch.dtype) and value in _NARROW else value
 
 
 @functools.cache

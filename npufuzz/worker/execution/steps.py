@@ -6,9 +6,11 @@ from typing import Any, Literal, TypeAlias
 
 import torch
 
+from npufuzz.common.model.errors import CannotExpress
 from npufuzz.worker.execution.kernel_hooks import gradients_of
 from npufuzz_strategies.model.case import Case, Ref, Step, leaves
 from npufuzz_strategies.registry import OpSpec, catalogue
+from npufuzz_strategies.spec.policy import UPSTREAM
 from npufuzz_strategies.torch_tensors import TORCH_OBJECTS, arguments, flatten
 
 Side: TypeAlias = Literal["target", "cpu", "float64"]
@@ -35,6 +37,17 @@ def written_by(step: Step) -> list[str]:
     if step.variant == "inplace":
         return [leaf.name for leaf in leaves(step.args[0]) if isinstance(leaf, Ref)]
     return list(step.out)
+
+
+def scratch_of(step: Step) -> list[str]:
+    """The tensors that a step may change, though it is not meant to."""
+    spec = catalogue()[step.op]
+    if not (allowed := spec.policy.overwrites):
+        return []
+    named = {**dict(zip(spec.params, step.args, strict=False)), **step.kwargs}
+    given = leaves([named.get(name) for name in allowed])
+    own = [leaf.name for leaf in given if isinstance(leaf, Ref)]
+    return own + step.companions() * (UPSTREAM in allowed)
 
 
 def execute(
@@ -97,7 +110,7 @@ def gradient_outputs(
     fed = zip(results, step.upstream, strict=False)
     if lenient and any(named[name].shape != r.shape for r, name in fed if name is not None):
         return []
-    gradients = enumerate(_gradients(case, step, results, named))
+    gradients = enumerate(_gradients(case, step, results, named, on_target=lenient))
     return [Output(index, place, gradient, name) for place, (name, gradient) in gradients]
 
 
@@ -134,7 +147,12 @@ def _call(
 
 
 def _gradients(
-    case: Case, step: Step, results: list[torch.Tensor], named: Mapping[str, torch.Tensor]
+    case: Case,
+    step: Step,
+    results: list[torch.Tensor],
+    named: Mapping[str, torch.Tensor],
+    *,
+    on_target: bool,
 ) -> list[tuple[str, torch.Tensor]]:
     wanted = case.wanting_gradients(step)
     fed = [
@@ -143,6 +161,10 @@ def _gradients(
         if name is not None and result.requires_grad
     ]
     gradients = gradients_of(fed, [named[name] for name in wanted], keep=step is not case.step)
+    optional = catalogue()[step.op].policy.optional_gradients if on_target else ()
+    for name, gradient in zip(wanted, gradients, strict=True):
+        if gradient is None and name in optional:
+            raise CannotExpress(f"the kernel gives no gradient for {name}")
     return [
         (name, torch.zeros_like(named[name]) if gradient is None else gradient)
         for name, gradient in zip(wanted, gradients, strict=True)

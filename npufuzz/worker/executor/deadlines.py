@@ -14,6 +14,8 @@ _SECONDS_PER_ELEMENT, _PADDING = 2e-6, 8
 _REFERENCE_TIME_FACTOR = 30
 # A busy host may pause a process this long.
 _LEAST_TIMEOUT_S = 0.3
+# A small example's time is mostly that of the call, and says little of a large case.
+_MOST_BY_EXAMPLE_S = 60.0
 _CALLS_REMEMBERED = 1 << 16
 
 
@@ -25,7 +27,14 @@ class Deadline(NamedTuple):
 
 
 class Deadlines:
-    def __init__(self, info: TargetInfo, timeout_s: float | None, first_calls: FirstCalls) -> None:
+    def __init__(
+        self,
+        info: TargetInfo,
+        timeout_s: float | None,
+        first_calls: FirstCalls,
+        seconds_per_element: float = 0.0,
+    ) -> None:
+        self._seconds_per_element = seconds_per_element
         self._info, self._profile, self._first_calls = info, info.profile, first_calls
         self._timeout_s = timeout_s or info.profile.case_timeout
         self._warmed: set[int] = set()
@@ -43,6 +52,9 @@ class Deadlines:
         padding = _PADDING if any(map(is_private, case.formats)) else 1
         for_size_s = reference.seconds * _REFERENCE_TIME_FACTOR
         for_size_s += elements * _SECONDS_PER_ELEMENT * padding
+        for_size_s += min(
+            case.elements * self._seconds_per_element * timeout_scale, _MOST_BY_EXAMPLE_S
+        )
         return Deadline(allowed + for_size_s, for_size_s, first, compiles)
 
     def of_lifecycle(self, case: Case, timeout_scale: float) -> float:

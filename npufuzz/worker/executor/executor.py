@@ -111,7 +111,9 @@ class Executor(Runner):
         reference = Reference(case, buffers, fast=options.fast, wide_products=self._off_the_cpu)
         rejection, result = None, None
         try:
-            expected = reference.outputs
+            if objection := _objection(case):
+                result = Result(case, "invalid", reason=f"outside the kernel's limits: {objection}")
+            expected = [] if result else reference.outputs
         except Exception as error:
             rejection, expected = error_text(error), []
             # A target may well support more than the CPU does, but not a bad index or size.
@@ -308,6 +310,11 @@ def _small_buffers(cases: Sequence[Case]) -> dict[int, dict[str, torch.Tensor]]:
         for position, case in enumerate(cases)
         if sum([math.prod(storage_shape(tensor)) for tensor in case.tensors.values()]) <= LARGE
     }
+
+
+def _objection(case: Case) -> str:
+    kernels = ((step, catalogue()[step.op].kernel) for step in case.steps)
+    return next(filter(None, (each.objection(case, step) for step, each in kernels if each)), "")
 
 
 def _must_reject(case: Case, rejection: str) -> bool:

@@ -18,7 +18,7 @@ from npufuzz_strategies.model.dtypes import DTYPES
 from npufuzz_strategies.torch_tensors import DTYPE_NAMES
 
 FLOAT16, FLOAT32, _FLOAT64 = DTYPES["float16"], DTYPES["float32"], DTYPES["float64"]
-_TF32_EPS = 2.0**-10
+TF32_EPS = 2.0**-10
 _LOOSE = 2.0**-11
 FACTORS = ("alpha", "beta", "value", "scale")
 _FAST_RERUNS, _RERUNS, _MOST_RERUNS = 2, 8, 16
@@ -41,6 +41,7 @@ class Bounds:
         self.limits = DTYPES[DTYPE_NAMES[self.narrowest]]
         self._tight = self._gradient_of is not None and self.limits.eps > FLOAT16.eps
         """A bfloat16 gradient gets less margin over its roundings, or an error of 5% would pass."""
+        self.half_accumulators = profile.half_accumulators
         self.unit = None
         """What the matrix unit rounds this op's float32 inputs to."""
         if self.narrowest in (torch.float32, torch.complex64) and self.policy.unit is not None:
@@ -72,7 +73,7 @@ class Bounds:
         if not all(tensor.frac().eq(0).all() for tensor in floats.values()):
             return False
         eps = max(DTYPES[reference.case.tensors[name].dtype].eps for name in floats)
-        most = 2 / max(eps, self.limits.eps, _TF32_EPS if self.unit else 0)
+        most = 2 / max(eps, self.limits.eps, TF32_EPS if self.unit else 0)
         totals = reference.rerun(lambda _, buffer: buffer.abs())[self._output].tensor
         return all(each.abs().le(most).all() for each in (totals, *floats.values()))
 
@@ -158,8 +159,8 @@ class Bounds:
         """The relative error that a correct kernel may gather before its last rounding."""
         # In float64 the reference's own error is as large as the target's.
         working = 4 * _FLOAT64.eps if self.limits.eps < FLOAT32.eps else FLOAT32.eps
-        summing = max(working, self.limits.eps if self._profile.half_accumulators else 0)
-        return 4 * working + self.length / 8 * summing + (_TF32_EPS if self.unit else 0)
+        summing = max(working, self.limits.eps if self.half_accumulators else 0)
+        return 4 * working + self.length / 8 * summing + (TF32_EPS if self.unit else 0)
 
     @property
     def _rounding(self) -> float:
@@ -203,7 +204,7 @@ class Bounds:
 
     def _own_term(self) -> Any:
         reference, policy = self._reference, self.policy
-        eps = _TF32_EPS if self.unit else self.limits.eps
+        eps = TF32_EPS if self.unit else self.limits.eps
         if self._gradient_of is None:
             return reference.ask_about(self._expected, policy.term, eps) if policy.term else 0.0
         if policy.gradient_term is None:

@@ -17,6 +17,7 @@ from npufuzz.common.model.waivers import Waiver
 from npufuzz.worker.execution.steps import same
 from npufuzz.worker.oracle.arrays import alike, flat, widened
 from npufuzz.worker.oracle.bounds import FACTORS, FLOAT16, FLOAT32, Bounds
+from npufuzz.worker.oracle.derived import DerivedBounds
 from npufuzz.worker.oracle.reference import Reference, widen
 from npufuzz.worker.oracle.sensitivity import kinks
 from npufuzz_strategies.model.dtypes import DTYPES
@@ -73,7 +74,9 @@ class FloatCheck:
     ) -> None:
         self._reference, self._output, self._profile = reference, output, profile
         self._torch_dtype, self._dtype = got.dtype, DTYPES[DTYPE_NAMES[got.dtype]]
-        self._bounds, self._result = Bounds(reference, output, profile), got
+        derived = reference.policy(reference.outputs[output].step).derived
+        self._bounds = (DerivedBounds if derived else Bounds)(reference, output, profile)
+        self._result = got
         self._is_gradient = reference.outputs[output].gradient_of is not None
         self._wide_total = needs_wide_total(reference, output, profile)
         self.cpu_wrong = False
@@ -207,7 +210,7 @@ class FloatCheck:
             yield "complex_infinity", no_number
         if self._is_gradient and reference.has_non_finite_input:
             yield "gradient_at_nan", ref.isnan()
-        if self._is_gradient and self._profile.own_subgradients:
+        if self._is_gradient and (self._profile.own_subgradients or bounds.policy.derived):
             yield "no_derivative", kinks(reference, self._output)
         if self._profile.saturates:
             yield "saturation", no_number
@@ -241,7 +244,7 @@ class FloatCheck:
     def _magnitudes_overflow(self) -> torch.Tensor:
         """Where some order of summing would overflow the accumulator."""
         rerun = self._reference.rerun(lambda _, x: x.abs().nan_to_num(0, 0).to(x.dtype))
-        limit = max(self._bounds.limits.max, 0 if self._profile.half_accumulators else FLOAT32.max)
+        limit = max(self._bounds.limits.max, 0 if self._bounds.half_accumulators else FLOAT32.max)
         # A mean divides only afterwards, and a factor such as `alpha` may come last too.
         step = self._reference.case.steps[self._reference.outputs[self._output].step]
         factors = (step.kwargs.get(key) for key in FACTORS)
@@ -295,7 +298,16 @@ class FloatCheck:
         if not far.any():
             return "inaccurate", failing
         cpu_misses = self._cpu_misses(loose)
-        if self._reference.has_non_finite_input:
+        if self._bounds.policy.derived:
+            # Nobody has promised what a kernel does with NaN. A mask may hold -inf, though.
+            plain = not any((x.isnan() | (x == torch.inf)).any() for x in self._reference.operands)
+            numbers = self._bounds.ref.isfinite() & plain
+            if self._reference.has_non_finite_input:
+                numbers &= self._got.isfinite()
+            if not (far & numbers).any():
+                return "special", far
+            far = far & numbers
+        elif self._reference.has_non_finite_input:
             about_nan = far & ~cpu_misses & (self._got.isnan() != self._bounds.ref.isnan())
             if about_nan.any() and (self._must_pass_nan_on or self._bounds.exact):
                 return "wrong", about_nan

@@ -14,14 +14,16 @@ from npufuzz.common.model.profile import Profile
 from npufuzz.common.model.results import LABELS, Failure, Kind, Label, Result, Spot
 from npufuzz.common.model.tolerances import Tolerance
 from npufuzz.common.model.waivers import REASONS, Waiver
-from npufuzz.worker.execution.steps import Output, same
+from npufuzz.worker.execution.steps import Output, same, scratch_of
 from npufuzz.worker.execution.target import Observation
 from npufuzz.worker.oracle.arrays import flat
+from npufuzz.worker.oracle.derived import could_be
 from npufuzz.worker.oracle.floats import FloatCheck, identical, needs_wide_total, worst_place
 from npufuzz.worker.oracle.reference import Reference, widen
 from npufuzz.worker.oracle.undefined import undefined_masks
 from npufuzz_strategies.model.case import Case
 from npufuzz_strategies.model.dtypes import DTYPES
+from npufuzz_strategies.registry import catalogue
 from npufuzz_strategies.torch_tensors import DTYPE_NAMES, view_of
 
 # A scale, its reciprocal, the product and an offset may each be rounded.
@@ -102,7 +104,10 @@ class Judgement:
 
     def _tolerances_of(self, output: Output) -> list[Tolerance]:
         op, dtype = self._reference.case.steps[output.step].op, DTYPE_NAMES[output.tensor.dtype]
-        return [each for each in self._tolerances if each.is_for(op, dtype)]
+        spec = catalogue()[op]
+        own = Tolerance(ops=(op,), reason="its own", rtol=spec.rtol, atol=spec.atol)
+        given = [each for each in self._tolerances if each.is_for(op, dtype)]
+        return [*given, own] if own.rtol or own.atol else given
 
     def _name(self, output: Output) -> str:
         outputs, steps = self._reference.outputs, self._reference.case.steps
@@ -151,9 +156,10 @@ class Judgement:
         """Only the elements that a step was asked to write may change."""
         reference = self._reference
         tensors = reference.case.tensors
+        written = reference.written.union(*map(scratch_of, reference.case.steps))
         for name, after in self._observed.buffers.items():
             before = reference.buffers[name]
-            if name in reference.written and tensors[name].view is None:
+            if name in written and tensors[name].view is None:
                 continue
             if after.shape != before.shape:
                 return Failure("input_changed", f"{name} changed shape to {list(after.shape)}")
@@ -166,7 +172,7 @@ class Judgement:
                 if (spec.shares or other) == name:
                     stored = replace(spec, shape=spec.stored_shape)
                     view_of(viewed, stored).fill_(True)
-                    if other in reference.written:
+                    if other in written:
                         view_of(changed, stored).fill_(False)
             if (outside := changed & ~viewed).any():
                 place = int(outside.flatten().int().argmax())
@@ -336,6 +342,8 @@ class Judgement:
         differs = differs if undefined is None else differs & ~undefined
         if differs.any() and (quantised := reference.policy(expected.step).quantised):
             differs &= ~self._rounds_either_way(expected, got, quantised)
+        if differs.any() and reference.policy(expected.step).derived:
+            differs &= ~could_be(reference, place, got)
         if differs.any() and self._profile.saturates and reference.has_non_finite_input:
             self.waived["saturation"] += int(
                 (differs & reference.reached_by_non_finite[place]).sum()

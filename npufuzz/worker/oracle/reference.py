@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from npufuzz.worker.execution.kernel_hooks import InFloat32
+from npufuzz.worker.execution.kernel_hooks import InFloat32, InFloat64
 from npufuzz.worker.execution.steps import Output, PassedOn, execute, same, written_by
 from npufuzz_strategies.model.case import Case, leaves
 from npufuzz_strategies.model.dtypes import DTYPES
@@ -49,15 +49,22 @@ def widen(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _in_float64(
-    case: Case, buffers: dict[str, torch.Tensor], passed_on: PassedOn | None = None
+    case: Case,
+    buffers: dict[str, torch.Tensor],
+    passed_on: PassedOn | None = None,
+    mode: InFloat64 | None = None,
 ) -> list[Output]:
+    if mode is None and catalogue()[case.op].policy.derived:
+        # A user's reference may cast to float32, as models do.
+        mode = InFloat64(None)
     tensors = views_of(case, buffers)
     # Integer inputs promote to the default dtype.
     torch.set_default_dtype(torch.float64)
     try:
-        return execute(
-            case, tensors, CPU, side="float64", symbols=_WIDE_SYMBOLS, passed_on=passed_on
-        )
+        with mode or nullcontext():
+            return execute(
+                case, tensors, CPU, side="float64", symbols=_WIDE_SYMBOLS, passed_on=passed_on
+            )
     finally:
         torch.set_default_dtype(torch.float32)
 
@@ -81,6 +88,8 @@ class Reference:
         self.seconds = 0.0
         """How long the CPU took."""
         self.written = {name for step in case.steps for name in written_by(step)}
+        self.kept_reruns: dict[bool, list[tuple[list[torch.Tensor] | None, bool]]] = {}
+        """For derived bounds."""
         self._outputs: list[Output] | None = None
 
     @property
@@ -163,7 +172,10 @@ class Reference:
         return [*self.inputs.values(), *map(widen, passed_on)]
 
     def rerun(
-        self, change: Change | None = None, passed_on: PassedOn | None = None
+        self,
+        change: Change | None = None,
+        passed_on: PassedOn | None = None,
+        mode: InFloat64 | None = None,
     ) -> list[Output]:
         """Run in float64, after changing each buffer of floats."""
         case, narrow = self._contiguous
@@ -172,7 +184,7 @@ class Reference:
             for name, buffer in buffers.items():
                 if DTYPES[case.tensors[name].dtype].inexact:
                     buffers[name] = change(name, buffer)
-        return _in_float64(case, buffers, passed_on)
+        return _in_float64(case, buffers, passed_on, mode)
 
     def reached_from(self, masks: Mapping[str, torch.Tensor]) -> list[torch.Tensor]:
         """For each output, where it depends on the masked elements of these upstream gradients."""

@@ -27,13 +27,13 @@ _VANISHING, _SCRAMBLE = 0.3, 2.0**24
 _TINY_STEP, _JUMP, _DIRECTIONS = 2.0**-40, 2.0**-16, 4
 
 
-def _reach(tensor: torch.Tensor, size: float, least: float) -> torch.Tensor:
+def reach_of(tensor: torch.Tensor, size: float, least: float) -> torch.Tensor:
     """How far each element may move. Zeros, infinities and NaN stay."""
     magnitude = tensor.abs().nan_to_num_(0, 0)
     return magnitude.clamp_min(least).mul_(magnitude.sign_().mul_(size))
 
 
-def _moved(tensor: torch.Tensor, reach: torch.Tensor, random: torch.Generator) -> torch.Tensor:
+def moved(tensor: torch.Tensor, reach: torch.Tensor, random: torch.Generator) -> torch.Tensor:
     """Move each element by ±(0.5 to 1) × its reach."""
     parts = (2,) if tensor.is_complex() else ()
     unit = torch.rand((*tensor.shape, *parts), generator=random, dtype=torch.float32).sub_(0.5)
@@ -70,20 +70,20 @@ def input_sensitivity(
     largest = torch.zeros(ref.shape, dtype=torch.float64)
     reaches: dict[str, torch.Tensor] = {}
 
-    def perturb(moved: _Move, name: str, buffer: torch.Tensor) -> torch.Tensor:
+    def perturb(move: _Move, name: str, buffer: torch.Tensor) -> torch.Tensor:
         if name not in names:
             return buffer
         if buffer.numel() > PIECE:
             # The same moves, without several more tensors of its size.
             for part in buffer.view(-1).split(PIECE):
-                part.copy_(moved(part, _reach(part, size, least), random))
+                part.copy_(move(part, reach_of(part, size, least), random))
             return buffer
         if name not in reaches:
-            reaches[name] = _reach(buffer, size, least)
-        return moved(buffer, reaches[name], random)
+            reaches[name] = reach_of(buffer, size, least)
+        return move(buffer, reaches[name], random)
 
-    for moved in cycle((_moved, _moved_alike) if inputs_round else (_moved,)):
-        change = (reference.rerun(partial(perturb, moved))[output].tensor - ref).abs()
+    for move in cycle((moved, _moved_alike) if inputs_round else (moved,)):
+        change = (reference.rerun(partial(perturb, move))[output].tensor - ref).abs()
         yield (largest := torch.maximum(largest, change.nan_to_num_(0, 0, 0)))
 
 
@@ -95,18 +95,18 @@ def kinks(reference: Reference, output: int) -> torch.Tensor:
     jumps = ~wide[output].tensor.isfinite()
     for _ in range(_DIRECTIONS):
         moves = {
-            name: _moved(torch.zeros_like(each), each.abs().clamp_min(1) * _TINY_STEP, random)
+            name: moved(torch.zeros_like(each), each.abs().clamp_min(1) * _TINY_STEP, random)
             for name, each in reference.inputs.items()
             if name not in upstream and (each.is_floating_point() or each.is_complex())
         }
         for sign in (1, -1):
             try:
-                moved = reference.rerun(partial(_shifted, moves, sign))
+                beside = reference.rerun(partial(_shifted, moves, sign))
             except RuntimeError:  # The inputs lie on the edge of the op's domain.
                 return torch.ones_like(jumps)
-            if any(_jumps(wide[n].tensor, moved[n].tensor).any() for n in results):
+            if any(_jumps(wide[n].tensor, beside[n].tensor).any() for n in results):
                 return torch.ones_like(jumps)
-            jumps |= _jumps(wide[output].tensor, moved[output].tensor)
+            jumps |= _jumps(wide[output].tensor, beside[output].tensor)
     return jumps
 
 
@@ -135,7 +135,7 @@ def step_sensitivity(
     def off_by(result: torch.Tensor, reach: torch.Tensor) -> torch.Tensor:
         # What cancels may leave exactly 0, which no random move would hit.
         vanishes = (result.abs() <= reach) & (torch.rand((), generator=random) < _VANISHING)
-        return _moved(result, reach, random).masked_fill(vanishes, 0)
+        return moved(result, reach, random).masked_fill(vanishes, 0)
 
     def perturb(step: int, results: list[torch.Tensor]) -> list[torch.Tensor]:
         reaches = (allowed.get((step, place)) for place in range(len(results)))
@@ -174,7 +174,7 @@ def kernel_sensitivity(
         if kernel == "sum" and result.dtype in narrow:
             # Terms that are exact and cancel still have partial sums that are not.
             cancelled = (of_magnitudes().abs() - result.abs()).nan_to_num(0, 0, 0)
-            result.copy_(_moved(result, cancelled * min(limits.eps, _E32) / 2, random))
+            result.copy_(moved(result, cancelled * min(limits.eps, _E32) / 2, random))
         for tensor in () if "empty" in kernel or kernel in _SELECTING else leaves(result):
             if not isinstance(tensor, torch.Tensor) or tensor.dtype not in narrow:
                 continue
@@ -182,12 +182,12 @@ def kernel_sensitivity(
             # test it for equality.
             exact = (tensor.to(narrow[tensor.dtype]).to(tensor.dtype) == tensor) | tensor.isnan()
             if not exact.all():
-                moved = _moved(tensor, _reach(tensor, size, limits.smallest_normal), random)
-                beyond = moved.sgn() * (limits.max if saturates else torch.inf)
-                moved = torch.where(moved.abs() > limits.max, beyond, moved)
+                new = moved(tensor, reach_of(tensor, size, limits.smallest_normal), random)
+                beyond = new.sgn() * (limits.max if saturates else torch.inf)
+                new = torch.where(new.abs() > limits.max, beyond, new)
                 if dtype != torch.float16:
-                    moved = moved * (moved.abs() >= limits.smallest_normal)
-                tensor.copy_(torch.where(exact, tensor, moved))
+                    new = new * (new.abs() >= limits.smallest_normal)
+                tensor.copy_(torch.where(exact, tensor, new))
 
     while True:
         with AfterEachKernel(round_results):

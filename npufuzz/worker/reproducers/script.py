@@ -11,7 +11,7 @@ from npufuzz.common.model.error_text import LATE, error_text, shortened
 from npufuzz.common.model.errors import CannotExpress, UsageError
 from npufuzz.common.stored.records import Record
 from npufuzz.common.text.wording import printable
-from npufuzz.worker.execution.steps import written_by
+from npufuzz.worker.execution.steps import scratch_of, written_by
 from npufuzz.worker.oracle.reference import Reference
 from npufuzz.worker.reproducers import expressions, helpers
 from npufuzz.worker.reproducers.huge_lines import huge_lines
@@ -91,7 +91,7 @@ def _calls_context(case: Case, record: Record, plugin: TargetPlugin) -> dict[str
     specs = [catalogue()[step.op] for step in case.steps]
     has_reference = any(spec.reference and is_users(spec) for spec in specs)
     differs = has_reference or case.is_huge
-    written = (name for step in case.steps for name in written_by(step))
+    written = (name for step in case.steps for name in (*written_by(step), *scratch_of(step)))
     if case.is_huge and not eager:
         raise UsageError("huge tensors need an eager torch device")
     return {

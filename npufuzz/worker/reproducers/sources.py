@@ -5,10 +5,13 @@ import functools
 import inspect
 import math
 import re
+import site
+import sys
 import textwrap
 from collections.abc import Collection, Iterable
 from operator import attrgetter
-from types import CodeType, FunctionType, GenericAlias
+from pathlib import Path
+from types import CodeType, FunctionType, GenericAlias, ModuleType
 from typing import Any
 
 import torch
@@ -19,6 +22,7 @@ from npufuzz_strategies.registry import Function, OpSpec, VendorOp, catalogue, i
 _IN_A_SCRIPT = {"torch": torch, "F": torch.nn.functional, "math": math, "Any": Any}
 _ROLES = ("function", "reference", "inplace", "policy.canonical", "policy.properties")
 _SCRIPTS_OWN = ("run", "device", "results")
+_INSTALLED = (*site.getsitepackages(), site.getusersitepackages())
 _source = functools.cache(inspect.getsource)
 
 
@@ -40,14 +44,39 @@ def _public_names() -> dict[int, list[str]]:
 
 
 def _is_ours(function: object) -> bool:
-    return isinstance(function, FunctionType) and function.__module__.partition(".")[0] != "torch"
+    return (
+        isinstance(function, FunctionType)
+        and function.__module__.partition(".")[0] != "torch"
+        and not _import_line(function.__name__, function)
+    )
+
+
+def _import_line(name: str, value: Any) -> str | None:
+    """For a module, a class or a function of an installed package other than ours."""
+    is_module = isinstance(value, ModuleType)
+    module = value if is_module else sys.modules.get(getattr(value, "__module__", None) or "")
+    if module is None or module.__name__.partition(".")[0] in (
+        "npufuzz",
+        "npufuzz_strategies",
+        "torch",
+    ):
+        return None
+    if name in _IN_A_SCRIPT or not any(
+        map(Path(getattr(module, "__file__", "") or "/").is_relative_to, _INSTALLED)
+    ):
+        return None
+    own = getattr(value, "__name__", "")
+    if not is_module and getattr(module, own, None) is not value:
+        return None
+    line = f"import {own}" if is_module else f"from {module.__name__} import {own}"
+    return line + f" as {name}" * (name != own)
 
 
 def _stands_alone(function: object, callers: tuple[object, ...] = ()) -> bool:
     """Whether a script can have it without the user's module."""
     if id(function) in _public_names() or isinstance(function, VendorOp) or function in callers:
         return True
-    if not isinstance(function, FunctionType):
+    if not isinstance(function, FunctionType) or _import_line(function.__name__, function):
         return False
     try:
         source = _source(function)
@@ -61,6 +90,7 @@ def _stands_alone(function: object, callers: tuple[object, ...] = ()) -> bool:
     values = {name: function.__globals__[name] for name in used & function.__globals__.keys()}
     return all(
         value is _IN_A_SCRIPT.get(name, ...)
+        or _import_line(name, value)
         or (
             _is_ours(value)
             and value.__name__ == name
@@ -119,9 +149,15 @@ def _variable(spec: OpSpec, role: str) -> str:
 
 
 def _import_lines(spec: OpSpec, role: str) -> list[str]:
-    module = spec.strategy.__module__
+    module = spec.kernel.module if spec.kernel else spec.strategy.__module__
+    if module is None:
+        raise UsageError(f"{spec.name} has no file of its own: its test runs its cases again")
     plain = all(map(str.isidentifier, module.split(".")))
     statement = f"import {module}" if plain else f"__import__({module!r})"
+    if spec.kernel:
+        statement = (
+            f"import npufuzz\nnpufuzz.register_kernel(__import__({module!r}, fromlist=['*']))"
+        )
     return [
         f"{statement}  # It registers the op.\nfrom npufuzz_strategies.registry import catalogue",
         f"{_variable(spec, role)} = catalogue()[{spec.name!r}].{role}",
@@ -177,9 +213,11 @@ class Sources:
 
 
 def _alias_lines(function: Any) -> list[str]:
-    """For the aliases of types in its signature, such as `Tensors`."""
+    """For what it uses of installed packages, and aliases of types such as `Tensors`."""
+    used = {n: function.__globals__.get(n) for n in _names_in(function.__code__)}
+    imports = filter(None, (_import_line(name, each) for name, each in used.items()))
     types = {n: each for n, each in function.__globals__.items() if isinstance(each, GenericAlias)}
-    return [f"{name} = {each}" for name, each in types.items() if name in _source(function)]
+    return [*imports, *(f"{n} = {each}" for n, each in types.items() if n in _source(function))]
 
 
 @functools.cache

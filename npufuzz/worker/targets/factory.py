@@ -1,7 +1,10 @@
 """From a target's name to its plug-in. Importing this registers the built-in ones."""
 
+import os
+import sys
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 
 import torch
 
@@ -9,6 +12,7 @@ from npufuzz.common.model.errors import NoAccelerator
 from npufuzz.common.model.target import AUTO, TargetRequest
 from npufuzz.worker.execution.importing import import_module
 from npufuzz.worker.execution.target import Target
+from npufuzz.worker.kernels.loading import defines_a_kernel, load, register_module
 from npufuzz.worker.targets.eager.ascend import Ascend, torch_npu_installed
 from npufuzz.worker.targets.eager.kernel_targets import KERNEL_TARGETS
 from npufuzz.worker.targets.eager.plugin import Cpu, Cuda, device_plugin
@@ -20,6 +24,7 @@ from npufuzz.worker.targets.graph.compiler import COMPILER
 from npufuzz.worker.targets.graph.onnx_runtime import ONNX_LEGACY, ONNX_RUNTIME
 from npufuzz.worker.targets.graph.openvino_runtime import OPENVINO
 from npufuzz.worker.targets.plugin import PLUGINS, TargetPlugin
+from npufuzz_strategies.registry import catalogue
 
 _DEVICES = (Ascend(name="npu"), Sim(name="sim"), Cpu(name="cpu"), Cuda(name="cuda"))
 _GRAPHS = (COMPILER, ONNX_RUNTIME, ONNX_LEGACY, OPENVINO)
@@ -33,11 +38,26 @@ def plugin_named(name: str) -> TargetPlugin:
 
 def open_target(request: TargetRequest) -> Target:
     plugin_named(request.kind).prepare(request)
-    import_modules(request.imports)
-    if request.name == AUTO:
-        request = replace(request, name=_accelerator())
+    own = request.kernel and request.kernel.path and Path(request.kernel.path).resolve()
+    import_modules(each for each in request.imports if Path(each).resolve() != own)
+    if request.kernel is not None:
+        load(request.kernel)
     # Looked up again, since the imports may have registered it.
+    request = replace(request, name=_resolved(request))
     return plugin_named(request.kind).open(request)
+
+
+def _resolved(request: TargetRequest) -> str:
+    """With no card, a kernel runs on the host. The simulated NPU could not run a Triton kernel."""
+    uses_triton = request.kernel is not None and "triton" in sys.modules
+    if request.name == "cpu" and uses_triton and os.environ.get("TRITON_INTERPRET") == "1":
+        return "triton"
+    try:
+        return _accelerator() if request.name == AUTO else request.name
+    except NoAccelerator:
+        if request.kernel is None:
+            raise
+        return "triton" if uses_triton else "cpu"
 
 
 def _accelerator() -> str:
@@ -50,4 +70,7 @@ def _accelerator() -> str:
 
 def import_modules(modules: Iterable[str]) -> None:
     for module in modules:
-        import_module(module)
+        count = len(catalogue())
+        imported = import_module(module)
+        if len(catalogue()) == count and defines_a_kernel(imported):
+            register_module(imported)

@@ -16,7 +16,10 @@ _INTERNAL = (
     r"^(Attribute|Index|Key|Name|Overflow|Recursion|Type|UnboundLocal|ZeroDivision)Error"
     r"|^AssertionError:$"
 )
-_OF_A_DTYPE = r"[Ee]xpected (scalar type|dtype \[)"
+# A kernel that is written for one dtype, or for no gradient.
+_OUT_OF_SCOPE = (
+    r"[Ee]xpected (scalar type|dtype \[)|no autograd formula|Can't call numpy|leaf Variable that"
+)
 # Behind `torch._check` and `tl.static_assert`.
 _CHECKING = ("_check_with", "_new_static_assert")
 _LOCATION = r"/?([\w.+-]+/)+[\w.+-]+\.(cc|cpp|hpp|h|py)\b(\"?(, line |:)\d+)?"
@@ -53,7 +56,7 @@ class Refusals:
 
 def is_refusal(error: BaseException) -> bool:
     """Whether a kernel's own check raised the error, and not something that the kernel calls."""
-    if re.search(_OF_A_DTYPE, str(error)):
+    if re.search(_OUT_OF_SCOPE, str(error)):
         return True
     *_, (frame, _) = traceback.walk_tb(last := error.__traceback__)
     while last is not None and last.tb_next is not None:

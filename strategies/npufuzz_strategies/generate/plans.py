@@ -117,7 +117,8 @@ def _passed_twice(draw: Choices, template: CallTemplate) -> dict[str, str]:
     earlier: dict[str, str] = {}
     if len(template.operands) > 1 and draw.chance(_TWICE_SHARE):
         for name, operand in template.operands.items():
-            if (original := earlier.setdefault(repr(operand), name)) != name:
+            original = earlier.setdefault(repr(operand), name)
+            if original != name and not operand.written:
                 return {name: original}
     return {}
 
@@ -165,7 +166,9 @@ def _tensor(draw: Choices, plan: Plan, name: str, *, leading: bool, written: boo
         if wanted and not can_hold(wanted, shape):
             legal = legal_formats(shape, filter(is_private, space.formats))
             wanted = draw.choice(*legal) if legal else None
-    pinned = written or operand.values is not None or bool(operand.planted)
+    if operand.contiguous:
+        layout = layout._replace(kinds=tuple(kind for kind in layout.kinds if kind == "offset"))
+    pinned = written or operand.written or operand.values is not None or bool(operand.planted)
     view, wanted = _storage(plan, shape, layout.view(shape, expandable=not pinned), wanted)
     return Tensor(shape, dtype, (0,), view, wanted, "int32" if narrowed else None, host)
 

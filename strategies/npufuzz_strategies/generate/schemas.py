@@ -75,6 +75,8 @@ def _schema(calls: list[CallTemplate]) -> OpSchema:
             ranks[pair] = min(gap, ranks.get(pair, gap))
     spec, counts = calls[0].spec, [len(call.step.args) for call in calls]
     pairs = (pair for call in calls for pair in permutations(switched_on(call.step.kwargs), 2))
+    forms_stated = spec.kernel.limits["forms"] if spec.kernel else ()
+    stated = (each for form in forms_stated for each in form["arguments"].items())
     return OpSchema(
         positional=spec.positional(max(counts)),
         min_positional=min(counts),
@@ -86,6 +88,7 @@ def _schema(calls: list[CallTemplate]) -> OpSchema:
         operands={name: tuple(examples.values()) for name, examples in forms.items()},
         ranges=_ranges(calls),
         least_ranks=ranks,
+        listed=frozenset(key for key, each in stated if "values" in each),
     )
 
 

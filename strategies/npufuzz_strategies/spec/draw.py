@@ -51,6 +51,9 @@ class Operand:
     own_dtype: bool = False
     """Half of the time, it has any of the op's dtypes in place of the case's."""
     host: bool = False
+    contiguous: bool = False
+    written: bool = False
+    """The op may write to it, so no two of its elements share a place."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+UPSTREAM = "upstream gradient"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
@@ -57,7 +59,9 @@ class Policy:
     derived: bool = False
     """Nothing is known of how it computes. Its bound comes from the steps of its reference."""
     overwrites: tuple[str, ...] = ()
-    """The inputs and upstream gradients, by name, that it may use as scratch space."""
+    """The parameters whose tensors it may use as scratch space, and perhaps `UPSTREAM`."""
+    optional_gradients: tuple[str, ...] = ()
+    """The inputs for which giving no gradient is a refusal, and not a gradient of 0."""
     unit: Literal["matmul", "conv"] | None = None
     """The matrix unit that runs it. A target's profile gives that unit's float32 precision."""
 

@@ -37,6 +37,8 @@ class OpSchema:
     """For each index, the sizes that its values may have to stay below, the likeliest first."""
     least_ranks: Mapping[tuple[str, str | None], int] = field(default_factory=dict)
     """The lowest of each of the `rank_gaps`."""
+    listed: frozenset[str] = frozenset()
+    """The keywords whose numbers are modes, since the op takes only the few that were drawn."""
     actions: tuple[str, ...] = ()
     """A lifecycle has these in place of parameters."""
 
@@ -57,7 +59,8 @@ class OpSchema:
         return {
             key: modes
             for key, values in self.keywords.items()
-            if (modes := tuple(dict.fromkeys(v for v in values if isinstance(v, bool | str))))
+            for kinds in [bool | str | int | float if key in self.listed else bool | str]
+            if (modes := tuple(dict.fromkeys(v for v in values if isinstance(v, kinds))))
         }
 
     def takes(self, name: str, value: Any) -> bool:

@@ -20,7 +20,7 @@ def scripts_of(target: TargetSummary) -> dict[Finding, Script | str]:
     scripts: dict[Finding, Script | str] = {}
     reason, limit = "the time for scripts ran out", time.monotonic() + _LIMIT_S
     try:
-        with cpu_worker(target.request.imports, lambda: time.monotonic() > limit) as worker:
+        with cpu_worker(target.request.modules, lambda: time.monotonic() > limit) as worker:
             for finding in target.worst_first:
                 worker.ready()
                 scripts[finding] = _script(worker, finding)

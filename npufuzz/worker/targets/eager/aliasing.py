@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import torch
 
-from npufuzz.worker.execution.steps import Output
+from npufuzz.worker.execution.steps import Output, scratch_of
 from npufuzz_strategies.model.case import Case
 from npufuzz_strategies.model.formats import is_private
 from npufuzz_strategies.registry import catalogue
@@ -22,7 +22,8 @@ def wrong_alias_suspects(
         tensor = case.tensors[name]
         # Some views of a private format are documented to be copies.
         promised = catalogue()[case.op].policy.view and not is_private(tensor.format)
-        if (cpu.views is None or promised) and not tensor.host:
+        free = tensor.host or name in scratch_of(case.step)
+        if (cpu.views is None or promised) and not free:
             suspects[place] = (tensor.shares or name, cpu.views is not None)
     return suspects
 

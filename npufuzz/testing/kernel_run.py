@@ -1,5 +1,6 @@
 """One run of the fuzzer for `check_kernel`."""
 
+import os
 import sys
 from collections.abc import Mapping
 from dataclasses import replace
@@ -60,9 +61,13 @@ def fuzz_kernel(
     )
     run(targets, plan, RunContext(clock, summary, listen, read_acceptances(setup.corpus), corpus))
     summary.interrupted = False
+    for target in summary.targets if clock.interrupted else ():
+        # These were only just met, and most are the same bug. The same seed meets them again.
+        raw = [each for each in target.findings if not (each.is_settled or each.stored)]
+        target.findings = [each for each in target.findings if each not in raw]
+        for path in filter(None, (each.path for each in raw)):
+            corpus.withdraw(path, target.info.key)
     failing = [each for each in summary.findings if each.fails_a_run(fail_on)]
-    # The others were only just met.
-    failing = [each for each in failing if each.is_settled or each.stored] or failing
     for finding in summary.findings:
         if not (finding.fails_a_run(fail_on) or finding.acceptance):
             print(f"\n{_card(finding)}")
@@ -81,6 +86,10 @@ def _card(finding: Finding) -> str:
     tag = f"on {finding.target.title}" + ", not fully shrunk" * (not finding.shrunk)
     title = headline(finding.case, finding.id, finding.record, tag)
     print_card(
-        console, title, finding.case, finding.record, [("saved in", str(finding.path or ""))]
+        console,
+        title,
+        finding.case,
+        finding.record,
+        [("saved in", os.path.relpath(finding.path) if finding.path else "")],
     )
     return text.getvalue().rstrip()

@@ -58,7 +58,7 @@ def probe(
             cause = next(iter(unsupported.values()))
             if set(asked) & set(unsupported):
                 target.run.problem(f"{text} ({cause})")
-            else:
+            elif what != "dtype" or not all(op.kernel for op in ops):
                 target.run.note(f"{text}, so cases that need one are left out ({cause})")
         return tuple(name for name in probes if name not in unsupported)
 

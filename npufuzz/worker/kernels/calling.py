@@ -1,6 +1,5 @@
 """Call a user's kernel or reference with a case's arguments."""
 
-import copy
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -73,7 +72,7 @@ class Adapter:
         self._function, self._weights = function, weights
         self._written, self._on_copies = written, on_copies
         self._longest = max(examples, key=lambda each: len(each.arguments) - len(each.defaults))
-        self._dtype = examples[0].dtype
+        self._dtype = examples[0].dtype if examples[0].dtype.is_floating_point else torch.float32
         self._objects = {
             token_of(name, place): leaf
             for place, example in enumerate(examples)
@@ -81,25 +80,22 @@ class Adapter:
             if not is_plain(leaf)
         }
         self.gave_a_dict = False
-        self._modules: dict[object, torch.nn.Module] = {}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        names = list(self._longest.arguments)
-        named = {
-            n: self._restored(n, x) for n, x in (*zip(names, args, strict=False), *kwargs.items())
-        }
+        given = (*zip(self._longest.arguments, args, strict=False), *kwargs.items())
+        named = {name: self._restored(name, each) for name, each in given}
         weights = {own: named.pop(name) for name, own in self._weights.items()}
-        given = [named[name] for name in names if name in named]
-        # A gap is left where an option has its default.
-        by_position = next((n for n, name in enumerate(names) if name not in named), len(names))
-        options = {n: x for n, x in named.items() if n not in names[:by_position]}
-        function = self._function
-        if isinstance(function, torch.nn.Module):
-            module = self._module_for([*leaves([*given, *weights.values()])])
-            state = {name: each.clone() for name, each in module.named_buffers()} | weights
-            result = torch.func.functional_call(module, state, tuple(given[:by_position]), options)
+        # The two functions may have other names for what an example gives by position.
+        names = [
+            n for n in self._longest.arguments if n in named and n not in self._longest.defaults
+        ]
+        values = tuple(named[name] for name in names)
+        options = {name: each for name, each in named.items() if name not in names}
+        if isinstance(module := self._function, torch.nn.Module):
+            state = self._state(module, weights, [*leaves([*values, *weights.values()])])
+            result = torch.func.functional_call(module, state, values, options)
         else:
-            result = function(*given[:by_position], **options)
+            result = self._function(*values, **options)
         pairs = (pair for each in named.items() for pair in named_leaves(*each))
         written = [leaf for name, leaf in pairs if name in self._written]
         self.gave_a_dict = isinstance(result, Mapping)
@@ -113,14 +109,18 @@ class Adapter:
             return argument.clone()
         return self._objects.get(argument, argument) if isinstance(argument, str) else argument
 
-    def _module_for(self, arguments: Sequence[Any]) -> torch.nn.Module:
-        """A copy, on the call's device and in its dtype."""
+    def _state(
+        self, module: torch.nn.Module, weights: Mapping[str, torch.Tensor], arguments: Sequence[Any]
+    ) -> dict[str, torch.Tensor]:
+        """The weights, and copies of its other tensors on the call's device and in its dtype."""
         tensors = [each for each in arguments if isinstance(each, torch.Tensor)]
         device = next((each.device for each in tensors), torch.device("cpu"))
         dtype = next((each.dtype for each in tensors if each.is_floating_point()), self._dtype)
-        if (device, dtype) not in self._modules:
-            assert isinstance(self._function, torch.nn.Module)
-            module = copy.deepcopy(self._function).requires_grad_(False)
-            moved = module.to(device) if dtype == self._dtype else module.to(device, dtype)
-            self._modules[device, dtype] = moved
-        return self._modules[device, dtype]
+        return {
+            name: weights[name]
+            if name in weights
+            else each.detach().to(
+                device, dtype if each.dtype == self._dtype else each.dtype, copy=True
+            )
+            for name, each in (*module.named_parameters(), *module.named_buffers())
+        }

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from npufuzz.worker.execution.kernel_hooks import InFloat64
 from npufuzz.worker.kernels.examples import Example
 from npufuzz.worker.kernels.limits import Storage, Table, names_in, value_of
 from npufuzz.worker.kernels.linking import Linker
@@ -18,7 +19,6 @@ from npufuzz.worker.kernels.probing import (
     are_finite,
     are_same,
     is_integer,
-    resized,
 )
 from npufuzz_strategies.registry import Function
 from npufuzz_strategies.spec.ignore_index import DEFAULT_IGNORE_INDEX
@@ -53,10 +53,10 @@ class _Inference:
         self._leaves = self._prober.leaves(self._linker.base)
         self._random = torch.Generator().manual_seed(0)
 
-    def _run(self, **changed: Any) -> Results | None:
+    def _run(self, /, **changed: Any) -> Results | None:
         return self._prober.run(self._linker.base, changed)
 
-    def _takes(self, **changed: Any) -> bool:
+    def _takes(self, /, **changed: Any) -> bool:
         """And gives numbers, and the same ones twice."""
         results = self._run(**changed)
         finite = results is not None and (are_finite(results) or not are_finite(self._run() or []))
@@ -106,12 +106,10 @@ class _Inference:
             # The least number of one dtype is not that of another.
             return {"values": [x if x > -6e4 else -math.inf for x in different]}
         for low, high in ((-4.0, 4.0), *_DOMAINS):
-            drawn = torch.rand(like.shape, generator=self._random) * (high - low) + low
-            tried = (drawn, torch.full(like.shape, low), torch.full(like.shape, high))
-            if all(
-                self._takes(**{name: each.to(like.dtype)})
-                for each in tried[: 3 - 2 * (low < 0 and like.numel() > 8)]
-            ):
+            # Both ends are among them.
+            spread = torch.linspace(low, high, like.numel())
+            shuffled = spread[torch.randperm(like.numel(), generator=self._random)]
+            if self._takes(**{name: shuffled.view(like.shape).to(like.dtype)}):
                 return {"range": [low, high]} if low > 0 else {}
         finite = values[values.isfinite()]
         return {"range": [finite.min().item(), finite.max().item()]} if len(finite) else {}
@@ -231,22 +229,19 @@ class _Inference:
         given = list(dict.fromkeys(each.scalars[name] for each in self._examples))
         if type(given[0]) is int and (size := self._bound_of_count(name)):
             return {"range": [1, size]}
-        # One that the reference does not read is for the kernel alone, such as a block's size.
-        sample = self._ordinary()
-        usual = self._run(**sample)
-        others = [
+        others = (
             value
             for value in self._alternatives(name, given[0])
-            if self._takes(**{name: value})
-            and ("ignore" in name or not are_same(usual, self._run(**sample, **{name: value})))
-        ]
+            if "ignore" in name or (self._takes(**{name: value}) and self._matters(name, value))
+        )
         return {"values": list(dict.fromkeys([*given, *others]))}
 
-    def _ordinary(self) -> Table:
-        """Small values, beside which an epsilon shows."""
+    def _matters(self, name: str, value: Any) -> bool:
+        """An argument that the reference ignores is for the kernel alone, as a block's size is."""
         floats = (n for n, x in self._example.tensors.items() if x.is_floating_point())
-        sample = {n: resized(self._example.tensors[n], self._leaves[n].shape) / 4 for n in floats}
-        return sample if self._run(**sample) is not None else {}
+        wide = {each: self._leaves[each].double() for each in floats}
+        with InFloat64(None):
+            return not are_same(self._run(**wide), self._run(**wide, **{name: value}))
 
     def _bound_of_count(self, name: str) -> str | None:
         """The size that an argument such as `k` must not exceed."""

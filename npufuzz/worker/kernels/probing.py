@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from npufuzz.worker.execution.kernel_hooks import AfterEachKernel
 from npufuzz.worker.kernels.examples import Example
@@ -90,7 +91,9 @@ class Prober:
     def results(self, given: Mapping[str, Any]) -> Results:
         """It raises what the reference raises."""
         args, kwargs = self.example.call(given)
-        return flatten(self._reference(*args, **kwargs))
+        # The CPU's fused attention does not check its sizes.
+        with sdpa_kernel(SDPBackend.MATH):
+            return flatten(self._reference(*args, **kwargs))
 
     def run(self, sizes: Mapping[Slot, int], changed: Mapping[str, Any] = {}) -> Results | None:
         try:

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from npufuzz.common.protocol.batch import Batch
 from npufuzz.worker.huge.choosing import huge_cases
+from npufuzz.worker.kernels.streams import kernel_stream
 from npufuzz.worker.lifecycles.run import LifecycleTarget, defined_part
 from npufuzz_strategies.generate.chains import Chains
 from npufuzz_strategies.generate.huge import small_space
@@ -34,16 +35,9 @@ def stream_of(batch: Batch, lifecycles: LifecycleTarget | None) -> Iterator[Draw
         return _sequences(batch, lifecycles)
     if batch.links:
         return map(Drawn, Chains(batch.seed, batch.index, batch.links, batch.space))
-    return itertools.chain(_examples(batch), _mostly_supported(batch))
-
-
-def _examples(batch: Batch) -> Iterator[Drawn]:
-    """A kernel's first batch opens with the user's own calls."""
-    kernel, space = catalogue()[batch.op].kernel, batch.space
-    for case in kernel.examples if kernel and batch.index == 0 else ():
-        floats = {dtype for dtype in case.dtypes if dtype in catalogue()[batch.op].dtypes}
-        if case.elements <= space.max_elements and floats <= set(space.dtypes):
-            yield Drawn(case)
+    if catalogue()[batch.op].kernel is not None:
+        return kernel_stream(batch, _mostly_supported(batch))
+    return _mostly_supported(batch)
 
 
 def _mostly_supported(batch: Batch) -> Iterator[Drawn]:

@@ -10,7 +10,7 @@ import itertools
 import re
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -26,7 +26,7 @@ from npufuzz_strategies.torch_tensors import DTYPE_NAMES
 # They round nothing, and later kernels may test their results for equality.
 _EXACT = re.compile(
     "a?max|a?min|aminmax|eq|ne|[lg][te]|isnan|isinf|clone|copy|cat|stack|where|masked_fill"
-    "|index|index_select|gather|embedding|constant_pad_nd|flip|roll|repeat|tri[lu]"
+    "|index|index_select|gather|embedding|constant_pad_nd|flip|roll|repeat|tri[lu]|_unsafe_view"
 )
 _JUMPING = re.compile("floor|ceil|round|trunc|frac|sign|sgn|fmod|remainder|floor_divide")
 _PRODUCTS = re.compile("b?mm|addmm|baddbmm|mv|dot|convolution(_backward)?")
@@ -34,28 +34,48 @@ _PRODUCTS = re.compile("b?mm|addmm|baddbmm|mv|dot|convolution(_backward)?")
 _FROM_EXP = re.compile("tanh|sinh|expm1|log1p|log|erf|sigmoid|sin|cos")
 _SMOOTH_RERUNS, _RERUNS, _MOST_RERUNS = 3, 8, 16
 _GROSS, _NEAR = 200, 8
+_UNSHARED, _MOST_KEPT = 0.5, 1 << 24
 
 
 class _Roundings:
     """One rerun's moves. With the other `sign`, each is the opposite one."""
 
-    def __init__(self, dtype: str, seed: int, sign: int = 1, *, loose: bool = False) -> None:
+    def __init__(
+        self, dtype: str, seed: int, sign: int, first: list[torch.Tensor] | None, *, loose: bool
+    ) -> None:
         self._random, self._sign, self._loose = torch.Generator().manual_seed(seed), sign, loose
+        self._other_random = torch.Generator().manual_seed(seed + _MOST_RERUNS)
         limits = self._limits = DTYPES[dtype]
         self._size = limits.eps * (1 if limits.half else 2)
         self._summing = min(limits.eps, FLOAT32.eps) / 8
+        self._first, self._room = None if first is None else iter(first), _MOST_KEPT
+        self.operands: list[torch.Tensor] = []
+        """If it is the first rerun."""
         self.jumps = False
         """Whether a rounding could tip a decision."""
+        self.largest = 0.0
 
     def _moved(self, tensor: torch.Tensor, size: float, least: float | None = None) -> torch.Tensor:
         reach = reach_of(tensor, size, self._limits.smallest_normal if least is None else least)
         return moved(tensor, reach if self._sign > 0 else -reach, self._random)
 
+    def _used(self, operand: torch.Tensor, size: float) -> torch.Tensor:
+        new = self._moved(operand, size)
+        if self._first is None:
+            self._room -= operand.numel()
+            self.operands += [operand.clone()] if self._room > 0 else []
+            self.largest = max(self.largest, _largest(operand))
+        elif (earlier := next(self._first, None)) is not None and earlier.shape == operand.shape:
+            # A kernel may compute a value twice, in two ways, so its uses do not share its error.
+            inherited = (operand - earlier).nan_to_num_(0, 0, 0)
+            new = moved(new, inherited.mul_(_UNSHARED), self._other_random)
+        return new
+
     def __call__(self, call: KernelCall) -> Any:
         size = max(self._size, TF32_EPS * bool(self._loose and _PRODUCTS.fullmatch(call.name)))
         exact = _EXACT.fullmatch(call.name)
         try:
-            result = call.run(None if exact else lambda each: self._moved(each, size))
+            result = call.run(None if exact else lambda each: self._used(each, size))
         except RuntimeError:  # An operand has left the kernel's domain.
             result = call.run(None)
         results = result if isinstance(result, tuple | list) else [result]
@@ -72,6 +92,15 @@ class _Roundings:
                 terms = max(max(x.numel() // tensor.numel(), *x.shape, 1) for x in call.operands)
                 tensor.copy_(self._moved(tensor, terms * self._summing))
         return result
+
+
+def _largest(tensor: torch.Tensor) -> float:
+    return float(tensor.abs().nan_to_num_(0, 0).max()) if tensor.numel() else 0.0
+
+
+class _Rerun(NamedTuple):
+    results: list[torch.Tensor] | None
+    roundings: _Roundings
 
 
 def _narrowest(reference: Reference) -> str:
@@ -92,18 +121,23 @@ def _rerun(reference: Reference, roundings: _Roundings) -> list[torch.Tensor] | 
     return None
 
 
-def _reruns(
-    reference: Reference, *, loose: bool = False
-) -> Iterator[tuple[list[torch.Tensor] | None, bool]]:
-    """Each one's results, and whether it could jump. All of a case's results share them."""
-    kept, dtype = reference.kept_reruns.setdefault(loose, []), _narrowest(reference)
+def _reruns(reference: Reference, *, loose: bool = False) -> Iterator[_Rerun]:
+    """All of a case's results share them."""
+    kept: list[_Rerun] = reference.kept_reruns.setdefault(loose, [])
     for number in itertools.count():
         if number == len(kept):
             # Of two opposite moves, one crosses a threshold that is near.
-            opposite = number % 2 and kept[-1][1]
-            roundings = _Roundings(dtype, number - opposite, -1 if opposite else 1, loose=loose)
-            kept.append((_rerun(reference, roundings), roundings.jumps))
+            opposite = bool(number % 2 and kept[-1].roundings.jumps)
+            first = kept[0].roundings.operands if kept else None
+            seed, sign = number - opposite, -1 if opposite else 1
+            roundings = _Roundings(_narrowest(reference), seed, sign, first, loose=loose)
+            kept.append(_Rerun(_rerun(reference, roundings), roundings))
         yield kept[number]
+
+
+def largest_step(reference: Reference) -> float:
+    """The largest finite magnitude that the reference computes with."""
+    return next(_reruns(reference)).roundings.largest
 
 
 def could_be(reference: Reference, output: int, got: torch.Tensor) -> torch.Tensor:
@@ -137,10 +171,10 @@ class DerivedBounds(Bounds):
         own = (widen(self._expected.tensor) - self.ref).abs().nan_to_num_(0, 0, 0)
         yield (base := self._base() + 2 * own.max())
         largest = torch.zeros((), dtype=torch.float64)
-        for done, (results, jumps) in enumerate(_reruns(self._reference), 1):
+        for done, (results, roundings) in enumerate(_reruns(self._reference), 1):
             largest = largest.maximum(self._change(results))
             yield base + 3 * largest
-            least = _RERUNS if jumps else _SMOOTH_RERUNS
+            least = _RERUNS if roundings.jumps else _SMOOTH_RERUNS
             near = _GROSS if done < _RERUNS else _NEAR
             if done == _MOST_RERUNS or (done >= least and excess() > near):
                 return

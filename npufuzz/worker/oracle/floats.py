@@ -17,7 +17,7 @@ from npufuzz.common.model.waivers import Waiver
 from npufuzz.worker.execution.steps import same
 from npufuzz.worker.oracle.arrays import alike, flat, widened
 from npufuzz.worker.oracle.bounds import FACTORS, FLOAT16, FLOAT32, Bounds
-from npufuzz.worker.oracle.derived import DerivedBounds
+from npufuzz.worker.oracle.derived import DerivedBounds, largest_step
 from npufuzz.worker.oracle.reference import Reference, widen
 from npufuzz.worker.oracle.sensitivity import kinks
 from npufuzz_strategies.model.dtypes import DTYPES
@@ -307,6 +307,9 @@ class FloatCheck:
             if not (far & numbers).any():
                 return "special", far
             far = far & numbers
+            # In another order, a product of two such numbers overflows.
+            if largest_step(self._reference) > _ORDINARY_RANGE:
+                cpu_misses = cpu_misses | ~self._got.isfinite()
         elif self._reference.has_non_finite_input:
             about_nan = far & ~cpu_misses & (self._got.isnan() != self._bounds.ref.isnan())
             if about_nan.any() and (self._must_pass_nan_on or self._bounds.exact):

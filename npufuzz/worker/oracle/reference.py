@@ -88,7 +88,7 @@ class Reference:
         self.seconds = 0.0
         """How long the CPU took."""
         self.written = {name for step in case.steps for name in written_by(step)}
-        self.kept_reruns: dict[bool, list[tuple[list[torch.Tensor] | None, bool]]] = {}
+        self.kept_reruns: dict[bool, list[Any]] = {}
         """For derived bounds."""
         self._outputs: list[Output] | None = None
 

@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import get_args
 
+from npufuzz.common.model.kernels import is_kernel
 from npufuzz.common.model.literals import shortest
 from npufuzz.common.model.target import TargetInfo
 from npufuzz.common.stored.records import Record
@@ -18,6 +19,7 @@ from npufuzz_strategies.model.lifecycles.tables import framework_of, lines_of
 
 _VALUES_SHOWN = 8
 _VARIANTS = get_args(Variant)
+_OVERWRITTEN = 'in the limits, set "overwritten": True for that argument, or for "upstream"'
 _WHY_MINOR = {
     "slow": "only seen with a large input, so it may just be slow",
     "inaccurate": "a small inaccuracy",
@@ -171,6 +173,7 @@ def facts(case: Case, record: Record) -> list[tuple[str, str]]:
         ("with", values_text(case)),
         ("result", record.detail),
         ("needs", conditions_text(record)),
+        ("if meant", _OVERWRITTEN * (is_kernel(case.op) and record.kind == "input_changed")),
         ("only on", record.only_on and f"{record.only_on}; it passes on other cards"),
         ("seen with", seen_with_text(record)),
         ("also in", listed(other_ops(case, record))),

@@ -5,12 +5,15 @@ TORCH ?= torch==2.13.0
 # The releases in which the findings in corpus/ were seen.
 GRAPH_RUNTIMES ?= onnxruntime==1.32.0 onnx==1.24.0 onnxscript==0.7.2 openvino==2026.5.1
 FRAMEWORKS ?= paddlepaddle==3.3.1 mindspore==2.10.0
+TRITON ?= triton==3.9.0
+KERNEL_LIBRARIES ?= liger-kernel==0.8.5 flag-gems==5.0.2
 BIN := $(VENV)/bin
 OLDEST := .venv-oldest
 
-.PHONY: demo docs test test-graphs test-frameworks test-browser test-scale test-verdicts
+.PHONY: demo docs test test-graphs test-frameworks test-kernels test-browser test-scale test-verdicts
 .PHONY: lint smoke test-oldest
 .PHONY: bench bench-long bench-alarms bench-blind bench-recall bench-verdicts bench-runtimes bench-models
+.PHONY: bench-kernels
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -24,6 +27,12 @@ $(VENV)/.graphs: $(VENV)/.installed
 
 $(VENV)/.frameworks: $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet "$(TORCH)" $(FRAMEWORKS) --editable ".[paddle,mindspore]"
+	touch $@
+
+# The libraries' own requirements would replace torch and NumPy.
+$(VENV)/.kernels: $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet "$(TORCH)" $(TRITON) --editable ".[flaggems]"
+	$(BIN)/python -m pip install --quiet --no-deps $(KERNEL_LIBRARIES)
 	touch $@
 
 $(VENV)/.browser: $(VENV)/.installed
@@ -52,6 +61,9 @@ test-graphs: $(VENV)/.graphs
 
 test-frameworks: $(VENV)/.frameworks
 	$(BIN)/python -m pytest -n 2 --dist worksteal tests/runtimes/test_frameworks.py
+
+test-kernels: $(VENV)/.kernels
+	$(BIN)/python -m pytest -n 2 --dist worksteal tests/kernels
 
 # Needs chromium on the PATH.
 test-browser: $(VENV)/.browser
@@ -95,6 +107,11 @@ bench-verdicts: $(VENV)/.installed
 
 bench-runtimes: $(VENV)/.graphs $(VENV)/.frameworks
 	$(BIN)/python tests/benchmarks/runtimes.py
+
+# Downloads old releases of Liger.
+bench-kernels: $(VENV)/.kernels
+	$(BIN)/python tests/benchmarks/kernel_verdicts.py
+	$(BIN)/python tests/benchmarks/fixed_bugs.py
 
 # Downloads two pretrained models.
 bench-models: $(VENV)/.installed

@@ -43,7 +43,7 @@ def fuzz_kernel(
     setup = Setup.of(flags, Path.cwd())
     fail_on, corpus = setup.fail_on or ("major",), Corpus(setup.corpus)
     clock = Clock(None if max_time is None else seconds("max_time", str(max_time)))
-    summary, console = Summary(seed), Console(file=sys.stdout, color_system=None)
+    summary, console = Summary(seed), Console(file=sys.stdout, color_system=None, width=120)
     display = ProgressDisplay(console, clock, seed, max_cases)
 
     def listen(event: Event) -> None:

@@ -12,7 +12,9 @@ import cloudpickle
 from npufuzz.common.model.errors import UsageError
 
 
-def _jitted(function: Any) -> Any:
+def _jitted(function: Any, file: str) -> Any:
+    """Triton reads the source, and a pickled function has lost its file."""
+    function.__code__ = function.__code__.replace(co_filename=file)
     return importlib.import_module("triton").jit(function)
 
 
@@ -28,7 +30,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 if name != "__main__" and hasattr(module, "__file__") and (key := next(own, None)):
                     return pkgutil.resolve_name, (f"{name}:{key}",)
             if kind.__name__ in ("JITFunction", "InterpretedFunction"):
-                return _jitted, (value.fn,)
+                return _jitted, (value.fn, value.fn.__code__.co_filename)
         return super().reducer_override(value)
 
 

@@ -33,6 +33,7 @@ _PRODUCTS = re.compile("b?mm|addmm|baddbmm|mv|dot|convolution(_backward)?")
 # Kernels often compute these from `exp` and `log`, which near 0 is accurate only absolutely.
 _FROM_EXP = re.compile("tanh|sinh|expm1|log1p|log|erf|sigmoid|sin|cos")
 _SMOOTH_RERUNS, _RERUNS, _MOST_RERUNS = 3, 8, 16
+_EXACTLY_OPPOSITE = 4
 _GROSS, _NEAR = 200, 8
 _UNSHARED, _MOST_KEPT = 0.5, 1 << 24
 
@@ -129,6 +130,8 @@ def _reruns(reference: Reference, *, loose: bool = False) -> Iterator[_Rerun]:
             # Of two opposite moves, one crosses a threshold that is near.
             opposite = bool(number % 2 and kept[-1].roundings.jumps)
             first = kept[0].roundings.operands if kept else None
+            if kept and kept[0].roundings.jumps and number < _EXACTLY_OPPOSITE:
+                first = []
             seed, sign = number - opposite, -1 if opposite else 1
             roundings = _Roundings(_narrowest(reference), seed, sign, first, loose=loose)
             kept.append(_Rerun(_rerun(reference, roundings), roundings))

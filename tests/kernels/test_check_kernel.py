@@ -178,11 +178,8 @@ def test_a_variance_that_cancels_is_one_finding_with_an_error_that_can_be_seen(c
         "from tests.benchmarks.kernels.wrong import KERNELS\n"
         "kernel, reference, examples = KERNELS['bug_one_pass_variance']\n"
     )
-    (found,) = [
-        each
-        for each in cli("kernel variance.py --target cpu --seed 1 --max-cases 150 --json").findings
-        if each["severity"] == "major"
-    ]
+    ran = cli("kernel variance.py --target cpu --seed 1 --max-cases 400 --json")
+    (found,) = [each for each in ran.findings if each["severity"] == "major"]
     got = float(found["detail"].partition("got ")[2].partition(";")[0])
     assert not abs(got - float(found["record"]["spot"]["expected"])) < 1e-3
 

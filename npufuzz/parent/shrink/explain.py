@@ -100,6 +100,9 @@ class _Explainer:
             fails = {dtype: self._try.fails([roles.retype(case, dtype)]) for dtype in others}
             # In bool most wrong numbers look right, and a dtype must hold the values to count.
             passing = [d for d in others if fails[d] is False and d != "bool" and self._holds(d)]
+            if roles.op.comparison == "derived":
+                # Its bounds are wide, so a less precise dtype may only hide the error.
+                passing = [d for d in passing if DTYPES[d].eps <= DTYPES[own[0]].eps]
             kin = [dtype for dtype in others if DTYPES[dtype].kind == DTYPES[own[0]].kind]
             failing = (*own, *(dtype for dtype in others if fails[dtype]))
             every_float = own[0] in FLOATS and set(kin).isdisjoint(passing)

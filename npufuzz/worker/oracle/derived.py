@@ -7,6 +7,7 @@ moved by a rounding. Unlike moved inputs, that leaves room where terms cancel.
 
 import contextlib
 import itertools
+import math
 import re
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -27,6 +28,7 @@ from npufuzz_strategies.torch_tensors import DTYPE_NAMES
 _EXACT = re.compile(
     "a?max|a?min|aminmax|eq|ne|[lg][te]|isnan|isinf|clone|copy|cat|stack|where|masked_fill"
     "|index|index_select|gather|embedding|constant_pad_nd|flip|roll|repeat|tri[lu]|_unsafe_view"
+    "|abs|neg|_to_copy"
 )
 _JUMPING = re.compile("floor|ceil|round|trunc|frac|sign|sgn|fmod|remainder|floor_divide")
 _PRODUCTS = re.compile("b?mm|addmm|baddbmm|mv|dot|convolution(_backward)?")
@@ -90,9 +92,17 @@ class _Roundings:
                 tensor.copy_(self._moved(tensor, self._size, 1))
             elif not call.is_pointwise and tensor.numel():
                 # The errors of a running total do not cancel as random ones do.
-                terms = max(max(x.numel() // tensor.numel(), *x.shape, 1) for x in call.operands)
-                tensor.copy_(self._moved(tensor, terms * self._summing))
+                tensor.copy_(self._moved(tensor, _terms(call, tensor) * self._summing))
         return result
+
+
+def _terms(call: KernelCall, result: torch.Tensor) -> float:
+    """About how many meet in one element of the result."""
+    counts = [each.numel() for each in call.operands]
+    if _PRODUCTS.fullmatch(call.name):
+        return math.sqrt(math.prod(sorted(counts)[-2:]) / result.numel())
+    longest = max(result.shape, default=1) if "cum" in call.name else 1
+    return max(max(counts) / result.numel(), longest)
 
 
 def _largest(tensor: torch.Tensor) -> float:
@@ -179,7 +189,8 @@ class DerivedBounds(Bounds):
             yield base + 3 * largest
             least = _RERUNS if roundings.jumps else _SMOOTH_RERUNS
             near = _GROSS if done < _RERUNS else _NEAR
-            if done == _MOST_RERUNS or (done >= least and excess() > near):
+            most = least if self._reference.fast else _MOST_RERUNS
+            if done == most or (done >= least and excess() > near):
                 return
 
     def loosened(self, bound: torch.Tensor) -> torch.Tensor:

@@ -11,7 +11,8 @@ from npufuzz.common.model.condition_overlap import (
     is_distinctive,
     overlap,
 )
-from npufuzz.common.model.conditions import HISTORY, Condition
+from npufuzz.common.model.conditions import HISTORY, PARTICULAR, Condition
+from npufuzz.common.model.kernels import is_kernel
 from npufuzz.common.model.results import Failure, show_alike
 from npufuzz.parent.engine.dedup.shared_kernels import SHARED_KERNEL
 from npufuzz.parent.summary.finding import Finding
@@ -21,6 +22,7 @@ RolesOf: TypeAlias = Callable[[str], Roles | None]
 
 _BACKWARD = Condition("variant", values=("backward",))
 _REPEATED_INDEX = Condition("index", values=("repeated",))
+_OF_DEGREE = ("values", "between", "magnitude", "size", "dtype")
 _OPTIONS = ("argument", "mode", "scalar")
 
 
@@ -91,6 +93,9 @@ def _match(first: Key, second: Key, roles: RolesOf) -> bool:
         _comparable(key, roles(beside.op), one_op=one_op, one_kernel=one_kernel)
         for key, beside in ((first, second), (second, first))
     )
+    if is_kernel(first.op) and one_op and any(map(_is_a_matter_of_degree, (first, second))):
+        own, other = ([c for c in each if c.feature not in _OF_DEGREE] for each in (own, other))
+        return are_nested(own, other) or are_nested(other, own)
     for fewer, more in ((own, other), (other, own)):
         evident = any(map(is_distinctive, fewer)) or (one_kernel and not one_op)
         if evident and are_nested(fewer, more):
@@ -98,6 +103,12 @@ def _match(first: Key, second: Key, roles: RolesOf) -> bool:
     # With nothing but a dtype or a variant to go by, all must agree, and the ranks too.
     equal = are_nested(_firm(own, other), other) and are_nested(_firm(other, own), own)
     return equal and (one_op or one_kernel) and _ranks_agree(own, other)
+
+
+def _is_a_matter_of_degree(key: Key) -> bool:
+    """A kernel's error crosses its bound at many sizes and values, which then tell no cause."""
+    particular = any(each.first == PARTICULAR for each in key.conditions)
+    return key.failure.spot is not None and (particular or key.failure.label == "inaccurate")
 
 
 def _firm(conditions: Sequence[Condition], other: Sequence[Condition]) -> Sequence[Condition]:

@@ -1,6 +1,7 @@
 """The commands that run cases: fuzz, kernel, smoke and replay."""
 
 import secrets
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -10,9 +11,16 @@ import typer
 from npufuzz.cli import options as o
 from npufuzz.cli.parsing import Names, hardware
 from npufuzz.common.model.errors import UsageError
+from npufuzz.common.model.target import KernelRequest
 
 _DEFAULT_TIME = "60"
 _SMOKE_SEED, _SMOKE_CASES = 0, 5000
+_Baseline = Annotated[
+    Path | None,
+    o.flag(
+        "--baseline", "OLD.json", o.WHAT, "Rerun an earlier --json report, and say what changed."
+    ),
+]
 
 
 def fuzz(
@@ -27,19 +35,27 @@ def fuzz(
             "--from", "FILE", o.WHAT, "Run the calls of a capture or dump, then fuzz near them."
         ),
     ] = None,
-    baseline: Annotated[
-        Path | None,
-        o.flag(
-            "--baseline",
-            "OLD.json",
-            o.WHAT,
-            "Rerun an earlier --json report, and say what changed.",
-        ),
-    ] = None,
+    baseline: _Baseline = None,
     seed: o.Seed = None,
     max_cases: o.MaxCases = None,
 ) -> None:
     """Search for mismatches, shrink them and save them. Runs for a minute unless given a limit."""
+    _search(ctx, targets, chosen, how, results, seed, max_cases, baseline, captures=captures or ())
+
+
+def _search(
+    ctx: typer.Context,
+    targets: o.TargetFlags,
+    chosen: o.SelectionFlags,
+    how: o.SearchFlags,
+    results: o.ResultFlags,
+    seed: int | None,
+    max_cases: int | None,
+    baseline: Path | None,
+    *,
+    captures: Sequence[Path] = (),
+    kernel: KernelRequest | None = None,
+) -> None:
     from npufuzz.cli.launch import launch, search_plan
     from npufuzz.parent.engine.baseline import Rerun
     from npufuzz.parent.engine.fuzz.from_captures import work_from
@@ -68,7 +84,8 @@ def fuzz(
         results,
         plan,
         max_time=_DEFAULT_TIME if unlimited else how.max_time,
-        inputs=captures or (),
+        inputs=[*captures, *filter(None, [kernel and kernel.path])],
+        kernel=kernel,
         save_to=results.corpus,
     )
 
@@ -87,6 +104,7 @@ def kernel(
     results: o.ResultFlags,
     dtype: o.DTypes = None,
     storage_format: o.Formats = None,
+    baseline: _Baseline = None,
     rtol: Annotated[
         float, o.flag("--rtol", "X", o.RESULTS, "Also allow this relative error.", min=0)
     ] = 0,
@@ -97,25 +115,13 @@ def kernel(
     max_cases: o.MaxCases = None,
 ) -> None:
     """Fuzz your own kernel, from example calls. Unless --fail-on is given, minor findings pass."""
-    from npufuzz.cli.launch import launch, search_plan
-    from npufuzz.common.model.target import KernelRequest
-
     if file.suffix != ".py" or not file.is_file():
         raise UsageError(f"there is no Python file {file}")
-    search = how.search(secrets.randbits(32) if seed is None else seed, max_cases)
+    stated = {key: value for key, value in {"rtol": rtol, "atol": atol}.items() if value}
+    request = KernelRequest(path=str(file), stated=stated)
     chosen = o.SelectionFlags(dtype=dtype, storage_format=storage_format)
-    launch(
-        ctx.obj,
-        targets,
-        replace(results, fail_on=results.fail_on or ["major"]),
-        replace(search_plan(chosen, how, search), replay_all=False),
-        max_time=how.max_time if how.max_time or max_cases else _DEFAULT_TIME,
-        inputs=[file],
-        save_to=results.corpus,
-        kernel=KernelRequest(
-            path=str(file), stated={k: v for k, v in {"rtol": rtol, "atol": atol}.items() if v}
-        ),
-    )
+    results = replace(results, fail_on=results.fail_on or ["major"])
+    _search(ctx, targets, chosen, how, results, seed, max_cases, baseline, kernel=request)
 
 
 def smoke(

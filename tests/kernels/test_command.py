@@ -99,6 +99,15 @@ def test_with_no_target_a_kernel_runs_on_the_cpu_and_on_sim_it_gets_no_format(cl
     assert (ran.status, ran.json["by_target"]["sim"]["formats"]) == (0, {})
 
 
+def test_a_report_is_a_baseline_for_the_kernels_next_version(cli):
+    Path("k.py").write_text(SOFTMAX + "kernel = reference\n")
+    assert cli("kernel k.py --target cpu --max-cases 40 --json old.json").status == 0
+    Path("k.py").write_text(SOFTMAX + "kernel = lambda x: reference(x) * 2\n")
+    ran = cli("kernel k.py --baseline old.json --json")
+    assert ran.status == 1
+    assert ran.json["by_target"]["cpu"]["baseline"]
+
+
 def test_a_flag_allows_more_error(cli):
     Path("off.py").write_text(SOFTMAX + "kernel = lambda x: reference(x) * 1.01\n")
     assert cli(f"kernel off.py {QUICK} --rtol 0.05 --atol 0.05").status == 0

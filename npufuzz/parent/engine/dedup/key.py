@@ -22,7 +22,7 @@ RolesOf: TypeAlias = Callable[[str], Roles | None]
 
 _BACKWARD = Condition("variant", values=("backward",))
 _REPEATED_INDEX = Condition("index", values=("repeated",))
-_OF_DEGREE = ("values", "between", "magnitude", "size", "dtype")
+_OF_DEGREE = ("values", "between", "magnitude", "dtype")
 _OPTIONS = ("argument", "mode", "scalar")
 
 
@@ -93,9 +93,10 @@ def _match(first: Key, second: Key, roles: RolesOf) -> bool:
         _comparable(key, roles(beside.op), one_op=one_op, one_kernel=one_kernel)
         for key, beside in ((first, second), (second, first))
     )
-    if is_kernel(first.op) and one_op and any(map(_is_a_matter_of_degree, (first, second))):
-        own, other = ([c for c in each if c.feature not in _OF_DEGREE] for each in (own, other))
-        return are_nested(own, other) or are_nested(other, own)
+    for vague, clear in ((first, second), (second, first)) if one_op else ():
+        firm = [each for each in clear.conditions if each.feature not in _OF_DEGREE]
+        if _is_a_matter_of_degree(vague) and are_nested(firm, vague.conditions):
+            return True
     for fewer, more in ((own, other), (other, own)):
         evident = any(map(is_distinctive, fewer)) or (one_kernel and not one_op)
         if evident and are_nested(fewer, more):
@@ -108,7 +109,8 @@ def _match(first: Key, second: Key, roles: RolesOf) -> bool:
 def _is_a_matter_of_degree(key: Key) -> bool:
     """A kernel's error crosses its bound at many sizes and values, which then tell no cause."""
     particular = any(each.first == PARTICULAR for each in key.conditions)
-    return key.failure.spot is not None and (particular or key.failure.label == "inaccurate")
+    vague = key.failure.spot is not None and (particular or key.failure.label == "inaccurate")
+    return vague and is_kernel(key.op)
 
 
 def _firm(conditions: Sequence[Condition], other: Sequence[Condition]) -> Sequence[Condition]:

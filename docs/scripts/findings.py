@@ -10,15 +10,20 @@ CORPUS, PAGE = ROOT / "corpus", ROOT / "docs/reference/findings.md"
 HEAD = """\
 # Real findings in other back ends
 
-`corpus/` holds {count} mismatches from {targets} [runtimes](../guides/other-back-ends.md).
-Of these, {major} are major. `npufuzz fuzz` found and shrank each one on an x86-64 CPU, and its
-script confirmed it. A cause counts once in each runtime. The triage and the causes are
+`corpus/` holds {count} mismatches from {targets} targets: [runtimes](../guides/other-back-ends.md),
+and [Triton kernels](../guides/triton-and-libraries.md). Of these, {major} are major. npufuzz shrank
+each one on an x86-64 CPU, and its script confirmed it. A cause counts once in each target. The triage and the causes are
 model-labelled. We have not checked which are already known upstream.
 
 ```sh
 npufuzz show ID --script > repro.py
 npufuzz replay --target openvino    # says which are fixed in the installed release
 ```
+
+The targets `flaggems` and `triton` (Liger's kernels) ran in Triton's interpreter, and no finding
+has been confirmed on a card. Each has a case in `corpus/passing/` that is nearly the same and
+passes. Liger's need `--import` with their file in `corpus/kernels/`.
+[The figures](figures.md#real-kernels) say how they were found, and what was left out.
 
 A converter's bug may lie in torch's exporter or in the runtime. Whether a crash shows may depend
 on the heap. `python docs/scripts/findings.py` writes this page."""

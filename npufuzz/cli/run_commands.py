@@ -76,7 +76,7 @@ def _search(
         if not (targets.target or targets.fault):
             targets = replace(targets, target=list(old.targets))
     elif captures:
-        plan = replace(plan, work=work_from(captures, plan.selection, search))
+        plan = replace(plan, work=work_from(list(captures), plan.selection, search))
     unlimited = how.max_time is None and not (max_cases or baseline)
     launch(
         ctx.obj,
@@ -84,7 +84,7 @@ def _search(
         results,
         plan,
         max_time=_DEFAULT_TIME if unlimited else how.max_time,
-        inputs=[*captures, *filter(None, [kernel and kernel.path])],
+        inputs=[*captures, *([kernel.path] if kernel and kernel.path else [])],
         kernel=kernel,
         save_to=results.corpus,
     )

@@ -31,4 +31,4 @@ def test_the_limits_are_those_of_a_cross_entropy(tmp_path, capsys):
     arguments = (torch.randn(4, 9), torch.tensor([1, 2, 3, 7]))
     npufuzz.check_kernel(loss, loss, arguments, target="cpu", max_cases=5, corpus=tmp_path)
     printed = capsys.readouterr().out
-    assert example(PAGE, "python", 2) in printed
+    assert example(PAGE, "text") in printed

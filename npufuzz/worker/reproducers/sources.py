@@ -46,7 +46,7 @@ def _public_names() -> dict[int, list[str]]:
 def _is_ours(function: object) -> bool:
     return (
         isinstance(function, FunctionType)
-        and function.__module__.partition(".")[0] != "torch"
+        and (function.__module__ or "").partition(".")[0] != "torch"
         and not _import_line(function.__name__, function)
     )
 

@@ -171,6 +171,9 @@ def _patch_triton() -> None:
     interpreter._get_np_dtype, interpreter._implicit_cvt = _numpy_dtype, _argument
     interpreter.TensorHandle.__post_init__ = _after_each_step
     interpreter.InterpreterBuilder.cast_impl = _cast
+    interpreter.InterpreterBuilder.get_bf16 = lambda self, x: _cast(
+        self, self.get_fp32(x), tl.bfloat16
+    )
     interpreter.ReduceOps.apply_impl = reductions.reduce
     interpreter.ScanOps.apply_impl = reductions.scan
     # These checks are idle outside Triton's debug mode, and take a third of the time.

@@ -12,8 +12,9 @@ HEAD = """\
 
 `corpus/` holds {count} mismatches from {targets} targets: [runtimes](../guides/other-back-ends.md),
 and [Triton kernels](../guides/triton-and-libraries.md). Of these, {major} are major. npufuzz shrank
-each one on an x86-64 CPU, and its script confirmed it. A cause counts once in each target. The triage and the causes are
-model-labelled. We have not checked which are already known upstream.
+each one on an x86-64 CPU, and its script confirmed it. A cause counts once in each target.
+The triage and the causes are model-labelled.
+We have not checked which are already known upstream.
 
 ```sh
 npufuzz show ID --script > repro.py

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import typer
 
 from npufuzz.cli import (
+    audit_command,
     capture_command,
     case_commands,
     corpus_commands,
@@ -34,6 +35,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "replay": run_commands.replay,
     "check": case_commands.check,
     "shrink": case_commands.shrink,
+    "audit": audit_command.audit,
     "capture": capture_command.capture,
     "merge": merge_command.merge,
     "accept": corpus_commands.accept,
@@ -45,7 +47,8 @@ _COMMANDS: dict[str, Callable[..., None]] = {
 }
 for _name, _command in _COMMANDS.items():
     _summary = (_command.__doc__ or "").partition(". ")[0].removesuffix(".")
-    app.command(_name, cls=Command, short_help=_summary)(
+    _own = {"allow_interspersed_args": _name != "audit"}
+    app.command(_name, cls=Command, short_help=_summary, context_settings=_own)(
         with_groups(_command, settings=_name != "sim")
     )
 

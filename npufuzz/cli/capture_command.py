@@ -69,7 +69,7 @@ def capture(
         kept = "; its calls until then are kept" * bool(calls)
         say(console, f"the script {ending}{kept}", "yellow")
     if not calls:
-        raise UsageError(f"{script} made no op call in its main thread, so {out} was not written")
+        raise UsageError(f"{script} made no op call, so {out} was not written")
     with changing(out.parent):
         write_atomically(out, capture_text(calls, recording.recorded_on))
     total, backward = sum(call.count for call in calls), sum(any(c.upstream) for c in calls)

@@ -13,7 +13,7 @@ from npufuzz.cli.options import SECTIONS, SettingsFlags
 from npufuzz.cli.parsing import target_requests
 from npufuzz.cli.settings import Config
 
-_RUN_CASES = ("fuzz", "smoke", "replay", "check", "shrink")
+_RUN_CASES = ("fuzz", "smoke", "replay", "check", "shrink", "audit")
 
 
 def with_groups(command: Callable[..., None], *, settings: bool) -> Callable[..., None]:
@@ -45,9 +45,11 @@ def _flags_of(group: type) -> Iterable[inspect.Parameter]:
 
 class Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        args = _with_bare_json_to_stdout(args)
+        as_typed, args = args, _with_bare_json_to_stdout(args)
         # Which of the file's keys hold depends on the flags, so these are read first.
         parsed = self.make_parser(ctx).parse_args(list(args))[0]
+        if not ctx.allow_interspersed_args and (theirs := len(parsed.get("args") or ())):
+            args[-theirs:] = as_typed[-theirs:]
         typed = {name: value for name, value in parsed.items() if value is not None}
         if "help" not in typed and any(each.name == "config" for each in self.params):
             self._warm_up(typed)

@@ -69,7 +69,8 @@ def launch(
     if search is None and not stored.files:
         where = ", ".join(names) or results.corpus
         raise UsageError("\n".join(stored.problems) or f"there are no cases in {where}")
-    summary = Summary(search.seed if search else None, problems=stored.problems)
+    audits = plan.choose_target is not None
+    summary = Summary(search.seed if search and not audits else None, problems=stored.problems)
     expected = search.max_cases if search else len(stored.files)
     if search and (shard := search.shard):
         summary.shard = f"{shard[0] + 1}/{shard[1]}"
@@ -78,8 +79,9 @@ def launch(
     display = ProgressDisplay(console, clock, summary.seed, expected)
     acceptances = _acceptances(results.corpus, names)
     context = RunContext(clock, summary, display, acceptances, Corpus(save_to) if save_to else None)
-    logged = results.json is not None and search is not None and rows is None
-    with _interruptible(clock), display.showing():
+    logged = results.json is not None and search is not None and rows is None and not audits
+    # A live line would garble what a script prints.
+    with _interruptible(clock), display.showing(live=not audits):
         if config is not None:
             context.note(f"settings from {config.path}")
         if search and plan.replay_all and not stored.files:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,10 @@ import torch.backends.opt_einsum
 
 from npufuzz.common.edits.roles import Roles
 from npufuzz.common.edits.triggers import avoid_triggers
+from npufuzz.common.model.audit import Sample, Verdict
 from npufuzz.common.model.captured_calls import Call, Prepared
 from npufuzz.common.model.entry_points import load_target
-from npufuzz.common.model.results import Result
+from npufuzz.common.model.results import Result, Spot
 from npufuzz.common.model.rows import BadRow, Row
 from npufuzz.common.protocol.api import Ready, RunOptions, WorkerApi, WorkerSettings
 from npufuzz.common.protocol.batch import Batch, BatchReport
@@ -21,6 +23,7 @@ from npufuzz.common.protocol.error_map import ErrorMap
 from npufuzz.common.protocol.progress import Progress
 from npufuzz.common.stored.ledger import entry_text
 from npufuzz.common.stored.records import Record
+from npufuzz.worker.audit.checker import Checker, real_case
 from npufuzz.worker.builders.captures.neighbours import Neighbours
 from npufuzz.worker.builders.captures.prepare import prepare
 from npufuzz.worker.builders.kernel_calls import kernel_calls_of
@@ -80,6 +83,9 @@ class Server(WorkerApi):
             "calls": HugeRunner(self._executor, target, settings, progress, self.health),
             "lifecycle": self._lifecycles,
         }
+        tolerances = [each for each in settings.tolerances if each.holds_on(self._info.key)]
+        alive = partial(progress.enter, "reference", REFERENCE_TIMEOUT_S)
+        self._checker = Checker(self._info.profile, tolerances, alive)
         ops = describe_ops() | describe_lifecycles(self._info.runtime or TORCH)
         # The kernel that was asked for is registered last.
         self.ready = Ready(self._info, ops, [*catalogue()][-1] if settings.target.kernel else None)
@@ -226,6 +232,12 @@ class Server(WorkerApi):
             captured, self.roles(batch.op), batch.space, batch.unsupported, batch.random()
         )
         return tuple(islice(near, batch.count))
+
+    def verdict(self, sample: Sample) -> Verdict:
+        return self._checker.verdict(sample)
+
+    def real_case(self, sample: Sample, spot: Spot | None, most: int) -> Case | None:
+        return real_case(sample, spot, most)
 
     def load_plugin(self, target: str) -> None:
         load_target(target.partition(":")[0])

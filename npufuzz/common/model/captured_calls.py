@@ -41,6 +41,10 @@ class Operand:
     requires_grad: bool = False
     contents: Contents = field(default=Contents(), compare=False)
 
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
+
 
 @dataclass(frozen=True)
 class Opaque:
@@ -83,7 +87,7 @@ class Call:
 
     @property
     def identity(self) -> Hashable:
-        call = self.map(_class_of)
+        call = self.map(class_of)
         return call.name, call.args, tuple(call.kwargs.items()), call.upstream
 
     def merged(self, later: "Call") -> "Call":
@@ -97,7 +101,7 @@ class Call:
         return DEVICE in self.leaves() or not all(operand.host for operand in self.operands())
 
 
-def _class_of(leaf: Any) -> Any:
+def class_of(leaf: Any) -> Any:
     """An optimiser's factors change at every step, which must not make each step a new call."""
     if not isinstance(leaf, float):
         # In a key, True would equal 1.

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from npufuzz.common.edits.roles import Roles
+from npufuzz.common.model.audit import Sample, Verdict
 from npufuzz.common.model.captured_calls import Call, Prepared
 from npufuzz.common.model.op_info import OpInfo
-from npufuzz.common.model.results import Result
+from npufuzz.common.model.results import Result, Spot
 from npufuzz.common.model.rows import Row
 from npufuzz.common.model.target import TargetInfo, TargetRequest
 from npufuzz.common.model.tolerances import Tolerance
@@ -112,6 +113,12 @@ class WorkerApi(Protocol):
 
     def neighbours(self, captured: Case, batch: Batch) -> tuple[Case, ...]:
         """The cases for a batch, or fewer if the CPU refuses most edits of the captured one."""
+
+    def verdict(self, sample: Sample) -> Verdict:
+        """On a call of an audited script."""
+
+    def real_case(self, sample: Sample, spot: Spot | None, most: int) -> Case | None:
+        """With the script's own values, cut down around the spot to at most so many elements."""
 
     def load_plugin(self, target: str) -> None:
         """Load the target's entry point, if it has one, without opening the target."""

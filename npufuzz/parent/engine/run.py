@@ -41,6 +41,8 @@ class Plan:
     batched: bool = True
     work: Callable[[TargetRun], None] | None = None
     """What is done after the replay, in place of the search."""
+    choose_target: Callable[[RunContext, WorkerSettings], WorkerSettings] | None = None
+    """For an audit, whose script decides."""
     logged: bool = False
     """Keep a ledger of the cases, so that the run can be a baseline."""
 
@@ -81,6 +83,8 @@ def _take_turn(
                 plan.search, max_elements=plan.search.max_elements or largest, chain_share=0
             )
             plan = replace(plan, selection=replace(plan.selection, ops=(op,)), search=search)
+        if plan.choose_target is not None:
+            settings = plan.choose_target(context, settings)
         hardware = plan.hardware if plan.search else replace(plan.hardware, workers=1)
         with opened(context, settings, hardware) as target:
             work(target, plan)
@@ -113,7 +117,7 @@ def _run_target(target: TargetRun, plan: Plan) -> None:
     summary.ledger = Ledger() if plan.logged else None
     for worker in target.pool.workers:
         worker.ledger = summary.ledger
-    if not target.info.checks_fallback:
+    if not (target.info.checks_fallback or context.summary.audit):
         context.note(f"{name} has no fallback detector: ops that ran on the host were not noticed")
     began_s, problems = context.clock.elapsed_s, len(context.summary.problems)
     try:

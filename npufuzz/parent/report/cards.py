@@ -44,10 +44,15 @@ def headline(case: Case, case_id: str, record: Record, tag: str = "", dim: bool 
 
 
 def print_card(
-    console: Console, title: Text, case: Case, record: Record, more: Iterable[tuple[str, str]] = ()
+    console: Console,
+    title: Text,
+    case: Case,
+    record: Record,
+    more: Iterable[tuple[str, str]] = (),
+    first: Iterable[tuple[str, str]] = (),
 ) -> None:
     console.print(title, soft_wrap=True)
-    for label, text in (*wording.facts(case, record), *more):
+    for label, text in (*first, *wording.facts(case, record), *more):
         if text:
             row = Text.assemble((f"  {label:<10}", "dim"), wording.printable(text))
             console.print(row, soft_wrap=True)

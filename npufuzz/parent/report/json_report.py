@@ -10,6 +10,7 @@ from npufuzz.common.stored.case_format import encode
 from npufuzz.common.text import wording
 from npufuzz.common.text.conditions import describe
 from npufuzz.common.text.limits import limits_text
+from npufuzz.parent.report.audit import audit_document, origin_document
 from npufuzz.parent.report.comparison import changes_document
 from npufuzz.parent.report.disagreements import disagreements
 from npufuzz.parent.report.groups import groups_of
@@ -35,7 +36,10 @@ def run_report(run: Overview) -> dict[str, Any]:
         "chains": sum(target.tally.chains for target in targets),
         "signatures": sum(int(target.tally.signatures) for target in targets),
         "ops": _ops(targets),
-        "findings": [_finding(finding) for finding in summary.findings],
+        "findings": [
+            _finding(each) | (origin_document(each.origin) if summary.audit else {})
+            for each in summary.findings
+        ],
         "groups": [
             {"target": g.target, "cause": g.cause, "findings": [each.id for each in g.findings]}
             for g in groups_of(summary.findings)
@@ -48,6 +52,7 @@ def run_report(run: Overview) -> dict[str, Any]:
             if summary.limits
             else {}
         ),
+        **({"audit": audit_document(summary.audit)} if summary.audit else {}),
         "notes": summary.notes,
         "problems": summary.problems,
     }

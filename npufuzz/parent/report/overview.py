@@ -11,6 +11,7 @@ from npufuzz.common.model.results import OUTCOMES, Outcome
 from npufuzz.common.stored.case_format import encode
 from npufuzz.common.text import wording
 from npufuzz.parent.corpus.case_file import version_for
+from npufuzz.parent.report.audit import origin_facts
 from npufuzz.parent.report.groups import Group, groups_of
 from npufuzz.parent.summary.finding import Finding
 from npufuzz.parent.summary.run import Summary, TargetSummary
@@ -111,7 +112,8 @@ def finding_facts(finding: Finding) -> list[tuple[str, str]]:
     history += [f"{finding.hits:,} times"] * (finding.hits > 1)
     history += ["not fully shrunk"] * (not finding.shrunk)
     accepted = [("accepted", finding.acceptance.reason)] if finding.acceptance else []
-    return [*wording.facts(finding.case, finding.record), ("seen", ", ".join(history)), *accepted]
+    facts = [*origin_facts(finding.origin), *wording.facts(finding.case, finding.record)]
+    return [*facts, ("seen", ", ".join(history)), *accepted]
 
 
 def short_description(finding: Finding, before_call: str = "") -> str:

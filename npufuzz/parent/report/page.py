@@ -12,10 +12,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from npufuzz.common.text import wording
-from npufuzz.parent.report import overview
+from npufuzz.common.text.audit import kernel_text
+from npufuzz.parent.report import audit, overview
 from npufuzz.parent.report.comparison import comparison
 from npufuzz.parent.report.disagreements import disagreements, verdict_text
+from npufuzz.parent.report.error_plot import error_plot
 from npufuzz.parent.report.heatmap import heatmap
+from npufuzz.parent.report.model_tree import model_trees
 from npufuzz.parent.report.support import support_matrix
 from npufuzz.parent.report.timeline import timeline
 from npufuzz.parent.summary.attachments import Picture, Script
@@ -59,7 +62,9 @@ def html_page(
         run=run,
         cards=cards,
         anchor_of_case={card.finding.id: card.anchor for card in worst_last},
-        timeline=timeline(list(cards), run.summary.elapsed_s) if cards else None,
+        timeline=timeline(list(cards), run.summary.elapsed_s)
+        if cards and not run.summary.audit
+        else None,
         disagreements=disagreements(run.summary),
         style=_asset("page.css"),
         javascript=javascript,
@@ -89,6 +94,10 @@ def _environment() -> Environment:
     environment.filters["grouped"] = "{:,}".format
     environment.globals.update(
         overview=overview,
+        audit_text=audit,
+        error_plot=error_plot,
+        kernel_text=kernel_text,
+        model_trees=model_trees,
         wording=wording,
         comparison=comparison,
         heatmap=heatmap,

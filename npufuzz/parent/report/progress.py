@@ -32,8 +32,8 @@ class ProgressDisplay:
         self._activity = "starting"
 
     @contextmanager
-    def showing(self) -> Iterator[None]:
-        if self._console.is_terminal and not self._console.is_dumb_terminal:
+    def showing(self, *, live: bool = True) -> Iterator[None]:
+        if live and self._console.is_terminal and not self._console.is_dumb_terminal:
             with Live(console=self._console, get_renderable=self._live_line, transient=True):
                 yield
             return

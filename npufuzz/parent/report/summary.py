@@ -7,7 +7,9 @@ from rich.text import Text
 
 from npufuzz.common.model.error_text import normalised
 from npufuzz.common.model.results import OUTCOMES, Outcome
+from npufuzz.common.text.audit import call_place_text
 from npufuzz.common.text.wording import counted, listed, printable
+from npufuzz.parent.report.audit import coverage_lines, error_lines, is_clean, origin_facts
 from npufuzz.parent.report.cards import COLOURS, headline, plain_table, print_card, say, say_briefly
 from npufuzz.parent.report.comparison import changes_lines
 from npufuzz.parent.report.disagreements import print_disagreements
@@ -39,12 +41,23 @@ def print_counts(console: Console, run: Overview) -> None:
         _print_reasons(console, target.tally)
         for line, colour in changes_lines(target):
             say(console, line, colour)
+        _print_audit(console, run)
         _print_totals(console, target)
     print_disagreements(console, summary)
     if summary.interrupted:
         say(console, "interrupted: the findings so far are kept", "yellow")
     elif run.status == 0 and run.new_findings:
         say(console, "no finding is of a kind that --fail-on names", "dim")
+
+
+def _print_audit(console: Console, run: Overview) -> None:
+    if (audit := run.summary.audit) is not None:
+        for line in coverage_lines(audit):
+            say(console, line)
+        if is_clean(run.summary):
+            say(console, "no op that was checked is wrong", "green")
+            for line in error_lines(audit):
+                say(console, line)
 
 
 def print_summary(console: Console, run: Overview) -> None:
@@ -61,7 +74,7 @@ def _print_findings(console: Console, run: Overview, room: int) -> None:
     found = run.new_findings
     cards = len(found)
     if cards * _CARD_LINES > room:
-        cards = max((room - len(found) - 2) // (_CARD_LINES - 1), 0)
+        cards = max((room - len(found) - 2) // (_CARD_LINES - 1), bool(run.summary.audit))
     for finding, target in found[:cards]:
         _print_finding(console, run, target, finding)
     if not (others := found[cards:]):
@@ -84,6 +97,7 @@ def _print_findings(console: Console, run: Overview, room: int) -> None:
 
 def _finding_line(finding: Finding, name_its_target: bool) -> Text:
     about = short_description(finding, before_call="not shrunk: ")
+    about = f"{call_place_text(*finding.origin.place)}; {about}" if finding.origin else about
     about = f"only on {finding.only_on}, {about}" if finding.only_on else about
     about = f"on {finding.target.name}, {about}" if name_its_target else about
     return headline(finding.case, finding.id, finding.record, about)
@@ -137,7 +151,8 @@ def _print_finding(
         tags.append(f"seen {finding.hits:,} times")
     console.print()
     title = headline(finding.case, finding.id, finding.record, ", ".join(filter(None, tags)))
-    print_card(console, title, finding.case, finding.record, [run.rerun(finding, target)])
+    rerun, origin = [run.rerun(finding, target)], origin_facts(finding.origin)
+    print_card(console, title, finding.case, finding.record, rerun, origin)
 
 
 def _print_totals(console: Console, target: TargetSummary) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
+from math import inf
 from pathlib import Path
 
 from npufuzz.common.model.condition_overlap import widened
@@ -16,6 +17,7 @@ from npufuzz.common.stored.records import TARGET_FIELDS, Occurrence, Record
 from npufuzz.common.text import wording
 from npufuzz.parent.corpus.acceptances import Acceptance
 from npufuzz.parent.corpus.case_file import CaseFile
+from npufuzz.parent.summary.audit import Origin
 from npufuzz_strategies.model.case import Case
 
 
@@ -71,6 +73,7 @@ class Finding:
     settled_at_s: float | None = None
     unshrunk: Case | None = None
     """The first case of its op that failed, if this run has shrunk it since."""
+    origin: Origin | None = None
 
     def explained_by(self, conditions: tuple[Condition, ...], nearest: str = "") -> "Finding":
         explained = replace(self, state=State.EXPLAINED, flaky_rate=None, widened=True)
@@ -154,10 +157,16 @@ class Finding:
         return [*own, *self.also]
 
     @property
-    def rank(self) -> tuple[bool, bool, int, str]:
-        """Sorts the worst first."""
-        minor = self.failure.severity == "minor"
-        return self.acceptance is not None, minor, KINDS.index(self.failure.kind), self.case.op
+    def rank(self) -> tuple[bool, bool, float, int, str]:
+        """Sorts the worst first, but in an audit the earliest: it may have caused the others."""
+        minor, order = self.failure.severity == "minor", self.origin.order if self.origin else inf
+        return (
+            self.acceptance is not None,
+            minor,
+            order,
+            KINDS.index(self.failure.kind),
+            self.case.op,
+        )
 
     @property
     def record(self) -> Record:

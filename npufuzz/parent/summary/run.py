@@ -10,6 +10,7 @@ from npufuzz.common.model.target import TargetInfo, TargetRequest
 from npufuzz.common.model.tolerances import Tolerance
 from npufuzz.common.stored.ledger import Ledger
 from npufuzz.parent.corpus.acceptances import Acceptance
+from npufuzz.parent.summary.audit import Audit
 from npufuzz.parent.summary.changes import Changes
 from npufuzz.parent.summary.finding import Finding
 from npufuzz.parent.summary.tally import Tally
@@ -61,6 +62,7 @@ class Summary:
     shard: str | None = None
     limits: dict[str, Mapping[str, Any]] = field(default_factory=dict)
     """Of a kernel, by its op."""
+    audit: Audit | None = None
 
     @property
     def findings(self) -> list[Finding]:

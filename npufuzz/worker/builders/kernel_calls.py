@@ -125,8 +125,15 @@ def geometry_of(value: torch.Tensor) -> Tensor:
 def tensor_like(value: torch.Tensor) -> tuple[Tensor, torch.Tensor]:
     """Its geometry, and apart from that its distinct elements, on the host."""
     tensor = geometry_of(value)
-    stored = value.detach().cpu()[tuple(slice(size) for size in tensor.stored_shape)]
-    return tensor, stored.resolve_conj().resolve_neg()
+    return tensor, distinct_elements(value).cpu().resolve_conj().resolve_neg()
+
+
+def distinct_elements(value: torch.Tensor) -> torch.Tensor:
+    """A view with every expanded axis at 1."""
+    value = value.detach()
+    if 0 not in (strides := value.stride()):
+        return value
+    return value[tuple(slice(None if stride else 1) for stride in strides)]
 
 
 def _has_values(given: Tensor, stored: torch.Tensor) -> bool:

@@ -4,12 +4,17 @@ import contextlib
 import functools
 import inspect
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
 from torch._decomp import decomposition_table
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import (
+    TorchDispatchMode,
+    _disable_current_modes,
+    _pop_mode,
+    _push_mode,
+)
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from npufuzz_strategies.model.case import leaves
@@ -216,21 +221,83 @@ def _decomposing_key(name: str, device_key: str) -> Any:
     return next((getattr(torch._C.DispatchKey, key) for key in keys), None)
 
 
-class OuterKernels(_Mode[Callable[[str, Any, dict[str, Any]], None]]):
-    """A context in which `callback` gets the name and arguments of each kernel that is no view.
+class Kernel:
+    """An overload of an op, with what a recorder asks of it at every call."""
 
-    Unlike `BeforeEachKernel`, it leaves the device to run every kernel in its own way.
+    def __init__(self, func: Any, name: str = "") -> None:
+        self.run: Callable[..., Any] = func
+        self.name: str = name or func.name()
+        schema, tags = getattr(func, "_schema", None), getattr(func, "tags", ())
+        self.is_view: bool = getattr(func, "is_view", False) or torch.Tag.inplace_view in tags
+        self.is_random = torch.Tag.nondeterministic_seeded in tags
+        self._written = [
+            (place, each.name)
+            for place, each in enumerate(schema.arguments if schema else ())
+            if each.alias_info and each.alias_info.is_write
+        ]
+
+    def written(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
+        return _tensors([args[n] if n < len(args) else kwargs.get(k) for n, k in self._written], ())
+
+
+_kernel_of = functools.cache(Kernel)
+
+
+def kernel_named(name: str) -> Kernel:
+    """Only for the calls that a running script has made, and never for a name from a file."""
+    library, _, rest = name.partition("::")
+    packet, _, overload = rest.partition(".")
+    return _kernel_of(getattr(getattr(getattr(torch.ops, library), packet), overload or "default"))
+
+
+class OuterKernels(_Mode[Callable[[Kernel, Any, dict[str, Any]], Any]]):
+    """A context in which `callback` runs each kernel.
+
+    Unlike `BeforeEachKernel`, it leaves the device to run every kernel in its own way. If the
+    device lacks one for which `whole` is false, `callback` gets the kernels within it instead.
     """
 
+    supports_higher_order_operators = True
+
+    def __init__(
+        self,
+        callback: Callable[[Kernel, Any, dict[str, Any]], Any],
+        whole: Callable[[Kernel], bool] = lambda _: True,
+    ) -> None:
+        super().__init__(callback)
+        self._whole = whole
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        # A wrapper such as DTensor goes first, and we get the calls that it makes.
+        if any(each is not torch.Tensor for each in types):
+            return NotImplemented
+        kernel, kwargs = _kernel_of(func), kwargs or {}
+        key = None
         # In inference mode, nothing above has split such ops as `reshape` into their kernels.
-        if _is_only_composite(func.name()):
-            with self:
-                return func._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
-        if not (func.is_view or torch.Tag.inplace_view in func.tags):
-            self._callback(func.name(), args, kwargs)
-        return func(*args, **kwargs)
+        if _is_only_composite(kernel.name):
+            key = torch._C.DispatchKey.CompositeImplicitAutograd
+        elif not self._whole(kernel) and kernel.name.startswith("aten::"):
+            devices = (kwargs.get("device"), *(each.device for each in _tensors(args, kwargs)))
+            if device := next((each for each in devices if each and each.type != "cpu"), None):
+                key = _decomposing_key(kernel.name, dispatch_key_of(device.type))
+        if key is None:
+            return self._callback(kernel, args, kwargs)
+        with self.in_this_thread():
+            return func._op_dk(key, *args, **kwargs)
+
+    @contextlib.contextmanager
+    def in_this_thread(self) -> Iterator[None]:
+        """`with self` also sets flags of the whole process, which threads would leave wrong."""
+        _push_mode(self)
+        try:
+            yield
+        finally:
+            _pop_mode()
+
+
+def without_modes() -> contextlib.AbstractContextManager[object]:
+    """A context in which no dispatch mode sees what is called."""
+    return _disable_current_modes()
 
 
 @functools.cache
@@ -281,6 +348,11 @@ def nodes_since(count: int, output: torch.Tensor) -> Iterator[Any]:
             seen.add(node)
             waiting += (earlier for earlier, _ in node.next_functions)
             yield node
+
+
+def number_of(node: Any) -> int:
+    """What `node_count` gave just before the node was made."""
+    return int(node._sequence_nr())
 
 
 def running_node() -> Any:

@@ -1,1 +1,1 @@
-"""The process in which `capture` runs a script and records its calls."""
+"""What runs in the process of a user's script, for `capture` and `audit`."""

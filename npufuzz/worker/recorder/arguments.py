@@ -1,21 +1,30 @@
 """Describe a running script's arguments as plain data."""
 
-import math
 import numbers
 import sys
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 
-from npufuzz.common.model.captured_calls import DEVICE, HOST, Contents, Opaque, Operand, Value
-from npufuzz.worker.builders.kernel_calls import geometry_of, tensor_like
-from npufuzz_strategies.model.case import Symbol
-from npufuzz_strategies.model.dtypes import DTYPES
+from npufuzz.common.model.captured_calls import DEVICE, HOST, Call, Opaque, Operand, Value
+from npufuzz.worker.builders.captures.matching import function_of
+from npufuzz.worker.builders.kernel_calls import geometry_of
+from npufuzz.worker.execution.kernel_hooks import Kernel, kernel_name
+from npufuzz_strategies.model.case import Symbol, leaves
 from npufuzz_strategies.model.formats import FORMATS
 from npufuzz_strategies.torch_tensors import DTYPE_NAMES
 
 # A slice of a flat buffer may start anywhere in it. Kernels only care how it is aligned.
-_ALIGNMENT = 512
+ALIGNMENT = 512
+# These allocate or change metadata, and compute nothing.
+_IDLE = ("empty", "new_empty", "_unsafe_view", "set", "resize", "record_stream", "is_", "sym_")
+# Their first operand may be uninitialised, and so hold another tensor's data.
+_OVERWRITING = (
+    *("copy_", "fill_", "zero_", "uniform_", "normal_", "bernoulli_", "random_", "exponential_"),
+    *("_foreach_copy_", "_foreach_zero_"),
+)
 _PRIVATE_FORMATS = {each.id: name for name, each in FORMATS.items() if each.private}
 
 
@@ -54,44 +63,32 @@ def _operand(tensor: torch.Tensor) -> Operand | Opaque:
         plain.dtype,
         plain.shape,
         view.strides if view else None,
-        (view.offset % _ALIGNMENT or _ALIGNMENT) if view and view.offset else 0,
-        _private_format(tensor),
+        (view.offset % ALIGNMENT or ALIGNMENT) if view and view.offset else 0,
+        private_format(tensor),
         tensor.is_cpu,
         tensor.requires_grad,
     )
 
 
-def _private_format(tensor: torch.Tensor) -> str | None:
+def private_format(tensor: torch.Tensor) -> str | None:
     if tensor.device.type != "npu":
         return None
     return _PRIVATE_FORMATS.get(int(sys.modules["torch_npu"].get_npu_format(tensor)))
 
 
-def contents_of(tensor: torch.Tensor, most_values: int) -> Contents:
-    """Measured on the host, since the device's own reductions are under test."""
-    plain, values = tensor_like(tensor)
-    info = DTYPES[plain.dtype]
-    if not values.numel():
-        return Contents()
-    literal = tuple(values.flatten().tolist()) if values.numel() <= most_values else None
-    if not info.inexact:
-        return Contents((int(values.min()), int(values.max())), values=literal)
-    values = torch.view_as_real(values) if values.is_complex() else values
-    values = values.float() if info.half else values
-    low, high, limit = float(values.min()), float(values.max()), info.max / 2
-    if -limit < low and high < limit:
-        return Contents((low, high), values=literal)
-    finite = values[values.isfinite()]
-    present = {
-        math.nan: values.isnan(),
-        math.inf: values.isposinf(),
-        -math.inf: values.isneginf(),
-        info.max: finite >= limit,
-        info.min: finite <= -limit,
-    }
-    usual = finite[finite.abs() < limit]
-    return Contents(
-        (float(usual.min()), float(usual.max())) if usual.numel() else None,
-        tuple(float(value) for value, where in present.items() if where.any()),
-        literal,
-    )
+def computes(kernel: Kernel) -> bool:
+    idle = kernel.name.startswith(("profiler::", "prim::"))
+    return not (idle or kernel.is_view or kernel_name(kernel.name).startswith(_IDLE))
+
+
+def described_call(
+    name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Call, list[torch.Tensor], list[bool]]:
+    """The call, the tensor behind each operand, and whether the call reads it."""
+    tensors: list[torch.Tensor] = []
+    values = tuple(described(each, tensors) for each in args)
+    call = Call(name, values, {key: described(each, tensors) for key, each in kwargs.items()})
+    unread = [kwargs.get("out"), *args[: function_of(name) in _OVERWRITING]]
+    # It may be an input too.
+    uses = Counter(map(id, tensors)) - Counter(map(id, leaves(unread)))
+    return call, tensors, [id(each) in uses for each in tensors]

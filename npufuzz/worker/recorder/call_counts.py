@@ -8,8 +8,8 @@ import torch
 
 from npufuzz.common.model.captured_calls import Call, Contents
 from npufuzz.common.protocol.journal import Journal
-from npufuzz.worker.recorder.arguments import contents_of
-from npufuzz.worker.recorder.privacy import blurred
+from npufuzz.worker.builders.captures.contents import contents_of
+from npufuzz.worker.builders.captures.privacy import blurred
 
 # Measuring copies every operand to the host. Later calls are measured at powers of two.
 _ALWAYS_MEASURED = 8

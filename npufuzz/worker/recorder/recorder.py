@@ -18,25 +18,23 @@ from torch.overrides import TorchFunctionMode
 from npufuzz.common.model.captured_calls import Call, Opaque, Operand
 from npufuzz.worker.builders.captures.matching import NotCovered, function_of, match
 from npufuzz.worker.builders.captures.parameters import named_arguments
+from npufuzz.worker.builders.captures.privacy import DATA_PARAMETERS, blurred_integer
 from npufuzz.worker.execution.kernel_hooks import (
+    Kernel,
     OuterKernels,
     kernel_name,
     node_count,
     nodes_since,
     running_node,
 )
-from npufuzz.worker.recorder.arguments import described
+from npufuzz.worker.recorder.arguments import computes, described, described_call
 from npufuzz.worker.recorder.call_counts import CallCounts
-from npufuzz.worker.recorder.privacy import DATA_PARAMETERS, blurred_integer
+from npufuzz.worker.recorder.threads import in_new_threads
 from npufuzz_strategies.model.case import leaves
 from npufuzz_strategies.registry import OpSpec
 from npufuzz_strategies.torch_tensors import DTYPE_NAMES
 
 _COVERED = "npufuzz.covered"
-# These allocate or change metadata, and compute nothing.
-_IDLE = ("empty", "new_empty", "_unsafe_view", "set", "resize", "record_stream", "is_", "sym_")
-# Their first operand may be uninitialised, and so hold another tensor's data.
-_OVERWRITING = ("copy_", "fill_", "zero_", "uniform_", "normal_", "bernoulli_", "random_")
 
 
 @dataclass
@@ -61,18 +59,25 @@ class Recorder(TorchFunctionMode):
         super().__init__()
         self._counts, self._exact, self._state = counts, exact, _State()
         self._specs: dict[Hashable, OpSpec | None] = {}
+        self._lock, self._over = threading.RLock(), False
 
     @contextmanager
     def recording(self) -> Iterator[None]:
         try:
-            with self, OuterKernels(self._before_kernel):
+            with self, OuterKernels(self._run_kernel), in_new_threads(self._in_a_thread):
                 yield
         finally:
+            self._over = True
             self._counts.close()
+
+    @contextmanager
+    def _in_a_thread(self) -> Iterator[None]:
+        with self, OuterKernels(self._run_kernel).in_this_thread():
+            yield
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         state, kwargs = self._state, kwargs or {}
-        if state.busy:
+        if state.busy or self._over:
             return func(*args, **kwargs)
         function = _Function(func, args, kwargs, _autocast_dtype(args))
         outer, state.function, nodes_before = state.function, function, node_count()
@@ -88,18 +93,22 @@ class Recorder(TorchFunctionMode):
     def _unrecorded(self, name: str) -> Iterator[None]:
         """Our own work, which must neither be recorded nor break the script."""
         self._state.busy = True
-        try:
-            yield
-        except Exception as error:
-            unread = Opaque(f"tensor that could not be read ({type(error).__name__})")
-            self._counts.enter(Call(name, (unread,)), [])
-        finally:
-            self._state.busy = False
+        with self._lock:
+            try:
+                yield
+            except Exception as error:
+                unread = Opaque(f"tensor that could not be read ({type(error).__name__})")
+                self._counts.enter(Call(name, (unread,)), [])
+            finally:
+                self._state.busy = False
+
+    def _run_kernel(self, kernel: Kernel, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if computes(kernel) and not (self._state.busy or self._over or _on_meta(args, kwargs)):
+            self._before_kernel(kernel.name, args, kwargs)
+        return kernel.run(*args, **kwargs)
 
     def _before_kernel(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         function = self._state.function
-        if self._state.busy or not _computes(name, args, kwargs):
-            return
         with self._unrecorded(name):
             if function is not None and not function.started:
                 function.started = True
@@ -128,11 +137,8 @@ class Recorder(TorchFunctionMode):
     def _described(
         self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[Call, list[torch.Tensor | None]]:
-        tensors: list[torch.Tensor] = []
-        values = tuple(described(each, tensors) for each in args)
-        call = Call(name, values, {key: described(each, tensors) for key, each in kwargs.items()})
-        unread = [kwargs.get("out"), *args[: function_of(name) in _OVERWRITING]]
-        read = [None if any(each is other for other in unread) else each for each in tensors]
+        call, tensors, are_read = described_call(name, args, kwargs)
+        read = [each if is_read else None for each, is_read in zip(tensors, are_read, strict=True)]
         return call if self._exact else _without_data_integers(call), read
 
     def _await_gradients(self, call: Call, result: Any, nodes_before: int) -> None:
@@ -172,11 +178,9 @@ def _covering(call: Call) -> OpSpec | None:
     return None if spec.policy.view or spec.name == "to" or not call.operands() else spec
 
 
-def _computes(kernel: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
-    if kernel.startswith(("profiler::", "prim::")) or kernel_name(kernel).startswith(_IDLE):
-        return False
+def _on_meta(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
     devices = [leaf.device for leaf in leaves(args) if isinstance(leaf, torch.Tensor)]
-    return all(each.type != "meta" for each in (*devices, kwargs.get("device")) if each is not None)
+    return any(each.type == "meta" for each in (*devices, kwargs.get("device")) if each is not None)
 
 
 def _autocast_dtype(args: Sequence[Any]) -> torch.dtype | None:

@@ -1,19 +1,17 @@
 """Run a script under the recorder, in a process of its own."""
 
-import json
-import os
 import signal
 import subprocess
-import sys
 import tempfile
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from npufuzz.common.model.captured_calls import Call, distinct, on_the_device
 from npufuzz.common.model.errors import UsageError
 from npufuzz.common.model.target import TargetRequest
 from npufuzz.common.protocol.journal import Journal
+from npufuzz.parent.importers.script_process import start_script
 
 
 @dataclass(frozen=True)
@@ -27,16 +25,12 @@ class Recording:
 def record(
     argv: Sequence[str], request: TargetRequest, most_values: int, stdout: int | None = None
 ) -> Recording:
-    # A compiled graph would hide its calls.
-    environment = {**os.environ, "TORCHDYNAMO_DISABLE": "1"}
-    if request.kind == "sim":
-        environment["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
-    with tempfile.TemporaryDirectory(prefix="npufuzz-") as folder:
-        path = Path(folder, "journal")
-        command = [sys.executable, "-m", "npufuzz.worker.recorder.main"]
-        command += [json.dumps(asdict(request)), str(path), str(most_values), *argv]
-        status = _wait_for(subprocess.Popen(command, env=environment, stdout=stdout))
-        calls, facts = Journal(path).read()
+    with tempfile.TemporaryDirectory(prefix="npufuzz-") as name:
+        folder = Path(name)
+        status = _wait_for(
+            start_script("capture", argv, folder, request, most_values, stdout=stdout)
+        )
+        calls, facts = Journal(folder / "journal").read()
     if "error" in facts:
         raise UsageError(facts["error"])
     return Recording(on_the_device(distinct(calls)), facts, status)

@@ -18,7 +18,13 @@ _UNKNOWN_RANGE = (1, 3)
 
 def case_of(call: Call) -> Case:
     """The case may be too large to run, and the CPU may reject it."""
-    return _Builder(match(call)).case(call.upstream)
+    return case_and_operands(call)[0]
+
+
+def case_and_operands(call: Call) -> tuple[Case, dict[str, Operand]]:
+    """Also the operand that each of its tensors stands for."""
+    builder = _Builder(match(call))
+    return builder.case(call.upstream), builder.operands
 
 
 class _Builder:
@@ -26,6 +32,7 @@ class _Builder:
         self._match, self._schema = matched, schema_of(matched.spec.name)
         self._tensors: dict[str, Tensor] = {}
         self._wanting_gradients: list[str] = []
+        self.operands: dict[str, Operand] = {}
 
     def case(self, upstream: tuple[Operand | None, ...]) -> Case:
         matched, spec = self._match, self._match.spec
@@ -70,7 +77,7 @@ class _Builder:
     def _tensor(self, name: str, operand: Operand) -> Tensor:
         if operand.dtype not in DTYPES:
             raise NotCovered(f"no case can hold {operand.dtype}")
-        view = None
+        self.operands[name], view = operand, None
         if operand.strides or operand.offset:
             view = View(operand.strides or dense_strides(operand.shape), operand.offset)
         storage = operand.format if operand.format in legal_formats(operand.shape) else None

@@ -123,6 +123,11 @@ def _op_named(function: str) -> OpSpec | None:
     return own or next((spec for spec in ops.values() if plain in spec.aten), None)
 
 
+def has_an_op(kernel: str) -> bool:
+    """By its name alone. Unlike `match`, this draws nothing and calls nothing."""
+    return _op_named(function_of(kernel)) is not None
+
+
 def function_of(name: str) -> str:
     """`add_` for `Tensor.add_` and for `aten::add_.Tensor`."""
     _, separator, kernel = name.partition("::")

@@ -87,6 +87,15 @@ class Ascend(DevicePlugin):
         )
         return replace(info, versions=versions, profile=profile)
 
+    def options_in_use(self) -> Mapping[str, str]:
+        npu, on = getattr(torch, "npu", None), {}
+        if is_off := getattr(npu, "is_jit_compile_false", None):
+            on["jit_compile"] = not is_off()
+        for unit in ("conv", "matmul"):
+            if (switches := getattr(npu, unit, None)) is not None:
+                on[f"{unit}_hf32"] = bool(switches.allow_hf32)
+        return {} if self.configure else {key: str(each).lower() for key, each in on.items()}
+
     def switches(self) -> Mapping[str, str]:
         return {} if self.configure else _SWITCHES
 

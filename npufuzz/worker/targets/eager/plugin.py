@@ -96,6 +96,10 @@ class DevicePlugin(TargetPlugin):
     def described(self, info: TargetInfo) -> TargetInfo:
         return info
 
+    def options_in_use(self) -> Mapping[str, str]:
+        """The target options under which a worker computes as this process does."""
+        return {}
+
     def switches(self) -> Mapping[str, str]:
         """The code that restores each setting, with holes for its `text` and whether it is `on`."""
         return {}
@@ -151,6 +155,12 @@ class Cpu(DevicePlugin):
 
 
 class Cuda(DevicePlugin):
+    def open(self, request: TargetRequest) -> TorchDevice:
+        return DevicePlugin.open(replace(self, configure=self.configure or _allow_tf32), request)
+
+    def options_in_use(self) -> Mapping[str, str]:
+        return {} if self.configure else _allow_tf32({})
+
     def described(self, info: TargetInfo) -> TargetInfo:
         matmul = torch.backends.cuda.matmul
         tf32 = {"matmul": matmul.allow_tf32, "conv": torch.backends.cudnn.allow_tf32}
@@ -175,6 +185,27 @@ class Cuda(DevicePlugin):
             "half_reductions": f"{matmul}.allow_fp16_reduced_precision_reduction = {{on}}\n"
             f"{matmul}.allow_bf16_reduced_precision_reduction = {{on}}",
         }
+
+
+def _allow_tf32(options: Mapping[str, str]) -> dict[str, str]:
+    units: dict[str, Any] = {
+        "matmul_tf32": torch.backends.cuda.matmul,
+        "conv_tf32": torch.backends.cudnn,
+    }
+    for option, value in options.items():
+        if option not in units:
+            raise unknown_name("option for cuda", option, units)
+        if value.lower() not in ("true", "false"):
+            raise unknown_name(f"value of {option}", value, ("true", "false"))
+        units[option].allow_tf32 = value.lower() == "true"
+    return {option: str(_allows_tf32(unit)).lower() for option, unit in units.items()}
+
+
+def _allows_tf32(unit: Any) -> bool:
+    try:
+        return bool(unit.allow_tf32)
+    except RuntimeError:  # torch refuses to say once `fp32_precision` has been set.
+        return bool(getattr(unit, "conv", unit).fp32_precision == "tf32")
 
 
 def _warn_at_every_call() -> None:

@@ -17,6 +17,8 @@ from npufuzz.worker.targets.eager.transfers import Transfers
 _OWN_OPTIONS = ("chip", "fallback", "start_delay", "compile_delay", "copy_delay", "sync_delay")
 _CARD_OPTIONS = ("cards", "dead_cards", "faulty_cards")
 _CARDS = 8
+INSTALLED: list[TargetRequest] = []
+"""How it was installed in this process, if it was."""
 
 
 class _DirectTransfers(Transfers):
@@ -80,6 +82,7 @@ def install(request: TargetRequest) -> list[str]:
         raise RuntimeError(f"aclrtSetDevice({card}) failed, error code is 507033")
     faulty = card in card_numbers("faulty_cards", options.get("faulty_cards", str(card)))
     sim.install(request.faults if faulty else (), _own(options))
+    INSTALLED[:] = [request]
     return sim.faults_named(request.faults)
 
 

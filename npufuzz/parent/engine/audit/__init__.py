@@ -1,0 +1,1 @@
+"""Check a running script's calls, and make findings of the wrong ones."""

@@ -1,0 +1,1 @@
+"""Judge the calls of an audited script, from the values that it has saved."""

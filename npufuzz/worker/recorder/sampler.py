@@ -1,0 +1,308 @@
+"""Send a script's calls on the device to the parent, which has them judged in another process.
+
+Nothing is computed here, so the script's results, settings and random streams stay as they are.
+"""
+
+import functools
+import inspect
+import itertools
+import os
+import shutil
+import sys
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, NamedTuple
+from unittest.mock import patch
+
+import torch
+
+from npufuzz.common.model.audit import Sample, Scope
+from npufuzz.common.model.captured_calls import Opaque
+from npufuzz.common.model.error_text import error_text, shortened
+from npufuzz.common.model.target import AUTO, TargetRequest
+from npufuzz.common.protocol import audit_stream as stream
+from npufuzz.worker.builders.captures.matching import has_an_op
+from npufuzz.worker.execution.kernel_hooks import Kernel, OuterKernels, without_modes
+from npufuzz.worker.recorder.arguments import computes, described_call
+from npufuzz.worker.recorder.sample_files import SampleFile, StorageNumbers
+from npufuzz.worker.recorder.sampling import Sampling
+from npufuzz.worker.recorder.signatures import Signature, is_on_lists, items_of
+from npufuzz.worker.recorder.sites import Sites
+from npufuzz.worker.recorder.threads import in_new_threads
+from npufuzz.worker.targets.eager.plugin import device_plugin
+from npufuzz_strategies.model.case import leaves
+from npufuzz_strategies.registry import VendorOp, catalogue
+
+_EARLIER_CALLS = 96
+_MOST_BYTES_WAITING = 1 << 28
+_COUNTS_EVERY_S, _WAIT_S = 1.0, 0.005
+_HOST = torch.device("cpu")
+_computes = functools.cache(computes)
+
+
+class _Begun(NamedTuple):
+    sample: Sample
+    file: SampleFile
+    item: int | None
+    written: list[torch.Tensor]
+
+
+class _Thread(threading.local):
+    _numbers = itertools.count()
+
+    def __init__(self) -> None:
+        self.slot = stream.Board.slot(next(self._numbers))
+
+
+@functools.cache
+def _is_whole(kernel: Kernel) -> bool:
+    return not computes(kernel) or has_an_op(kernel.name)
+
+
+class Sampler:
+    def __init__(
+        self, connection: Connection, folder: Path, request: TargetRequest, scope: Scope
+    ) -> None:
+        self._connection, self._folder, self._request = connection, folder, request
+        self._scope, self._board = scope, stream.Board(folder)
+        self._sites, self._storages = Sites(self.send, self._end_step), StorageNumbers()
+        self._sampling = Sampling(self._board, every_call=scope.every_call)
+        self._thread, self._lock, self._is_on = _Thread(), threading.RLock(), True
+        self._has_module = functools.cache(scope.has_module)
+        self._signatures: dict[Hashable, tuple[int, bool]] = {}
+        """Each one's number, and whether it can be checked."""
+        self._counts: Counter[int] = Counter()
+        self._earlier: deque[int] = deque(maxlen=_EARLIER_CALLS)
+        self._device: torch.device | None = None
+        self._target: TargetRequest | None = None
+        self._numbers, self._sent, self._sent_bytes = itertools.count(), 0, 0
+        self._counted_at, self._last_step = time.monotonic(), -1
+
+    @contextmanager
+    def sampling(self) -> Iterator[None]:
+        # A forked data loader inherits the modes.
+        os.register_at_fork(after_in_child=self._switch_off)
+        try:
+            with (
+                self._sites.following(),
+                self._around_fused_ops(),
+                OuterKernels(self._run, _is_whole),
+                in_new_threads(lambda: OuterKernels(self._run, _is_whole).in_this_thread()),
+            ):
+                yield
+        finally:
+            self._send_counts()
+            self._switch_off()
+
+    def _switch_off(self) -> None:
+        self._is_on = False
+
+    def send(self, message: stream.Message) -> None:
+        if self._is_on:
+            with self._lock:
+                try:
+                    self._connection.send(message)
+                except OSError:  # The parent was killed, and cannot delete the user's values.
+                    self._switch_off()
+                    shutil.rmtree(self._folder, ignore_errors=True)
+
+    @contextmanager
+    def _around_fused_ops(self) -> Iterator[None]:
+        """Those that are written in Python are no kernels, and yet have their references."""
+        with ExitStack() as patches:
+            for op in (s.function for s in catalogue().values()):
+                package = sys.modules.get(op.package) if isinstance(op, VendorOp) else None
+                if package and inspect.isfunction(function := getattr(package, op.__name__, None)):
+                    own = self._as_a_kernel(f"npu::{op.__name__}", function)
+                    patches.enter_context(patch.object(package, op.__name__, own))
+            yield
+
+    def _as_a_kernel(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        kernel = Kernel(function, name)
+
+        @functools.wraps(function)
+        def run(*args: Any, **kwargs: Any) -> Any:
+            # Autocast changes the kernels within it, which are checked one by one.
+            if torch.is_autocast_enabled("npu"):
+                return function(*args, **kwargs)
+            return self._run(kernel, args, kwargs)
+
+        return run
+
+    def _run(self, kernel: Kernel, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if not (self._is_on and _computes(kernel)):
+            self._sites.note_view()
+            return kernel.run(*args, **kwargs)
+        site, signature = self._sites.current(args), Signature(kernel.name, args, kwargs)
+        device = signature.device or (_HOST if self._request.kind == "cpu" else None)
+        if device is None or device.type == "meta":
+            return kernel.run(*args, **kwargs)
+        known = self._signatures.get(signature.key)
+        number, checkable = known or self._announce(kernel, signature, device, args, kwargs)
+        step, slot, begun = self._sites.step, self._thread.slot, []
+        chosen = self._has_module(self._sites.known[site].module) or is_on_lists(kernel.name)
+        if chosen and self._scope.has_step(step):
+            self._counts[number] += 1
+            # What follows the last optimiser's step is no step of its own.
+            if not step or self._sites.in_a_module or self._sites.known[site].phase != "forward":
+                self._last_step = step
+            if checkable:
+                begun = self._begin(kernel, signature, number, site, args, kwargs)
+        if not begun and self._sampling.in_first_step:
+            self._storages.renew([t for t in kernel.written(args, kwargs) if not t.is_sparse])
+        self._earlier.append(number)
+        self._board.enter(slot, number, site, step)
+        try:
+            result = kernel.run(*args, **kwargs)
+        except Exception as error:
+            self._board.leave(slot)
+            # The script may go on, so its inputs are worth keeping even if it was not chosen.
+            if checkable and not begun and isinstance(error, RuntimeError):
+                begun = self._begin(kernel, None, number, site, args, kwargs)
+            self._send_samples([(b, replace(b.sample, error=error_text(error))) for b in begun])
+            raise
+        except BaseException:
+            self._board.leave(slot)
+            raise
+        if begun:
+            self._finish(begun, result, device)
+        self._board.leave(slot)
+        return result
+
+    def _announce(
+        self,
+        kernel: Kernel,
+        signature: Signature,
+        device: torch.device,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+    ) -> tuple[int, bool]:
+        call = described_call(kernel.name, args, kwargs)[0]
+        odd = [x.kind for x in call.leaves() if isinstance(x, Opaque) and x.kind != "Generator"]
+        with self._lock:
+            if self._device is None:
+                self._device = device
+                self._send_target()
+            unchecked = f"it takes a {odd[0]}" if odd else ""
+            unchecked = unchecked if has_an_op(kernel.name) else "not in the catalogue"
+            if device.type != self._device.type:
+                unchecked = f"it ran on {device.type}"
+            known = self._signatures.setdefault(
+                signature.key, (len(self._signatures), not unchecked)
+            )
+            self.send(stream.NewSignature(known[0], call, unchecked))
+        return known
+
+    def _send_target(self) -> None:
+        if (device := self._device) is not None:
+            request = self._request
+            options = {**device_plugin(device.type).options_in_use(), **request.options}
+            name = str(device if device.index else device.type)
+            name = name if request.name == AUTO else request.name
+            if (target := replace(request, name=name, options=options)) != self._target:
+                self._target = target
+                self.send(stream.Device(target))
+
+    def _begin(
+        self,
+        kernel: Kernel,
+        signature: Signature | None,
+        number: int,
+        site: int,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+    ) -> list[_Begun]:
+        """With no signature, the call is taken whatever it costs."""
+        sites, sampling, begun = self._sites, self._sampling, []
+        place = sites.known[site]
+        plotted = sampling.in_first_step and sites.in_a_module and place.phase == "forward"
+        for item, own in items_of(kernel.name, args):
+            module = place.module if item is None else sites.module_of_item(args, item)
+            if signature is not None and not self._has_module(module):
+                continue
+            if signature is not None:
+                part = signature if item is None else Signature(kernel.name, own, kwargs)
+                turn = site, kernel, item
+                if not sampling.takes(part.key, turn, part.elements, plotted=plotted):
+                    continue
+            self._wait_for_the_parent(_MOST_BYTES_WAITING)
+            self._board.enter(self._thread.slot, number, site, sites.step)
+            with self._copying(number):
+                call, tensors, read = described_call(kernel.name, own, kwargs)
+                count, written = next(self._numbers), kernel.written(own, kwargs)
+                file = SampleFile(self._folder / str(count), self._storages)
+                sample = Sample(
+                    count,
+                    number,
+                    call,
+                    place._replace(module=module),
+                    sites.step,
+                    str(file.path),
+                    file.inputs(tensors, read, written),
+                    tuple(self._earlier),
+                    plotted,
+                    kernel.is_random,
+                )
+                begun.append(_Begun(sample, file, item, written))
+            self._board.leave(self._thread.slot)
+        for each in begun[:1]:
+            self.send(stream.Begun(each.sample))
+        return begun
+
+    def _finish(self, begun: Sequence[_Begun], result: Any, device: torch.device) -> None:
+        samples = []
+        with self._copying(begun[0].sample.signature):
+            # A copy to the host may still be under way.
+            if any(isinstance(each, torch.Tensor) and each.is_cpu for each in leaves(result)):
+                getattr(torch.get_device_module(device), "synchronize", lambda: None)()
+            for each in begun:
+                own = result if each.item is None or result is None else result[each.item]
+                results = [x for x in leaves(each.written if own is None else own) if x is not None]
+                samples.append((each, each.file.finished(each.sample, results)))
+        self._board.leave(self._thread.slot)
+        self._send_samples(samples)
+        for each in begun[len(samples) :]:
+            each.file.path.unlink(missing_ok=True)
+
+    @contextmanager
+    def _copying(self, signature: int) -> Iterator[None]:
+        """Our own work, which must neither be sampled nor break the script."""
+        started = time.monotonic()
+        try:
+            with without_modes():
+                yield
+        except Exception as error:
+            self.send(stream.Unread(signature, shortened(error_text(error), 200)))
+        self._sampling.copying_s += time.monotonic() - started
+
+    def _send_samples(self, samples: Sequence[tuple[_Begun, Sample]]) -> None:
+        for begun, sample in samples:
+            with self._lock:
+                self._sent, self._sent_bytes = self._sent + 1, self._sent_bytes + begun.file.size
+                self.send(replace(sample, size=begun.file.size))
+        if time.monotonic() > self._counted_at + _COUNTS_EVERY_S:
+            self._send_counts()
+
+    def _send_counts(self) -> None:
+        counts, self._counts, self._counted_at = self._counts, Counter(), time.monotonic()
+        self.send(stream.Counts(dict(counts), self._last_step + 1))
+
+    def _wait_for_the_parent(self, most_bytes: int) -> None:
+        while self._is_on and self._sent_bytes - self._board.judged.bytes > most_bytes:
+            # It fails once there is no parent to wait for.
+            self.send(None)
+            time.sleep(_WAIT_S)
+
+    def _end_step(self) -> None:
+        if self._sampling.in_first_step and self._sampling.taken:
+            self._wait_for_the_parent(0)
+            self._sampling.end_first_step()
+        self._send_target()
+        if time.monotonic() > self._counted_at + _COUNTS_EVERY_S:
+            self._send_counts()

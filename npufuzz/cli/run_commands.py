@@ -65,8 +65,6 @@ def _search(
         raise UsageError("choose one of --baseline and --from")
     if how.huge and (baseline or captures):
         raise UsageError("--huge does not go with --baseline or --from: give --no-huge")
-    if how.shard and captures:
-        raise UsageError("--shard does not go with --from: give each job its own --op")
     if old := baseline and Baseline(baseline):
         seed = old.seed or 0
     search = how.search(secrets.randbits(32) if seed is None else seed, max_cases)

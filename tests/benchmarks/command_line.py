@@ -12,11 +12,11 @@ from unittest import mock
 from npufuzz.cli import main
 
 
-def run(*args):
-    """The JSON report, and what was printed to standard output."""
+def run(*args, then=()):
+    """The JSON report, and what was printed to standard output. `then` follows our options."""
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.json")
-        command = [sys.executable, "-m", "npufuzz", *map(str, args), "--json", report]
+        command = [sys.executable, "-m", "npufuzz", *map(str, args), "--json", report, *then]
         ran = subprocess.run(command, capture_output=True, text=True)
         if ran.returncode not in (0, 1, 2) or not report.exists():
             sys.exit(ran.stdout + ran.stderr)
@@ -27,8 +27,8 @@ def run(*args):
     return document, ran.stdout
 
 
-def npufuzz(*args):
-    return run(*args)[0]
+def npufuzz(*args, then=()):
+    return run(*args, then=then)[0]
 
 
 def in_this_process(*args):

@@ -70,8 +70,17 @@ def _bag_backward(call: Call) -> Any:
     return (in_float32(wide) / counts[:, None]).to(call["grad"].dtype)
 
 
+def _histogram(call: Call) -> Any:
+    """Unlike the CPU, it also counts integers, as a mixture of experts needs."""
+    values = call["self"]
+    if values.is_floating_point() or call.operator.written:
+        return cpu_kernel(call)
+    return cpu_kernel(call.replace(**{"self": values.double()})).to(values.dtype)
+
+
 KERNELS: dict[str, Kernel] = {
     **dict.fromkeys(_FAMILIES, in_float32),
     "native_group_norm": _group_norm,
+    "histc": _histogram,
     **dict.fromkeys(["_embedding_bag_backward", "_embedding_bag_dense_backward"], _bag_backward),
 }

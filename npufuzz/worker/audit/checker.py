@@ -21,12 +21,10 @@ from npufuzz.worker.oracle.pieces import Piece, Splitter
 from npufuzz.worker.oracle.piecewise import Piecewise
 from npufuzz.worker.oracle.reference import Reference
 from npufuzz_strategies.model.case import Case
-from npufuzz_strategies.registry import VendorOp, catalogue
+from npufuzz_strategies.registry import catalogue
 
 # With more elements in a piece, the oracle would need more memory than an audit may take.
 _MOST_JUDGED = 1 << 22
-# The catalogue's op gives only the first of these kernels' results.
-_ONLY_THE_FIRST = ("nll_loss", "scaled_dot_product_attention", "logsigmoid", "embedding_bag")
 
 
 class Checker:
@@ -62,8 +60,10 @@ class Checker:
             loaded.release()
             self._alive()
 
-        got = self._compared(loaded, loaded.results)
-        judge = Piecewise(case, loaded.tensors, got, self._profile, self._tolerances, after_each)
+        got = loaded.results
+        judge = Piecewise(
+            case, loaded.tensors, got, self._profile, self._tolerances, after_each, loaded.first
+        )
         if judge.largest > _MOST_JUDGED:
             verdict = self._against_the_cpu(loaded, got)
         else:
@@ -78,11 +78,7 @@ class Checker:
         if sample.plotted and follows and judge.largest <= _MOST_JUDGED:
             with suppress(Exception):
                 distance = self._shadows.follow(loaded, judge.pieces, after_each)
-        return replace(verdict, non_finite=_non_finite(loaded, got), distance=distance)
-
-    @staticmethod
-    def _compared(loaded: Loaded, results: list[torch.Tensor]) -> list[torch.Tensor]:
-        return results[:1] if loaded.case.op in _ONLY_THE_FIRST else results
+        return replace(verdict, non_finite=_non_finite(loaded), distance=distance)
 
     def _judged(self, loaded: Loaded, judge: Piecewise) -> Verdict:
         result = judge.result(fast=loaded.case.op in self._wrong_ops)
@@ -91,10 +87,10 @@ class Checker:
         if _draws(loaded):
             return Verdict(result, "its result is random", certain=False)
         try:
-            on_the_cpu = self._compared(loaded, loaded.on_the_cpu()[0])
+            on_the_cpu = loaded.on_the_cpu()[0]
         except Exception:
-            is_fused = isinstance(catalogue()[loaded.case.op].function, VendorOp)
-            return Verdict(result, "the CPU has no such kernel", certain=is_fused)
+            is_fused = catalogue()[loaded.case.op].reference is not None
+            return Verdict(result, "the CPU has no such kernel", is_fused and loaded.is_whole)
         if judge.also_rejects(on_the_cpu):
             return Verdict(reason="the catalogue's op computes something else")
         return Verdict(result)
@@ -102,7 +98,8 @@ class Checker:
     def _against_the_cpu(self, loaded: Loaded, got: Sequence[torch.Tensor]) -> Verdict:
         """For a large call that does not split: it passes if it is as good as the CPU's."""
         whole = Piece(tuple(range(len(got)))).call(loaded.case, loaded.tensors)
-        expected = [each.tensor for each in Reference(*whole).outputs]
+        expected = [each.tensor for each in Reference(*whole).outputs[loaded.first :]]
+        got = got[loaded.first :]
         if len(expected) == len(got) and all(map(_is_close, expected, got)):
             return Verdict(Result(loaded.case, "passed", elements=sum(t.numel() for t in got)))
         differs = Result(loaded.case, "failed", Failure("wrong_value", "it differs from the CPU's"))
@@ -129,13 +126,13 @@ def real_case(sample: Sample, spot: Spot | None, most: int) -> Case | None:
     loaded = Loaded(sample)
     shapes = [tuple(each.shape) for each in loaded.results] if spot else []
     splitter = Splitter(loaded.case, loaded.tensors, shapes)
-    pieces = splitter.pieces(most) if spot else [Piece(())]
+    pieces = splitter.pieces(most, loaded.first) if spot else [Piece(())]
     piece = next((p for p in pieces if spot and p.holds(spot.output, spot.index)), pieces[0])
     return loaded.with_real_values(piece) if splitter.elements(piece) <= most else None
 
 
 def _draws(loaded: Loaded) -> bool:
-    """Attention is random only with dropout, which shows in no other way than by failing."""
+    """Attention is random only with dropout, and is then not checked at all."""
     return loaded.sample.is_random and "attention" not in loaded.case.op
 
 
@@ -153,8 +150,9 @@ def _ends(tensors: Sequence[torch.Tensor]) -> list[float]:
     return [float(end) for part in parts for end in part.aminmax()]
 
 
-def _non_finite(loaded: Loaded, got: Sequence[torch.Tensor]) -> NonFinite | None:
+def _non_finite(loaded: Loaded) -> NonFinite | None:
     """An infinity counts only where it arises, and not where it is asked for, as in a mask."""
+    got = loaded.kernel_results[: len(loaded.results)]
     if all(map(math.isfinite, ends := _ends(got))):
         return None
     if any(map(math.isnan, ends)):

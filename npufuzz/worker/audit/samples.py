@@ -13,9 +13,9 @@ import torch
 from npufuzz.common.edits.tensors import resized, with_array
 from npufuzz.common.model.audit import Sample, Saved
 from npufuzz.common.model.captured_calls import Call, Contents, Opaque, Operand
-from npufuzz.worker.builders.captures.cases import case_and_operands
+from npufuzz.worker.builders.captures.cases import case_and_operands, case_of
 from npufuzz.worker.builders.captures.contents import contents_of
-from npufuzz.worker.builders.captures.matching import NotCovered, function_of
+from npufuzz.worker.builders.captures.matching import BAND, NOISE, NotCovered, function_of, match
 from npufuzz.worker.builders.captures.privacy import blurred
 from npufuzz.worker.execution.kernel_hooks import kernel_named
 from npufuzz.worker.oracle.arrays import flat
@@ -24,6 +24,11 @@ from npufuzz_strategies.model.case import Case, Symbol, View, leaves, stored_sha
 from npufuzz_strategies.torch_tensors import CPU, TORCH_OBJECTS, flatten
 
 _MOST_RESIDENT = 1 << 26
+# These kernels also give what their backward kernels need, each in its own way.
+_ONLY_THE_FIRST = (
+    *("nll_loss_forward", "nll_loss2d_forward", "log_sigmoid_forward", "_embedding_bag"),
+    *("_scaled_dot_product", "npu_fusion_attention"),
+)
 
 _Select = Callable[[Sequence[torch.Tensor], Sequence[torch.Tensor]], list[torch.Tensor]]
 """From a kernel's results and its operands afterwards, what the catalogue's op returns."""
@@ -33,14 +38,29 @@ def _as_they_are(results: Sequence[torch.Tensor], _: object) -> list[torch.Tenso
     return list(results)
 
 
+def _as_softmax(result: torch.Tensor, scores: torch.Tensor, dim: Any) -> torch.Tensor:
+    """For a row that is all masked, it gives 0 where `softmax` gives NaN."""
+    hidden = scores.amax(dim, keepdim=True).isneginf()
+    if not hidden.any():
+        return result
+    return result.masked_fill(hidden, 0).masked_fill_(hidden & (result == 0), torch.nan)
+
+
 class Loaded:
     def __init__(self, sample: Sample) -> None:
         self.sample = sample
         self._memory: mmap.mmap | None = None
         self.operands = list(map(self.values, sample.inputs))
         self._place = {id(each): n for n, each in enumerate(sample.call.operands())}
+        self.first = 0
+        """The first of the case's results that the kernel gives."""
         self._call, self._select = self._in_the_catalogues_form(sample.call)
-        self.case, operands = case_and_operands(self._call)
+        matched = match(self._call)
+        if not matched.unusual.isdisjoint(NOISE):
+            raise NotCovered("it has dropout")
+        self.is_whole = matched.unusual.isdisjoint(BAND)
+        """Whether the case has all the options that could change the result."""
+        self.case, operands = case_and_operands(self._call, matched)
         self.places = {name: self._place[id(each)] for name, each in operands.items()}
         """Of each of the case's tensors, among the operands."""
         self.tensors = {name: self.operands[place] for name, place in self.places.items()}
@@ -105,7 +125,7 @@ class Loaded:
             return replace(operand, contents=contents)
 
         call = blurred(self._call.map_operands(measured))
-        return self._with_its_aliases(case_and_operands(call)[0])
+        return self._with_its_aliases(case_of(call))
 
     def with_real_values(self, piece: Piece) -> Case:
         """It keeps its layouts and formats."""
@@ -121,6 +141,8 @@ class Loaded:
 
     def _with_its_aliases(self, case: Case) -> Case:
         """One tensor that was passed twice."""
+        if self.first:
+            return case
         first: dict[object, str] = {}
         names = {
             name: first.setdefault(self.sample.inputs[self.places[name]]._replace(start=0), name)
@@ -134,6 +156,14 @@ class Loaded:
             case "native_batch_norm":
                 running = [self._place[id(each)] for each in call.args[3:5] if each is not None]
                 return call, lambda results, after: [results[0], *(after[n] for n in running)]
+            case "_safe_softmax":
+                return call, lambda results, after: [
+                    _as_softmax(results[0], after[0], call.args[1])
+                ]
+            case "native_batch_norm_backward":
+                return self._as_a_gradient_of_batch_norm(*call.args)
+            case name if name.startswith(_ONLY_THE_FIRST):
+                return call, lambda results, _: [results[0]]
             case "_fused_adam_" | "_fused_adamw_" as name:
                 options = {k: v for k, v in call.kwargs.items() if v is not None and k != "amsgrad"}
                 if any(isinstance(each, Operand) for each in options.values()):
@@ -146,3 +176,23 @@ class Loaded:
                     lambda results, _: [results[0], *results[2:]],
                 )
         return call, _as_they_are
+
+    def _as_a_gradient_of_batch_norm(self, *args: Any) -> tuple[Call, _Select]:
+        """Devices differ in the statistics that they save, so those are worked out again."""
+        upstream, input, weight, mean, variance, _, _, training, eps, wanted = args
+
+        def wanting(operand: Operand | None, gradient: bool) -> Operand | None:
+            if operand is None:
+                return None
+            self._place[id(own := replace(operand, requires_grad=gradient))] = self._place[
+                id(operand)
+            ]
+            return own
+
+        # No gradient depends on the bias, so the weight stands in for it.
+        first, *affine = map(wanting, (input, weight, weight), wanted)
+        given = (first, *affine, mean, variance, training, 0.1, eps)
+        forward = [self.operands[self._place[id(x)]] for x in (input, mean, variance) if x]
+        self.first = len(forward)
+        call = Call("aten::native_batch_norm", given, upstream=(upstream,))
+        return call, lambda results, _: [*forward, *results]

@@ -61,7 +61,7 @@ class Shadows:
         self, loaded: Loaded, pieces: Sequence[Piece], after_each: Callable[[], None]
     ) -> Distance | None:
         """Of the call's first result, if that holds floats."""
-        sample, got = loaded.sample, loaded.results[0]
+        sample, got = loaded.sample, loaded.kernel_results[0]
         saved = sample.results[0]
         if not (isinstance(saved, Saved) and got.is_floating_point() and got.numel()):
             return None
@@ -74,9 +74,10 @@ class Shadows:
         into, squares = self._views(saved) or self._made(saved), torch.zeros(3, dtype=torch.float64)
         for piece in (each for each in pieces if 0 in each.outputs):
             results = self._results(loaded, piece, own)
-            squares += _squares(piece.of_output(0, got), *results)
+            part = piece.of_output(0, got)
+            squares += _squares(part, *results)
             for target, values in zip(into or (), results, strict=False):
-                piece.of_output(0, target).copy_(values)
+                piece.of_output(0, target).copy_(values.where(values == values, part))
             after_each()
         self._make_room()
         device, cpu, norm = squares.sqrt().tolist()

@@ -79,9 +79,9 @@ class Splitter:
         self._policy = catalogue()[case.op].policy
         self._axes: list[Axis] | None = None
 
-    def pieces(self, most: int) -> list[Piece]:
-        """They cover every result. Each has at most so many elements in all, if that can be."""
-        places = tuple(range(len(self._shapes)))
+    def pieces(self, most: int, first: int = 0) -> list[Piece]:
+        """They cover the results from `first` on. Each has at most so many elements, if it can."""
+        places = tuple(range(first, len(self._shapes)))
         if self._elements({}) <= most:
             return [Piece(places)]
         groups = [places]

@@ -20,7 +20,7 @@ _PIECE = 1 << 20
 
 
 class Piecewise:
-    """`got` are the target's results. `after_each` is called between pieces."""
+    """`got` are the target's results, judged from `first` on. `after_each` follows each piece."""
 
     def __init__(
         self,
@@ -30,11 +30,12 @@ class Piecewise:
         profile: Profile,
         tolerances: Sequence[Tolerance],
         after_each: Callable[[], None],
+        first: int = 0,
     ) -> None:
         self._case, self._tensors, self._got = case, tensors, got
         self._profile, self._tolerances, self._after_each = profile, tolerances, after_each
         splitter = Splitter(case, tensors, [tuple(each.shape) for each in got])
-        self.pieces = splitter.pieces(_PIECE)
+        self.pieces = splitter.pieces(_PIECE, first)
         self.largest = max(map(splitter.elements, self.pieces))
         self._failed: Piece | None = None
 

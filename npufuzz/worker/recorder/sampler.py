@@ -28,7 +28,7 @@ from npufuzz.common.model.error_text import error_text, shortened
 from npufuzz.common.model.target import AUTO, TargetRequest
 from npufuzz.common.protocol import audit_stream as stream
 from npufuzz.worker.builders.captures.matching import has_an_op
-from npufuzz.worker.execution.kernel_hooks import Kernel, OuterKernels, without_modes
+from npufuzz.worker.execution.kernel_hooks import Kernel, OuterKernels, kernel_name, without_modes
 from npufuzz.worker.recorder.arguments import computes, described_call
 from npufuzz.worker.recorder.sample_files import SampleFile, StorageNumbers
 from npufuzz.worker.recorder.sampling import Sampling
@@ -37,7 +37,7 @@ from npufuzz.worker.recorder.sites import Sites
 from npufuzz.worker.recorder.threads import in_new_threads
 from npufuzz.worker.targets.eager.plugin import device_plugin
 from npufuzz_strategies.model.case import leaves
-from npufuzz_strategies.registry import VendorOp, catalogue
+from npufuzz_strategies.registry import catalogue
 
 _EARLIER_CALLS = 96
 _MOST_BYTES_WAITING = 1 << 28
@@ -62,7 +62,7 @@ class _Thread(threading.local):
 
 @functools.cache
 def _is_whole(kernel: Kernel) -> bool:
-    return not computes(kernel) or has_an_op(kernel.name)
+    return not computes(kernel) or kernel_name(kernel.name) in catalogue()
 
 
 class Sampler:
@@ -116,11 +116,11 @@ class Sampler:
     def _around_fused_ops(self) -> Iterator[None]:
         """Those that are written in Python are no kernels, and yet have their references."""
         with ExitStack() as patches:
-            for op in (s.function for s in catalogue().values()):
-                package = sys.modules.get(op.package) if isinstance(op, VendorOp) else None
-                if package and inspect.isfunction(function := getattr(package, op.__name__, None)):
-                    own = self._as_a_kernel(f"npu::{op.__name__}", function)
-                    patches.enter_context(patch.object(package, op.__name__, own))
+            package = sys.modules.get("torch_npu")
+            for name in (name for name in catalogue() if name.startswith("npu_")):
+                if inspect.isfunction(function := getattr(package, name, None)):
+                    own = self._as_a_kernel(f"npu::{name}", function)
+                    patches.enter_context(patch.object(package, name, own))
             yield
 
     def _as_a_kernel(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:

@@ -204,7 +204,7 @@ class Reproduction:
 
 
 def _without_numbers(failure: Failure) -> Failure:
-    if failure.kind != "wrong_value":
+    if failure.kind not in ("wrong_value", "wrong_gradient"):
         return failure
     detail = "its result was wrong in the audited script; these values are invented"
     return replace(failure, detail=detail, spot=None)

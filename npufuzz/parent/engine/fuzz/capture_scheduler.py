@@ -12,6 +12,8 @@ from npufuzz.common.model.results import Outcome, Result, is_as_bad
 from npufuzz.common.protocol.api import WorkerApi
 from npufuzz.common.protocol.batch import Batch, BatchReport
 from npufuzz.parent.engine.fuzz.scheduler import Scheduler
+from npufuzz.parent.engine.fuzz.shards import ShardScheduler
+from npufuzz.parent.engine.options import Search
 from npufuzz.parent.pool.worker import Worker, WorkerLost
 from npufuzz.parent.shrink.trials import is_well_formed
 from npufuzz_strategies.model.case import Case
@@ -36,20 +38,33 @@ class CaptureScheduler(Scheduler):
         self,
         cases: Sequence[Case],
         roles: Mapping[str, Roles],
-        seed: int,
+        search: Search,
         space: SearchSpace,
         *,
         timed: bool,
-        chain_share: float,
     ) -> None:
-        ops = [each.op for each in roles.values()]
-        super().__init__(ops, seed, space, timed=timed, chain_share=chain_share)
+        ops, seed, share = (
+            [each.op for each in roles.values()],
+            search.seed,
+            search.chain_share or 0,
+        )
+        super().__init__(ops, seed, space, timed=timed, chain_share=share)
         self._roles = roles
         self.outcomes: dict[int, tuple[Outcome, str]] = {}
         """Of the captured cases that have run, by their places, with the reason for each."""
         self._by_op: defaultdict[str, list[Case]] = defaultdict(list)
         # The cheap ones first: a time limit then leaves out few, and a failure is soon shrunk.
-        self._waiting = deque(sorted(enumerate(cases), key=lambda each: bulk(each[1])))
+        ordered = sorted(enumerate(cases), key=lambda each: bulk(each[1]))
+        own = [(turn, each) for turn, each in enumerate(ordered) if search.owns(turn)]
+        self.own_cases = len(own)
+        """How many of the captured ones are this shard's."""
+        limit = len(cases) if search.max_cases is None else search.max_cases
+        self._waiting = deque(each for turn, each in own if turn < limit)
+        self._next_drawn = super().next_batch
+        if search.shard is not None:
+            left = None if search.max_cases is None else max(limit - len(cases), 0)
+            shard = ShardScheduler(ops, replace(search, max_cases=left), space, share)
+            self._next_drawn = shard.next_batch
         for case in Random(seed).sample(list(cases), len(cases)):
             self._by_op[case.op].append(case)
 
@@ -59,7 +74,7 @@ class CaptureScheduler(Scheduler):
             return _CapturedBatch(
                 self._seed, case.op, 0, 1, self._space, given=(case,), place=place
             )
-        if (batch := super().next_batch(most)) is None:
+        if (batch := self._next_drawn(most)) is None:
             return None
         turn, place = divmod(batch.index + 1, _BATCHES_PER_DRAWN_ONE)
         if batch.links or not place:

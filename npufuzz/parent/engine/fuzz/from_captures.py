@@ -1,7 +1,7 @@
 """`fuzz --from`: run a model's calls on the target, fuzz around them, and say what was left out."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,8 +23,8 @@ from npufuzz_strategies.model.case import Case, Symbol
 from npufuzz_strategies.spec.search_space import SearchSpace
 
 _CALLS_PER_REQUEST = 64
-# More than drawn cases get. Judging a gradient of this size takes a worker gigabytes.
-_DEFAULT_MOST_ELEMENTS = 1 << 24
+# With its gradient, that is all that a case can hold.
+_DEFAULT_MOST_ELEMENTS = 1 << 26
 
 
 def work_from(
@@ -48,15 +48,14 @@ class _FromCaptures:
         scheduler = CaptureScheduler(
             cases,
             {op.name: target.ops.roles(op.name) for op in ops},
-            self.search.seed,
+            self.search,
             space,
             timed=self.search.is_timed(target.run.clock),
-            chain_share=self.search.chain_share or 0,
         )
         try:
             Fuzzer(target, triage, ops, space, self.search, scheduler).run()
         finally:
-            self._note_outcomes(target, [call for call, _ in chosen], scheduler.outcomes)
+            self._note_outcomes(target, [call for call, _ in chosen], scheduler)
 
     def _prepared(self, target: TargetRun, space: SearchSpace) -> list[Prepared]:
         target.run.emit(Activity("reading the captured calls"))
@@ -112,8 +111,9 @@ class _FromCaptures:
         )
 
     def _note_outcomes(
-        self, target: TargetRun, calls: Sequence[Call], outcomes: Mapping[int, tuple[Outcome, str]]
+        self, target: TargetRun, calls: Sequence[Call], scheduler: CaptureScheduler
     ) -> None:
+        outcomes = scheduler.outcomes
         counts = Counter(outcome for outcome, _ in outcomes.values())
         if ran := ", ".join(f"{counts[each]:,} {each}" for each in OUTCOMES if counts[each]):
             target.run.note(f"the model's own calls: {ran}")
@@ -124,11 +124,11 @@ class _FromCaptures:
         for (kind, reason), alike in by_outcome.items():
             if kind != "passed":
                 target.run.note(f"{kind}{f' ({reason})' * bool(reason)}: {_by_name(alike)}")
-        clock, left = target.run.clock, len(calls) - len(outcomes)
+        clock, left = target.run.clock, scheduler.own_cases - len(outcomes)
         if left and not clock.interrupted and not target.summary.lost:
             text = f"{left:,} of the model's {len(calls):,} calls did not run"
             if self.search.max_cases is not None and self.search.max_cases < len(calls):
-                target.run.note(f"{text}, as --max-cases is below that")
+                target.run.problem(f"{text}: give --max-cases {len(calls)} or more")
             else:
                 target.run.problem(f"{text}: allow more time, or lower --max-elements")
 

@@ -20,7 +20,7 @@ class ShardScheduler(Scheduler):
     ) -> None:
         super().__init__(ops, search.seed, space, timed=False, chain_share=chain_share)
         self._search = search
-        self._left = search.max_cases or _ENDLESS
+        self._left = _ENDLESS if search.max_cases is None else search.max_cases
         self._spread = max(self._left // len(ops), 1)
         lone = sum(op.chainable and not op.links_chains for op in ops)
         self._has_chains = lone > 1 or (chain_share == 1 and any(op.chainable for op in ops))

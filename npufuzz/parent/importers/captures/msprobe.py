@@ -35,6 +35,7 @@ class _Dump(BaseModel):
 class _Forward(BaseModel):
     input_args: list[Any] | None = None
     input_kwargs: dict[str, Any] = Field(default_factory=dict)
+    output: Any = None
 
 
 class _Backward(BaseModel):
@@ -75,11 +76,21 @@ def _calls_of_entry(name: str, key: str, data: dict[str, Any]) -> list[Call]:
     if forward.input_args is None:
         return []
     kwargs = {keyword: _value(each) for keyword, each in forward.input_kwargs.items()}
-    call = Call(name, tuple(map(_value, forward.input_args)), kwargs)
+    call = Call(name, _positional(forward.input_args, forward.output), kwargs)
     backward = _Backward.model_validate(data.get(key.removesuffix("forward") + "backward", {}))
     gradients = map(_value, backward.input)
     upstream = tuple(each if isinstance(each, Operand) else None for each in gradients)
     return [call, replace(call, upstream=upstream)] if any(upstream) else [call]
+
+
+def _positional(given: list[Any], output: Any) -> tuple[Value, ...]:
+    """A device or a dtype is written as `{}` there. The dtype comes last, and is the result's."""
+    args, blank = list(map(_value, given)), [n for n, each in enumerate(given) if each == {}]
+    result = _value(output[0] if isinstance(output, list) and output else None) if blank else None
+    for place in blank if isinstance(result, Operand) else ():
+        assert isinstance(result, Operand)
+        args[place] = Symbol(result.dtype) if place == blank[-1] else DEVICE
+    return tuple(args)
 
 
 def _value(element: Any) -> Value:

@@ -18,12 +18,12 @@ _UNKNOWN_RANGE = (1, 3)
 
 def case_of(call: Call) -> Case:
     """The case may be too large to run, and the CPU may reject it."""
-    return case_and_operands(call)[0]
+    return case_and_operands(call, match(call))[0]
 
 
-def case_and_operands(call: Call) -> tuple[Case, dict[str, Operand]]:
+def case_and_operands(call: Call, matched: Match) -> tuple[Case, dict[str, Operand]]:
     """Also the operand that each of its tensors stands for."""
-    builder = _Builder(match(call))
+    builder = _Builder(matched)
     return builder.case(call.upstream), builder.operands
 
 

@@ -40,6 +40,7 @@ _ALIASES = {
     "nll_loss_forward": "nll_loss",
     "nll_loss2d_forward": "nll_loss",
     "native_batch_norm": "batch_norm",
+    "native_batch_norm_backward": "batch_norm",
     "_safe_softmax": "softmax",
     "_index_put_impl": "index_put",
     "_scaled_dot_product_flash_attention": _ATTENTION,
@@ -50,11 +51,15 @@ _RENAMED = {
     "uniform": {"from": "low", "to": "high"},
     "native_group_norm": {"group": "num_groups"},
 }
+NOISE = ("dropout_p", "keep_prob")
+BAND = ("pre_tockens", "next_tockens")
+"""They let attention skip what its mask hides."""
 # They choose how a result is reached or where it is kept, or add noise that no oracle could judge.
 _IGNORED = frozenset(
     [
         *("layout", "pin_memory", "generator", "inplace", "cudnn_enable", "cudnn_enabled"),
-        *("half_to_float", "sparse_grad", "unsafe", "dropout_p", "_stacklevel"),
+        *("half_to_float", "sparse_grad", "unsafe", "_stacklevel"),
+        *("inner_precise", "gen_mask_parallel", "sync", *NOISE, *BAND),
     ]
 )
 # The catalogue's op works these out from the other arguments.
@@ -78,6 +83,8 @@ class Match:
     kwargs: dict[str, Value]
     inplace: bool
     out: Value
+    unusual: frozenset[str]
+    """The call's parameters that do not have their defaults."""
 
 
 def match(call: Call) -> Match:
@@ -95,7 +102,11 @@ def match(call: Call) -> Match:
     # A vendor's op may be unknown to this torch, and is then called as its strategy calls it.
     named = named or _as_drawn(spec, args, kwargs)
     positional, keywords = _arranged(spec, named)
-    return Match(spec, positional, keywords, inplace or bool(named.given.get("inplace")), out)
+    inplace |= bool(named.given.get("inplace"))
+    unusual = (
+        key for key, value in named.given.items() if not _equals(value, named.defaults.get(key))
+    )
+    return Match(spec, positional, keywords, inplace, out, frozenset(unusual))
 
 
 def _overload(function: str, given: dict[str, Value]) -> str:

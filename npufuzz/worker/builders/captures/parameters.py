@@ -13,6 +13,28 @@ from npufuzz_strategies.model.case import Symbol
 
 _SYMBOLIC = ("dtype", "memory_format", "layout", "device")
 _SYNONYMS = {"self": "input", "axis": "dim", "keepdims": "keepdim"}
+_NO_BAND = 2**31 - 1
+# torch_npu's ops: the required parameters in order, and then the others with their defaults.
+_FUSED: dict[str, tuple[str, dict[str, object]]] = {
+    "npu_rms_norm": ("input gamma", {"epsilon": 1e-6}),
+    "npu_gemma_rms_norm": ("input gamma", {"epsilon": 1e-6}),
+    "npu_add_rms_norm": ("x1 x2 gamma", {"epsilon": 1e-6}),
+    "npu_fast_gelu": ("input", {}),
+    "npu_swiglu": ("input", {"dim": -1}),
+    "npu_rotary_mul": ("input r1 r2", {"rotary_mode": "half", "rotate": None}),
+    "npu_scaled_masked_softmax": ("x mask", {"scale": 1, "fixed_triu_mask": False}),
+    "npu_dynamic_quant": ("input", dict.fromkeys(["smooth_scales", "group_index", "dst_type"])),
+    "npu_fusion_attention": (
+        "query key value head_num input_layout",
+        {
+            **dict.fromkeys(["pse", "padding_mask", "atten_mask"]),
+            **{"scale": 1, "keep_prob": 1, "pre_tockens": _NO_BAND, "next_tockens": _NO_BAND},
+            **{"inner_precise": 0, "prefix": None},
+            **dict.fromkeys(["actual_seq_qlen", "actual_seq_kvlen"]),
+            **{"sparse_mode": 0, "gen_mask_parallel": True, "sync": False},
+        },
+    ),
+}
 
 
 class Named(NamedTuple):
@@ -54,6 +76,11 @@ def _signatures(name: str, function: str) -> list[list[Parameter]]:
         [each._replace(name=_SYNONYMS.get(each.name, each.name)) for each in overload]
         for overload in overloads_of(f"{library}::{function}")
     ]
+    if function in _FUSED:
+        # A dump may be read where torch_npu is not installed.
+        required, optional = _FUSED[function]
+        defaults = dict.fromkeys(required.split(), inspect.Parameter.empty) | optional
+        return [*overloads, [Parameter(key, "", each, False) for key, each in defaults.items()]]
     # A number stands for a tensor only as a last resort: in `x.max(1)` it is the axis.
     return sorted(overloads, key=lambda overload: sum("Tensor" in each.type for each in overload))
 

@@ -10,10 +10,10 @@ KERNEL_LIBRARIES ?= liger-kernel==0.8.5 flag-gems==5.0.2
 BIN := $(VENV)/bin
 OLDEST := .venv-oldest
 
-.PHONY: demo docs test test-graphs test-frameworks test-kernels test-browser test-scale test-verdicts
+.PHONY: demo docs test test-graphs test-frameworks test-kernels test-audit test-browser test-scale test-verdicts
 .PHONY: lint smoke test-oldest
 .PHONY: bench bench-long bench-alarms bench-blind bench-recall bench-verdicts bench-runtimes bench-models
-.PHONY: bench-kernels
+.PHONY: bench-kernels bench-audit
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -64,6 +64,9 @@ test-frameworks: $(VENV)/.frameworks
 
 test-kernels: $(VENV)/.kernels
 	$(BIN)/python -m pytest -n 2 --dist worksteal tests/kernels
+
+test-audit: $(VENV)/.installed
+	$(BIN)/python -m pytest -n 2 --dist worksteal tests/audit
 
 # Needs chromium on the PATH.
 test-browser: $(VENV)/.browser
@@ -117,6 +120,11 @@ bench-kernels: $(VENV)/.kernels
 bench-models: $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet "$(TORCH)" transformers
 	$(BIN)/python tests/benchmarks/models.py
+
+bench-audit: $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet "$(TORCH)" transformers psutil
+	$(BIN)/python tests/benchmarks/audit_faults.py
+	$(BIN)/python tests/benchmarks/audit_costs.py
 
 # The oldest Python, torch and NumPy that we support. Needs micromamba.
 $(OLDEST)/.installed: pyproject.toml

@@ -11,10 +11,12 @@ import math
 import subprocess
 import sys
 import tempfile
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import blind_grammar
+import torch
+from blind_faults import Condition
 from command_line import npufuzz
 
 from npufuzz.worker.builders.captures import matching
@@ -58,6 +60,8 @@ def triggered(seed, count, folder):
     blind_grammar.examples = lambda: examples
     device, found = blind_grammar.Device(), []
     for batch in itertools.count():
+        if len(found) >= count:
+            break
         made = blind_grammar.faults_of(device, f"{seed}/{batch}", len(examples) // 2)
         faults, first = [fault for fault, _ in made], {}
         # The models take turns in being asked first.
@@ -65,20 +69,26 @@ def triggered(seed, count, folder):
             for place, where in truth(run, faults, folder)["first"].items():
                 first.setdefault(int(place), {"run": run, **where})
         found += [{"fault": asdict(faults[n]), **where} for n, where in sorted(first.items())]
-        if len(found) >= count:
-            return found[:count]
+    return found[:count]
 
 
-def least_elements(fault):
-    """That the fault's conditions on sizes ask of one tensor."""
-    sizes = {}
-    for each in fault["conditions"]:
-        if each["kind"] in ("size", "remainder"):
-            low, rest = each["parameters"]
-            low += (1 if rest is None else rest) * (each["kind"] == "remainder")
-            axes = sizes.setdefault(each["argument"], {})
-            axes[each["axis"]] = max(low, axes.get(each["axis"], 1))
-    return max((math.prod(axes.values()) for axes in sizes.values()), default=1)
+def least_elements(fault, finding):
+    """That the fault's conditions on sizes ask of one tensor, at the ranks of the finding's."""
+    sized = [Condition(**c) for c in fault["conditions"] if c["kind"] in ("size", "remainder")]
+
+    def least(conditions):
+        def holds(size):
+            call = {each.argument: torch.empty(size, device="meta") for each in conditions}
+            return all(replace(each, axis=0).holds(call) for each in conditions)
+
+        return next(filter(holds, range(1, 1 << 16)), 1)
+
+    def at(rank, name):
+        own = [each for each in sized if each.argument == name]
+        return math.prod(least([c for c in own if c.axis % rank == n]) for n in range(rank))
+
+    ranks = [len(each["shape"]) for each in finding["case"].get("tensors", {}).values()]
+    return max((at(max([1, *ranks]), each.argument) for each in sized), default=1)
 
 
 def audited(entry, folder):
@@ -98,15 +108,19 @@ def main(chosen, root):
     entries = list(enumerate(json.loads(kept.read_text())))
     for number, entry in (entries := [e for e in entries if e[0] in (chosen.only or [e[0]])]):
         fault, findings = entry["fault"], audited(entry, root / str(number))
-        first = findings[0] if findings else {"op": None, "module": None, "elements": math.inf}
+        first = (
+            findings[0]
+            if findings
+            else {"op": None, "module": None, "elements": math.inf, "case": {}}
+        )
         is_right = first["op"] in ops_of(fault["kernel"]) and first["module"] == entry["module"]
-        is_small = first["elements"] <= max(64, least_elements(fault))
+        is_small = first["elements"] <= max(64, least_elements(fault, first))
         right, small = right + is_right, small + is_small
         conditions = [" ".join(map(str, each.values())) for each in fault["conditions"]]
         print(
             f"{number} {'right' if is_right else 'WRONG'}, {'small' if is_small else 'LARGE'}: "
             f"{fault['kernel']}, {fault['effect']} if {conditions}\n"
-            f"   {entry['run'][0]}, in {entry['module']}; found {first['op']} in {first['module']},",
+            f"  {entry['run'][0]}, in {entry['module']}: got {first['op']} in {first['module']},",
             f"{first['elements']} elements, {first.get('user_values')} of the model's values;",
             f"{len(findings)} findings",
             flush=True,

@@ -18,6 +18,7 @@ from npufuzz.sim.pipeline import TRANSFERS
 
 faults = blind_faults.load(sys.argv[1])
 kernels, first, stack, paths = set(), {}, [], {}
+optimisers, temporaries = [], {}
 
 
 def mark_graph(values, path):
@@ -45,11 +46,20 @@ def watched(model):
     return model
 
 
-def mark_storages(optimiser, *_):
-    for parameter, path in paths.items():
-        for each in (parameter, parameter.grad, *optimiser.state.get(parameter, {}).values()):
-            if torch.is_tensor(each):
-                each.untyped_storage().owner = path
+def note_optimiser(optimiser, *_):
+    optimisers[:] = [optimiser]
+    temporaries.clear()
+
+
+def owner_of(call):
+    for own, on_host in zip(call.origin.tensors(), call.tensors(), strict=True):
+        for parameter, path in paths.items():
+            state = optimisers[0].state.get(parameter, {}).values()
+            if any(own is each for each in (parameter, parameter.grad, *state)):
+                return path
+        if path := temporaries.get(on_host.data_ptr()):
+            return path
+    return None
 
 
 def in_an_optimiser():
@@ -64,10 +74,7 @@ def module_of(call):
         return stack[-1]
     if (node := torch._C._current_autograd_node()) is not None:
         return node.metadata.get("module")
-    if in_an_optimiser():
-        owners = (getattr(each.untyped_storage(), "owner", None) for each in call.origin.tensors())
-        return next(filter(None, owners), None)
-    return None
+    return owner_of(call) if in_an_optimiser() else None
 
 
 def around(operator, kernel):
@@ -80,6 +87,8 @@ def around(operator, kernel):
         ]
         result = kernel(call)
         right = next(tensors_in([result, *(call[name] for name in operator.written)]), None)
+        if right is not None and optimisers and in_an_optimiser():
+            temporaries[right.data_ptr()] = owner_of(call)
         for place in hit if right is not None and right.numel() else ():
             wrong = right.clone(memory_format=torch.contiguous_format)
             blind_faults.EFFECTS[faults[place].effect](wrong)
@@ -91,7 +100,7 @@ def around(operator, kernel):
 
 
 planting.with_faults = around
-register_optimizer_step_pre_hook(mark_storages)
+register_optimizer_step_pre_hook(note_optimiser)
 build, run = audited_models.RUNS[sys.argv[2]]
 audited_models.RUNS[sys.argv[2]] = lambda: watched(build()), run
 audited_models.main(*sys.argv[2:])

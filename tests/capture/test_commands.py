@@ -70,3 +70,18 @@ def test_a_convolution_without_a_bias_is_traced_to_its_kernel_too(cli):
     Path("c.json").write_text(json.dumps({"format_version": 1, "calls": [call]}))
     report = cli(f"{FUZZ} --max-cases 1 --from c.json --import", SCRIPTS / "model_faults.py").json
     assert [each["op"] for each in report["findings"]] == ["convolution"]
+
+
+def test_calls_that_a_limit_left_unrun_are_not_green(cli):
+    ran = cli(f"{FUZZ} --max-cases 3 --from", DUMP)
+    assert ran.status == 2 and "did not run: give --max-cases" in ran.err
+
+
+def test_shards_share_the_models_calls_and_the_cases_near_them(cli):
+    reports = [cli(f"{FUZZ} --max-cases 60 --shard {n}/2 --from", DUMP).json for n in (1, 2)]
+    own = [note for each in reports for note in each["notes"] if "own calls" in note]
+    whole = cli(f"{FUZZ} --max-cases 60 --from", DUMP).json
+    (all_calls,) = (note for note in whole["notes"] if "own calls" in note)
+    assert sum(int(note.split()[4]) for note in own) == int(all_calls.split()[4])
+    assert [each["exit_status"] for each in reports] == [0, 0]
+    assert sum(each["cases"] for each in reports) == 60

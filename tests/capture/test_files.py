@@ -104,3 +104,33 @@ def test_a_bad_file_is_refused_with_its_cause(cli, cause):
     ran = cli("fuzz --target cpu --from bad.json")
     assert (ran.status, ran.out) == (2, "")
     assert ran.err.startswith("error: bad.json: ") and cause in ran.err
+
+
+def test_a_dumps_fused_ops_and_casts_may_have_positional_options(tmp_path):
+    def tensor(*shape, dtype="float16"):
+        return {"type": "torch.Tensor", "dtype": f"torch.{dtype}", "shape": shape}
+
+    def plain(value):
+        return {"type": type(value).__name__, "value": value}
+
+    x, heads = tensor(4, 32), [tensor(8, 1, 32)] * 3
+    band = {"pre_tockens": plain(65536), "next_tockens": plain(0), "keep_prob": plain(1.0)}
+    data = {
+        "NPU.npu_rms_norm.0.forward": {"input_args": [x, tensor(32), plain(1e-5)]},
+        "NPU.npu_swiglu.0.forward": {"input_args": [x, plain(0)]},
+        "NPU.npu_fusion_attention.0.forward": {
+            "input_args": [*heads, plain(2), plain("SBH")],
+            "input_kwargs": band,
+        },
+        "Tensor.to.0.forward": {"input_args": [x, {}], "output": [tensor(4, 32, dtype="float32")]},
+        "Tensor.to.1.forward": {"input_args": [x, {}, {}], "output": [tensor(4, 32, dtype="int8")]},
+    }
+    (path := tmp_path / "dump.json").write_text(json.dumps({"level": "L1", "data": data}))
+    assert [call_text(case_of(call)) for call in read_calls(path)] == [
+        "npu_rms_norm(float16[4, 32], float16[32], epsilon=1e-05)",
+        "npu_swiglu(float16[4, 32], dim=0)",
+        "npu_fusion_attention(float16[8, 1, 32], float16[8, 1, 32], float16[8, 1, 32], "
+        "head_num=2, input_layout='SBH')",
+        "to(float16[4, 32], dtype=float32)",
+        "to(float16[4, 32], device=device, dtype=int8)",
+    ]

@@ -1,12 +1,13 @@
 """What the recorder makes of calls, in this process."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 import torch.nn.functional as F
 
-from npufuzz.common.model.captured_calls import distinct, on_the_device
+from npufuzz.common.model.captured_calls import Contents, distinct, on_the_device
 from npufuzz.common.protocol.journal import Journal
 from npufuzz.common.text.wording import call_text
 from npufuzz.parent.importers.captures.capture_file import capture_text, read_calls
@@ -148,3 +149,16 @@ def test_what_no_case_can_hold_is_kept_with_its_reason(record):
     (call,) = record(lambda: sparse * 2)
     with pytest.raises(NotCovered, match="sparse tensor"):
         case_of(call)
+
+
+def test_other_threads_are_recorded_while_the_recording_lasts(record):
+    with ThreadPoolExecutor(1) as pool:
+        calls = record(lambda: pool.submit(lambda: torch.ones(3).exp()).result())
+        assert pool.submit(lambda: torch.ones(1).cos().numel()).result() == 1
+    assert "Tensor.exp" in [call.name for call in calls]
+
+
+def test_a_large_tensor_is_measured_in_slices(record):
+    (x := torch.zeros(3, 1 << 20))[2, -1], x[0, 5], x[1, 7] = 5, -2, math.inf
+    (call,) = record(x.t().exp)
+    assert call.args[0].contents == Contents((-2, 5), (math.inf,))

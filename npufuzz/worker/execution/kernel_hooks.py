@@ -269,7 +269,7 @@ class OuterKernels(_Mode[Callable[[Kernel, Any, dict[str, Any]], Any]]):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # A wrapper such as DTensor goes first, and we get the calls that it makes.
-        if any(each is not torch.Tensor for each in types):
+        if any(each.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for each in types):
             return NotImplemented
         kernel, kwargs = _kernel_of(func), kwargs or {}
         key = None

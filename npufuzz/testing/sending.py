@@ -5,6 +5,7 @@ import io
 import pkgutil
 import sys
 from collections.abc import Iterable
+from types import ModuleType
 from typing import Any
 
 import cloudpickle
@@ -23,6 +24,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         kind = type(value)
         if kind.__name__ in ("OpOverload", "OpOverloadPacket"):
             return pkgutil.resolve_name, (f"torch:ops.{value}",)
+        if isinstance(value, ModuleType) and kind is not ModuleType:
+            # Such as `torch.ops`, its namespaces and `torch.backends`. cloudpickle would copy them.
+            return pkgutil.resolve_name, (value.__name__.replace(".", ":", 1),)
         if kind.__module__.startswith(("triton.runtime", "torch._library.custom_ops")):
             # They hold locks and compiled code, so they go by name, or are made anew.
             for name, module in list(sys.modules.items()):

@@ -46,6 +46,11 @@ def test_a_failure_is_shrunk_explained_and_tried_first_by_the_next_run(kernel, t
     assert "[1, 9]" in failure(kernel, lambda x: x * 2, (randn(4, 8),), name="doubled", max_cases=1)
 
 
+def test_a_lambda_can_call_a_registered_op():
+    text = failure(lambda x: torch.ops.npufuzz_tests.doubled(x), lambda x: x * 2, (randn(4, 8),))
+    assert "float32[1, 9]" in text
+
+
 def test_stated_limits_keep_the_search_and_the_shrinker_inside():
     def in_eights(x):
         return x * 2 if x.shape[-1] % 8 == 0 and x.shape[-1] != 24 else x

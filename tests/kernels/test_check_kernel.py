@@ -95,8 +95,9 @@ def test_a_refusal_is_listed_and_fails_only_when_asked(capsys):
     assert "must be even" in failure(refusing, torch.exp, (randn(4, 8),), fail_on=["declined"])
 
 
-def test_an_error_from_inside_torch_is_no_refusal():
-    text = failure(lambda x: x.view(-1) * 2, lambda x: x.reshape(-1) * 2, (randn(4, 8),))
+@pytest.mark.parametrize("view", [torch.Tensor.view, torch.ops.aten.view])
+def test_an_error_from_inside_torch_is_no_refusal(view):
+    text = failure(lambda x: view(x, [-1]) * 2, lambda x: x.reshape(-1) * 2, (randn(4, 8),))
     assert "error" in text
     assert "view size is not compatible" in text
 

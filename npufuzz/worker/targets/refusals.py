@@ -62,8 +62,12 @@ def is_refusal(error: BaseException) -> bool:
     while last is not None and last.tb_next is not None:
         last = last.tb_next
     module, function = frame.f_globals.get("__name__", ""), frame.f_code.co_name
-    if function in _CHECKING or (module == "torch._ops" and type(error) is RuntimeError):
+    if function in _CHECKING:
         return True
+    if module == "torch._ops":
+        # An extension's checks are the kernel's own. ATen's are not, however it is called.
+        is_aten = str(frame.f_locals.get("self")).startswith("aten.")
+        return type(error) is RuntimeError and not is_aten
     raises = last is not None and dis.opname[frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
     return raises and module.partition(".")[0] not in ("torch", "triton", "npufuzz")
 

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import randn
 
 import npufuzz
+from npufuzz.common.model.errors import UsageError
 from tests.benchmarks.kernels import correct_torch, wrong
 from tests.support import ROOT
 
@@ -93,6 +94,27 @@ def test_a_refusal_is_listed_and_fails_only_when_asked(capsys):
     check(refusing, torch.exp, (randn(4, 8),))
     assert "declined (minor)" in capsys.readouterr().out
     assert "must be even" in failure(refusing, torch.exp, (randn(4, 8),), fail_on=["declined"])
+
+
+def test_a_kernel_that_refuses_its_own_example_does_not_pass():
+    def takes_one(x):
+        assert x.numel() < 2, "too many"
+        return -x
+
+    class ForwardOnly(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return -x
+
+        @staticmethod
+        def backward(ctx, gradient):
+            raise NotImplementedError("to do")
+
+    with pytest.raises(UsageError, match="refuses its own example on cpu: AssertionError: too"):
+        check(takes_one, torch.neg, (randn(4),), (randn(1),))
+    check(ForwardOnly.apply, torch.neg, (randn(4),))
+    with pytest.raises(UsageError, match="refuses the gradients of its own example"):
+        check(ForwardOnly.apply, torch.neg, (randn(4, requires_grad=True),))
 
 
 @pytest.mark.parametrize("view", [torch.Tensor.view, torch.ops.aten.view])

@@ -2,6 +2,7 @@
 
 import copy
 import time
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -44,12 +45,14 @@ def try_examples(context: RunContext, settings: WorkerSettings, hardware: Hardwa
         assert kernel is not None
         limits = _with_gradients_known(context, worker, kernel)
         calls = [case for case in kernel.examples if case.step.variant == "functional"]
-        runs = [(case, *_timed(worker, case)) for case in kernel.examples[-2:]]
-    for _, result, *_ in runs:
-        if result.outcome == "unsupported" and result.case.step.variant == "functional":
+        runs = list(_runs(worker, kernel.examples))
+    for case, result, *_ in runs:
+        if result.decline and (case in calls or _needs_gradients(kernel, case)):
+            # Refusals are minor, so a kernel that takes next to nothing would pass.
+            what = "its own example" if case in calls else "the gradients of its own example"
+            context.problem(f"the kernel refuses {what} on {info.name}: {result.reason}")
+        elif result.outcome == "unsupported" and case in calls:
             context.note(f"the example did not run: {result.reason}")
-        elif result.failure and "active drivers" in result.failure.detail:
-            context.note("a Triton kernel needs a card, or --target triton")
     ran = [
         (case, cold_s, warm_s)
         for case, result, cold_s, warm_s in runs
@@ -71,14 +74,24 @@ def try_examples(context: RunContext, settings: WorkerSettings, hardware: Hardwa
     return Trial(replace(settings, target=request), op, largest)
 
 
-def _timed(worker: Worker, case: Case) -> tuple[Result, float, float]:
-    """The first run may compile."""
-    started = time.monotonic()
-    result = worker.run(case, fast=True)
-    cold_s = time.monotonic() - started
-    if result.outcome == "passed":
-        worker.run(case, fast=True)
-    return result, cold_s, time.monotonic() - started - cold_s
+def _runs(worker: Worker, cases: Iterable[Case]) -> Iterator[tuple[Case, Result, float, float]]:
+    """With the times of a first run, which may compile, and of a second."""
+    for case in cases:
+        started = time.monotonic()
+        result = worker.run(case, fast=True)
+        cold_s = time.monotonic() - started
+        if result.outcome == "passed":
+            worker.run(case, fast=True)
+        yield case, result, cold_s, time.monotonic() - started - cold_s
+        if result.failure and result.failure.fatal:
+            return  # Each hang would use up more of the search's time.
+
+
+def _needs_gradients(kernel: KernelInfo, case: Case) -> bool:
+    """Whether the user asked for all that it wants, by `requires_grad` or in the limits."""
+    arguments = (each for form in kernel.limits["forms"] for each in form["arguments"].items())
+    asked = {name for name, each in arguments if each.get("gradient")}
+    return {name for name, each in case.tensors.items() if each.requires_grad} <= asked
 
 
 def _with_gradients_known(

@@ -99,6 +99,16 @@ def test_with_no_target_a_kernel_runs_on_the_cpu_and_on_sim_it_gets_no_format(cl
     assert (ran.status, ran.json["by_target"]["sim"]["formats"]) == (0, {})
 
 
+def test_a_triton_kernel_with_no_card_is_no_finding_and_no_pass(cli):
+    Path("k.py").write_text(
+        SOFTMAX + "import triton\n@triton.jit\ndef idle(x): pass\n"
+        "def kernel(x): return idle[(1,)](x)\n"
+    )
+    ran = cli("kernel k.py --target cpu --max-cases 5 --json")
+    assert (ran.status, ran.findings) == (2, [])
+    assert "--target triton" in ran.json["notes"][0]
+
+
 def test_a_report_is_a_baseline_for_the_kernels_next_version(cli):
     Path("k.py").write_text(SOFTMAX + "kernel = reference\n")
     assert cli("kernel k.py --target cpu --max-cases 40 --json old.json").status == 0

@@ -16,6 +16,7 @@ from npufuzz_strategies.model.case import Case
 from npufuzz_strategies.registry import catalogue
 
 REFERENCE_TIMEOUT_S = 120.0
+_NO_TRITON_DRIVER = "0 active drivers"
 
 
 class Health:
@@ -50,6 +51,9 @@ class Health:
             return Result(case, "fallback", reason=f"{raised} ran on the host")
         if isinstance(raised, OutOfBounds):
             return Result(case, "failed", Failure("out_of_bounds", str(raised)))
+        if _NO_TRITON_DRIVER in str(raised) and self._is_in_python(case):
+            reason = "a Triton kernel needs a card, or --target triton"
+            return Result(case, "unsupported", reason=reason)
         error_class, error = self.classify(raised), _text_of(raised)
         if error_class == "error" and self._is_in_python(case) and is_refusal(raised):
             error_class = "unsupported"

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from collections import namedtuple
 
 import pytest
 import torch
@@ -186,6 +187,21 @@ def test_lists_dtypes_dicts_and_other_objects_pass_through():
     example = ([randn(2, 3), randn(4, 3)], torch.float32, torch.relu)
     check(joined, joined, example)
     assert "wrong value" in failure(reversed_first, joined, example)
+
+
+def test_tensors_in_a_dict_or_a_named_tuple_vary_and_results_are_matched_by_key():
+    def reference(batch):
+        return {"sum": batch["x"] + batch["pair"].y, "negated": -batch["x"]}
+
+    def reordered(batch):
+        return dict(reversed(reference(batch).items()))
+
+    def right_at_four(batch):
+        return reference({**batch, "x": batch["x"] * (len(batch["x"]) == 4)})
+
+    example = ({"x": randn(4), "pair": namedtuple("Pair", "y unused")(randn(4), None)},)
+    check(reordered, reference, example)
+    assert "wrong value" in failure(right_at_four, reference, example)
 
 
 @pytest.mark.parametrize("name", [name for name in wrong.KERNELS if name.startswith("cheat")])

@@ -1,6 +1,6 @@
 """Call a user's kernel or reference with a case's arguments."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,6 +9,7 @@ from npufuzz.common.model.kernels import as_name
 from npufuzz.worker.kernels.examples import (
     SCALARS,
     Example,
+    items_of,
     named_leaves,
     parameters_of,
 )
@@ -46,13 +47,28 @@ def shared_weights(kernel: Function, reference: Function) -> dict[str, tuple[str
     return {as_name("self_" * (b in taken) + b): (a, b) for a, b in pairs}
 
 
+def _containers(named: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for name, argument in named.items():
+        if (items := items_of(argument)) is not None:
+            yield name, argument
+            yield from _containers({f"{name}{place}": item for place, item in enumerate(items)})
+
+
+def _like(container: Any, items: Sequence[Any]) -> Any:
+    if isinstance(container, dict):
+        return dict(zip(container, items, strict=True))
+    if hasattr(container, "_make"):  # A named tuple.
+        return container._make(items)
+    return list(items) if isinstance(container, list) else tuple(items)
+
+
 def takes_the_case(function: Function, examples: Sequence[Example]) -> bool:
     """Whether it needs no `Adapter`, so that a reproducer can hold its source."""
     own = [each.name for each in parameters_of(function) if each.kind != each.POSITIONAL_ONLY]
     return not isinstance(function, torch.nn.Module) and all(
         (len(each.arguments) == each.positional or own[: len(each.arguments)] == [*each.arguments])
         and all(map(is_plain, each.leaves.values()))
-        and not any(isinstance(argument, list) for argument in each.arguments.values())
+        and all(type(container) is tuple for _, container in _containers(each.arguments))
         for each in examples
     )
 
@@ -79,6 +95,11 @@ class Adapter:
             for name, leaf in example.leaves.items()
             if not is_plain(leaf)
         }
+        self._containers = {
+            (name, len(container)): container
+            for example in examples
+            for name, container in _containers(example.arguments)
+        }
         self.gave_a_dict = False
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -99,12 +120,15 @@ class Adapter:
         pairs = (pair for each in named.items() for pair in named_leaves(*each))
         written = [leaf for name, leaf in pairs if name in self._written]
         self.gave_a_dict = isinstance(result, Mapping)
-        return [list(result.values()) if isinstance(result, Mapping) else result, *written]
+        if self.gave_a_dict:
+            # The two functions may fill it in another order.
+            result = [result[key] for key in sorted(result, key=str)]
+        return [result, *written]
 
     def _restored(self, name: str, argument: Any) -> Any:
         if isinstance(argument, tuple):
             items = [self._restored(f"{name}{n}", item) for n, item in enumerate(argument)]
-            return items if isinstance(self._longest.arguments.get(name), list) else tuple(items)
+            return _like(self._containers.get((name, len(items))), items)
         if self._on_copies and name in self._written:
             return argument.clone()
         return self._objects.get(argument, argument) if isinstance(argument, str) else argument

@@ -32,18 +32,27 @@ def argument_names(kernel: Function, reference: Function, count: int) -> list[st
     return [*names, *(f"arg{place}" for place in range(len(names), count))]
 
 
+def items_of(argument: Any) -> Sequence[Any] | None:
+    """Of a container, which a case holds as a tuple. A dict of mere options is passed whole."""
+    if isinstance(argument, dict):
+        items = [*argument.values()]
+        has_tensor = any(isinstance(x, torch.Tensor) for _, x in named_leaves("", items))
+        return items if has_tensor else None
+    return argument if isinstance(argument, tuple | list) else None
+
+
 def named_leaves(name: str, argument: Any) -> Iterator[tuple[str, Any]]:
     """Under the names that a case gives its tensors."""
-    if isinstance(argument, tuple | list):
-        for place, item in enumerate(argument):
+    if (items := items_of(argument)) is not None:
+        for place, item in enumerate(items):
             yield from named_leaves(f"{name}{place}", item)
     else:
         yield name, argument
 
 
 def rebuilt(name: str, argument: Any, leaves: Mapping[str, Any]) -> Any:
-    if isinstance(argument, tuple | list):
-        return tuple(rebuilt(f"{name}{n}", item, leaves) for n, item in enumerate(argument))
+    if (items := items_of(argument)) is not None:
+        return tuple(rebuilt(f"{name}{n}", item, leaves) for n, item in enumerate(items))
     return leaves[name]
 
 

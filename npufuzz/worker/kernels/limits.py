@@ -180,6 +180,30 @@ def _settle_sizes(limits: Table, inferred: Table) -> None:
                 raise unknown_name("size in limits", name, sorted(names | scalars))
 
 
+def check_formulas(form: Form) -> None:
+    """Otherwise most cases would be invalid, and the few that are left would pass."""
+    # They differ, and are large enough to show a formula that is not linear.
+    sizes = {n: size.nearest(6 * place + 12) for place, (n, size) in enumerate(form.sizes.items())}
+    shapes: Table = {name: [] for name in form.arguments}
+    for name, axis, formula in form.formulas():
+        try:
+            value = value_of(formula, sizes)
+        except Exception:
+            value = None
+        if type(value) is not int:
+            raise UsageError(f"limits: arguments.{name}: {formula!r} gives no integer")
+        shapes[name] = value if axis is None else [*shapes[name], value]
+    if form.solved(shapes) is None:
+        remedy = 'write ["2 * b", "b"] for a half, and give each size an axis that is linear in it'
+        raise UsageError(f"limits: the shapes do not tell the sizes: {remedy}")
+    for name, each in form.arguments.items():
+        low, high = each.range or (0, 0)
+        if not (isinstance(low, str) or isinstance(high, str) or low <= high):
+            raise UsageError(f"limits: arguments.{name}.range leaves no value")
+        if each.shape is not None and any(isinstance(x, str | None) for x in each.values or ()):
+            raise UsageError(f"limits: arguments.{name}.values takes numbers, as it is a tensor")
+
+
 def _names(formulas: Iterable[Formula]) -> set[str]:
     try:
         return {name for formula in formulas for name in names_in(formula)}

@@ -12,7 +12,7 @@ from npufuzz.worker.kernels.drawing import Cost, FormStrategy
 from npufuzz.worker.kernels.example_cases import example_cases
 from npufuzz.worker.kernels.examples import Example, named_leaves
 from npufuzz.worker.kernels.inference import inferred_limits
-from npufuzz.worker.kernels.limits import Form, Limits, merged, validated
+from npufuzz.worker.kernels.limits import Form, Limits, check_formulas, merged, validated
 from npufuzz.worker.kernels.preparing import Prepared, prepared
 from npufuzz.worker.kernels.probing import Prober
 from npufuzz_strategies.registry import Kernel, OpSpec, catalogue, register
@@ -78,6 +78,7 @@ def _strategy(form: Form, example: Example, given: Prepared) -> FormStrategy:
         if rank != (None if limits.shape is None else len(limits.shape)):
             has = "is no tensor" if rank is None else f"has {rank} axes"
             raise UsageError(f"limits: in the example {name} {has}; another rank needs an example")
+    check_formulas(form)
     cost = Cost.measured(form, Prober(given.reference, example))
     return FormStrategy(form, example, list(given.results).index(example), cost, given.written)
 

@@ -217,6 +217,20 @@ def test_a_correct_kernel_whose_gradients_cancel_or_whose_integers_tip_passes(na
     assert "300 cases compared" in capsys.readouterr().out
 
 
+def test_topk_may_break_ties_in_any_way():
+    def by_sorting(x, k):
+        return [each[..., :k] for each in x.sort(descending=True, stable=True)]
+
+    def with_wrong_indices(x, k):
+        return x.topk(k).values, x.topk(k).indices.flip(-1)
+
+    def reference(x, k):
+        return x.topk(k)
+
+    check(by_sorting, reference, (randn(4, 8), 3), max_cases=300)
+    assert "output 1" in failure(with_wrong_indices, reference, (randn(4, 8), 3))
+
+
 def test_a_variance_that_cancels_is_one_finding_with_an_error_that_can_be_seen(cli, tmp_path):
     (tmp_path / "variance.py").write_text(
         "from tests.benchmarks.kernels.wrong import KERNELS\n"

@@ -8,7 +8,7 @@ import torch
 
 from npufuzz.common.model.error_text import error_text
 from npufuzz.common.model.errors import UsageError
-from npufuzz.worker.execution.kernel_hooks import InFloat64
+from npufuzz.worker.execution.kernel_hooks import AfterEachKernel, InFloat64
 from npufuzz.worker.kernels.calling import Adapter, shared_weights, takes_the_case
 from npufuzz.worker.kernels.examples import Example, checked_examples, example_of
 from npufuzz.worker.kernels.probing import Results, are_same
@@ -27,6 +27,8 @@ class Prepared:
     """The reference's."""
     written: frozenset[str]
     """The inputs that the reference changes. They are results too."""
+    called: frozenset[str]
+    """The kernels of torch that the reference calls."""
 
     @property
     def forms(self) -> list[list[Example]]:
@@ -45,7 +47,9 @@ def prepared(kernel: Any, reference: Any, given: object) -> Prepared:
     values = {name: reference.get_parameter(own) for name, own in of_reference.items()}
     examples = [example_of(kernel, reference, each, values) for each in checked_examples(given)]
     plain = Adapter(reference, examples, of_reference)
-    runs = {example: _checked_run(plain, example) for example in examples}
+    called = set[str]()
+    with AfterEachKernel(lambda name, *_: called.add(name)):
+        runs = {example: _checked_run(plain, example) for example in examples}
     written = frozenset(
         name
         for example, (_, after) in runs.items()
@@ -62,7 +66,7 @@ def prepared(kernel: Any, reference: Any, given: object) -> Prepared:
     if written or plain.gave_a_dict or not direct:
         kernel = Adapter(kernel, examples, of_kernel, written)
         reference = Adapter(reference, examples, of_reference, written, on_copies=True)
-    return Prepared(kernel, reference, results, written)
+    return Prepared(kernel, reference, results, written, frozenset(called))
 
 
 def _run(

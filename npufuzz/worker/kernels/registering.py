@@ -1,6 +1,5 @@
 """Put a user's kernel in the catalogue."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,6 +14,7 @@ from npufuzz.worker.kernels.inference import inferred_limits
 from npufuzz.worker.kernels.limits import Form, Limits, check_formulas, merged, validated
 from npufuzz.worker.kernels.preparing import Prepared, prepared
 from npufuzz.worker.kernels.probing import Prober
+from npufuzz.worker.kernels.ties import CHOOSING, with_free_ties
 from npufuzz_strategies.registry import Kernel, OpSpec, catalogue, register
 from npufuzz_strategies.spec.draw import Call, Draw
 from npufuzz_strategies.spec.policy import UPSTREAM, Policy
@@ -61,7 +61,7 @@ def register_kernel(name: str, definition: Definition, request: KernelRequest) -
         function=given.kernel,
         strategy=strategy,
         reference=given.reference,
-        policy=_policy(limits, list(given.results), given.written),
+        policy=_policy(limits, given),
         dtypes=limits.dtypes,
         params=tuple(longest.arguments)[: longest.positional],
         backward=backward,
@@ -83,17 +83,18 @@ def _strategy(form: Form, example: Example, given: Prepared) -> FormStrategy:
     return FormStrategy(form, example, list(given.results).index(example), cost, given.written)
 
 
-def _policy(limits: Limits, examples: Sequence[Example], written: frozenset[str]) -> Policy:
+def _policy(limits: Limits, given: Prepared) -> Policy:
     arguments = [each for form in limits.forms for each in form.arguments.items()]
-    scratch = written | {name for name, each in arguments if each.overwritten}
+    scratch = given.written | {name for name, each in arguments if each.overwritten}
     overwrites = [
         name
-        for example in examples
+        for example in given.results
         for name, argument in example.arguments.items()
         if any(leaf in scratch for leaf, _ in named_leaves(name, argument))
     ]
-    return Policy(
+    policy = Policy(
         derived=True,
         overwrites=(*dict.fromkeys(overwrites), *[UPSTREAM] * limits.upstream.overwritten),
         optional_gradients=tuple(name for name, each in arguments if each.gradient is None),
     )
+    return with_free_ties(policy, given.reference) if CHOOSING in given.called else policy

@@ -144,7 +144,8 @@ def _run_target(target: TargetRun, plan: Plan) -> None:
     if 0 < accepted < summary.unchecked:
         context.problem(f"most failures on {name} went unchecked: allow more time")
     elif not summary.tally.compared:
-        context.problem(f"nothing was compared on {name}")
+        late = context.clock.used >= 1 and not summary.tally.cases
+        context.problem(f"nothing was compared on {name}" + ": allow more time" * late)
     elif never := _named_but_never_run(target, plan):
         context.problem(f"{listed(never)} never ran on {name}")
     elif summary.changes and (refused := summary.changes.refused):

@@ -236,6 +236,17 @@ def test_topk_may_break_ties_in_any_way():
     assert "output 1" in failure(with_wrong_indices, reference, (randn(4, 8), 3))
 
 
+def test_a_gradient_is_not_judged_once_the_reference_has_overflowed():
+    def reference(x, bias):
+        return (x * x / (x * x) + bias).relu()
+
+    def clamping(x, bias):
+        return (x * x / (x * x) + bias).clamp_min(0)
+
+    example = (torch.full((3,), 300.0).half(), torch.ones(3).half().requires_grad_())
+    check(clamping, reference, example, max_cases=2)
+
+
 def test_a_variance_that_cancels_is_one_finding_with_an_error_that_can_be_seen(cli, tmp_path):
     (tmp_path / "variance.py").write_text(
         "from tests.benchmarks.kernels.wrong import KERNELS\n"

@@ -222,10 +222,20 @@ class FloatCheck:
             yield "overflow", ~got.isfinite() & ~self._rounded_ref.isfinite()
             if not self._wide_total:
                 yield "overflow", ~self._cpu.isfinite() & ref.isfinite()
+            if self._is_gradient and bounds.policy.derived:
+                # A ReLU passes a gradient through NaN, and a clamp does not.
+                yield "overflow", self._forward_overflows
             if (not_finite := (~got.isfinite() | ~ref.isfinite()) & ~self._given_nan).any():
                 yield "overflow", not_finite & self._magnitudes_overflow
         if bounds.unit == "float16":
             yield "overflow", self._magnitudes.max() > FLOAT16.max
+
+    @property
+    def _forward_overflows(self) -> torch.Tensor:
+        """Whether the reference's own result is NaN in the case's dtype, and not in float64."""
+        pairs = zip(self._reference.outputs, self._reference.wide, strict=True)
+        results = ((own.tensor, wide.tensor) for own, wide in pairs if own.gradient_of is None)
+        return torch.tensor(any((own.isnan() & wide.isfinite()).any() for own, wide in results))
 
     @cached_property
     def _must_pass_nan_on(self) -> bool:

@@ -1,6 +1,7 @@
 """What is inferred from an example, and what the user can state in its place."""
 
 import itertools
+from functools import partial
 
 import pytest
 import torch
@@ -171,6 +172,15 @@ def test_stated_limits_hold_for_drawn_cases_and_for_edited_ones(registered):
     assert not any(limited.kernel.objection(case, case.step) for case in cases)
     objections = {limited.kernel.objection(case, case.step) for case in drawn(free, 600)}
     assert {"the size b", "the dtypes"} <= objections
+
+
+def test_a_keyword_only_option_varies_unless_a_partial_has_bound_it(registered):
+    def scaled(x, *, scale=2.0, dim=-1):
+        return x.cumsum(dim) * scale
+
+    spec = registered(partial(scaled, dim=0), (randn(4, 6),))
+    assert arguments(spec, "values") == {"scale": [2.0, 1.0, 4.0]}
+    assert all(runs_on_cpu(case) for case in drawn(spec, 30))
 
 
 def test_a_result_that_grows_with_the_square_of_a_size_stays_small(registered):

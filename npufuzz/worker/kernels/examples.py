@@ -1,9 +1,9 @@
 """An example call as named leaves: its tensors and its Python values."""
 
 import inspect
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -17,13 +17,23 @@ _BY_POSITION = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_
 SCALARS = (bool, int, float, str)
 
 
-def parameters_of(function: Function) -> list[inspect.Parameter]:
-    """Those that can be given by position. A function that is written in C shows none."""
+def parameters_of(
+    function: Function, kinds: Collection[object] = _BY_POSITION
+) -> list[inspect.Parameter]:
+    """A function that is written in C shows none."""
     try:
         signature = inspect.signature(getattr(function, "forward", function))
     except (TypeError, ValueError):
         return []
-    return [each for each in signature.parameters.values() if each.kind in _BY_POSITION]
+    return [each for each in signature.parameters.values() if each.kind in kinds]
+
+
+def _defaults_after(function: Function, count: int) -> dict[str, Any]:
+    """Of the options that a call by position leaves out. What a `partial` has bound is meant."""
+    by_keyword = parameters_of(function, [inspect.Parameter.KEYWORD_ONLY])
+    bound = function.keywords if isinstance(function, partial) else {}
+    left_out = (*parameters_of(function)[count:], *by_keyword)
+    return {each.name: each.default for each in left_out if each.name not in bound}
 
 
 def argument_names(kernel: Function, reference: Function, count: int) -> list[str]:
@@ -134,9 +144,7 @@ def example_of(
     has_scalar = (any(type(leaf) in SCALARS for _, leaf in named_leaves("", each)) for each in args)
     positional = next((place for place, has in enumerate(has_scalar) if has), len(args))
     # An option that both have, with one default, may vary though the example leaves it out.
-    own, other = (
-        {p.name: p.default for p in parameters_of(f)[len(args) :]} for f in (kernel, reference)
-    )
+    own, other = (_defaults_after(each, len(args)) for each in (kernel, reference))
     defaults = {
         name: default
         for name, default in own.items()

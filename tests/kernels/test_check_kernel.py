@@ -87,7 +87,7 @@ def test_a_hang_is_a_finding_and_a_slow_kernel_is_none():
 
 
 def test_a_kernel_too_slow_for_the_time_says_so():
-    with pytest.raises(UsageError, match="allow more time|time ran out"):
+    with pytest.raises(UsageError, match=r"allow more time|time ran out"):
         check(lambda x: time.sleep(60), torch.neg, (randn(4),), max_time=8)
 
 

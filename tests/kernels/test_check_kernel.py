@@ -102,7 +102,7 @@ def test_a_refusal_is_listed_and_fails_only_when_asked(capsys):
     assert "must be even" in failure(refusing, torch.exp, (randn(4, 8),), fail_on=["declined"])
 
 
-def test_a_kernel_that_refuses_its_own_example_does_not_pass():
+def test_a_kernel_that_refuses_its_own_example_does_not_pass(capsys):
     def takes_one(x):
         assert x.numel() < 2, "too many"
         return -x
@@ -118,6 +118,7 @@ def test_a_kernel_that_refuses_its_own_example_does_not_pass():
 
     with pytest.raises(UsageError, match="refuses its own example on cpu: AssertionError: too"):
         check(takes_one, torch.neg, (randn(4),), (randn(1),))
+    assert "cpu: 1 finding (1 minor)" in capsys.readouterr().out
     check(ForwardOnly.apply, torch.neg, (randn(4),))
     with pytest.raises(UsageError, match="refuses the gradients of its own example"):
         check(ForwardOnly.apply, torch.neg, (randn(4, requires_grad=True),))

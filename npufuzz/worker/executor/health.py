@@ -1,6 +1,7 @@
 """What the target's errors and warnings say of a case, and of the process."""
 
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from npufuzz_strategies.registry import catalogue
 
 REFERENCE_TIMEOUT_S = 120.0
 _NO_TRITON_DRIVER = "0 active drivers"
+# pytest adds the operands to an `assert` in a test. With them, no two errors would be alike.
+_PYTESTS_OPERANDS = re.compile(r"(?s)\n \+ +(where|and) .*")
 
 
 class Health:
@@ -96,4 +99,6 @@ class Health:
 def _text_of(raised: Exception) -> str:
     if isinstance(raised, TargetError):
         return str(raised)
+    if isinstance(raised, AssertionError):
+        return _PYTESTS_OPERANDS.sub("", error_text(raised))
     return error_text(raised.__cause__ or raised if isinstance(raised, LateError) else raised)

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from collections import namedtuple
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ import torch.nn.functional as F
 from torch import randn
 
 import npufuzz
+from npufuzz.common.model.errors import UsageError
 from tests.benchmarks.kernels import correct_torch, wrong
 from tests.support import ROOT
 
@@ -46,6 +48,11 @@ def test_a_failure_is_shrunk_explained_and_tried_first_by_the_next_run(kernel, t
     assert "[1, 9]" in failure(kernel, lambda x: x * 2, (randn(4, 8),), name="doubled", max_cases=1)
 
 
+def test_a_lambda_can_call_a_registered_op():
+    text = failure(lambda x: torch.ops.npufuzz_tests.doubled(x), lambda x: x * 2, (randn(4, 8),))
+    assert "float32[1, 9]" in text
+
+
 def test_stated_limits_keep_the_search_and_the_shrinker_inside():
     def in_eights(x):
         return x * 2 if x.shape[-1] % 8 == 0 and x.shape[-1] != 24 else x
@@ -79,6 +86,11 @@ def test_a_hang_is_a_finding_and_a_slow_kernel_is_none():
     )
 
 
+def test_a_kernel_too_slow_for_the_time_says_so():
+    with pytest.raises(UsageError, match=r"allow more time|time ran out"):
+        check(lambda x: time.sleep(60), torch.neg, (randn(4),), max_time=8)
+
+
 def test_a_refusal_is_listed_and_fails_only_when_asked(capsys):
     def refusing(x):
         if x.shape[-1] % 2:
@@ -90,8 +102,31 @@ def test_a_refusal_is_listed_and_fails_only_when_asked(capsys):
     assert "must be even" in failure(refusing, torch.exp, (randn(4, 8),), fail_on=["declined"])
 
 
-def test_an_error_from_inside_torch_is_no_refusal():
-    text = failure(lambda x: x.view(-1) * 2, lambda x: x.reshape(-1) * 2, (randn(4, 8),))
+def test_a_kernel_that_refuses_its_own_example_does_not_pass(capsys):
+    def takes_one(x):
+        assert x.numel() < 2, "too many"
+        return -x
+
+    class ForwardOnly(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return -x
+
+        @staticmethod
+        def backward(ctx, gradient):
+            raise NotImplementedError("to do")
+
+    with pytest.raises(UsageError, match="refuses its own example on cpu: AssertionError: too"):
+        check(takes_one, torch.neg, (randn(4),), (randn(1),))
+    assert "cpu: 1 finding (1 minor)" in capsys.readouterr().out
+    check(ForwardOnly.apply, torch.neg, (randn(4),))
+    with pytest.raises(UsageError, match="refuses the gradients of its own example"):
+        check(ForwardOnly.apply, torch.neg, (randn(4, requires_grad=True),))
+
+
+@pytest.mark.parametrize("view", [torch.Tensor.view, torch.ops.aten.view])
+def test_an_error_from_inside_torch_is_no_refusal(view):
+    text = failure(lambda x: view(x, [-1]) * 2, lambda x: x.reshape(-1) * 2, (randn(4, 8),))
     assert "error" in text
     assert "view size is not compatible" in text
 
@@ -160,6 +195,21 @@ def test_lists_dtypes_dicts_and_other_objects_pass_through():
     assert "wrong value" in failure(reversed_first, joined, example)
 
 
+def test_tensors_in_a_dict_or_a_named_tuple_vary_and_results_are_matched_by_key():
+    def reference(batch):
+        return {"sum": batch["x"] + batch["pair"].y, "negated": -batch["x"]}
+
+    def reordered(batch):
+        return dict(reversed(reference(batch).items()))
+
+    def right_at_four(batch):
+        return reference({**batch, "x": batch["x"] * (len(batch["x"]) == 4)})
+
+    example = ({"x": randn(4), "pair": namedtuple("Pair", "y unused")(randn(4), None)},)
+    check(reordered, reference, example)
+    assert "wrong value" in failure(right_at_four, reference, example)
+
+
 @pytest.mark.parametrize("name", [name for name in wrong.KERNELS if name.startswith("cheat")])
 def test_a_kernel_that_cheats_is_caught(name):
     kernel, reference, examples = wrong.KERNELS[name]
@@ -171,6 +221,31 @@ def test_a_correct_kernel_whose_gradients_cancel_or_whose_integers_tip_passes(na
     kernel, reference, examples = correct_torch.KERNELS[name]
     check(kernel, reference, *examples(), seed=1, max_cases=300)
     assert "300 cases compared" in capsys.readouterr().out
+
+
+def test_topk_may_break_ties_in_any_way():
+    def by_sorting(x, k):
+        return [each[..., :k] for each in x.sort(descending=True, stable=True)]
+
+    def with_wrong_indices(x, k):
+        return x.topk(k).values, x.topk(k).indices.flip(-1)
+
+    def reference(x, k):
+        return x.topk(k)
+
+    check(by_sorting, reference, (randn(4, 8), 3), max_cases=300)
+    assert "output 1" in failure(with_wrong_indices, reference, (randn(4, 8), 3))
+
+
+def test_a_gradient_is_not_judged_once_the_reference_has_overflowed():
+    def reference(x, bias):
+        return (x * x / (x * x) + bias).relu()
+
+    def clamping(x, bias):
+        return (x * x / (x * x) + bias).clamp_min(0)
+
+    example = (torch.full((3,), 300.0).half(), torch.ones(3).half().requires_grad_())
+    check(clamping, reference, example, max_cases=2)
 
 
 def test_a_variance_that_cancels_is_one_finding_with_an_error_that_can_be_seen(cli, tmp_path):

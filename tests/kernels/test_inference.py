@@ -1,6 +1,7 @@
 """What is inferred from an example, and what the user can state in its place."""
 
 import itertools
+from functools import partial
 
 import pytest
 import torch
@@ -173,6 +174,15 @@ def test_stated_limits_hold_for_drawn_cases_and_for_edited_ones(registered):
     assert {"the size b", "the dtypes"} <= objections
 
 
+def test_a_keyword_only_option_varies_unless_a_partial_has_bound_it(registered):
+    def scaled(x, *, scale=2.0, dim=-1):
+        return x.cumsum(dim) * scale
+
+    spec = registered(partial(scaled, dim=0), (randn(4, 6),))
+    assert arguments(spec, "values") == {"scale": [2.0, 1.0, 4.0]}
+    assert all(runs_on_cpu(case) for case in drawn(spec, 30))
+
+
 def test_a_result_that_grows_with_the_square_of_a_size_stays_small(registered):
     spec = registered(lambda x: (x @ x.T).sum(1), (randn(8, 4),))
     cases = itertools.islice(batch_cases(0, spec.name, 0, SearchSpace(max_elements=1 << 20)), 500)
@@ -189,6 +199,10 @@ def test_a_result_that_grows_with_the_square_of_a_size_stays_small(registered):
         ({"arguments": {"x": {"shape": ["a"]}}}, "x has 2 axes"),
         ({"arguments": {"x": {"shape": ["a", "2 b"]}}}, "is no formula"),
         ({"arguments": {"x": {"range": [0, "n"]}}}, "unknown size in limits 'n'"),
+        ({"arguments": {"x": {"shape": ["a", "b / 2"]}}}, "'b / 2' gives no integer"),
+        ({"arguments": {"x": {"shape": ["a", "2 ** b"]}}}, "do not tell the sizes"),
+        ({"arguments": {"x": {"range": [3, 1]}}}, "x.range leaves no value"),
+        ({"arguments": {"x": {"values": ["mean"]}}}, "x.values takes numbers"),
         ({"sizes": {"n": {"min": 1}}}, "unknown size in limits 'n'"),
         ({"sizes": {"a": {"min": 3, "max": 7, "multiple_of": 8}}}, "leaves no size"),
         ({"sizes": {"a": 8}}, "a takes a dict"),

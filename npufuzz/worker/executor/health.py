@@ -1,6 +1,7 @@
 """What the target's errors and warnings say of a case, and of the process."""
 
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -16,6 +17,9 @@ from npufuzz_strategies.model.case import Case
 from npufuzz_strategies.registry import catalogue
 
 REFERENCE_TIMEOUT_S = 120.0
+_NO_TRITON_DRIVER = "0 active drivers"
+# pytest adds the operands to an `assert` in a test. With them, no two errors would be alike.
+_PYTESTS_OPERANDS = re.compile(r"(?s)\n \+ +(where|and) .*")
 
 
 class Health:
@@ -50,6 +54,9 @@ class Health:
             return Result(case, "fallback", reason=f"{raised} ran on the host")
         if isinstance(raised, OutOfBounds):
             return Result(case, "failed", Failure("out_of_bounds", str(raised)))
+        if _NO_TRITON_DRIVER in str(raised) and self._is_in_python(case):
+            reason = "a Triton kernel needs a card, or --target triton"
+            return Result(case, "unsupported", reason=reason)
         error_class, error = self.classify(raised), _text_of(raised)
         if error_class == "error" and self._is_in_python(case) and is_refusal(raised):
             error_class = "unsupported"
@@ -92,4 +99,6 @@ class Health:
 def _text_of(raised: Exception) -> str:
     if isinstance(raised, TargetError):
         return str(raised)
+    if isinstance(raised, AssertionError):
+        return _PYTESTS_OPERANDS.sub("", error_text(raised))
     return error_text(raised.__cause__ or raised if isinstance(raised, LateError) else raised)

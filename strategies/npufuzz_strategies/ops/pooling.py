@@ -168,8 +168,14 @@ def max_pool2d_with_indices_backward(
     )
 
 
-def _winner_is_free(grad_output: torch.Tensor, input: torch.Tensor, **options: Any) -> bool:
-    return has_ties(aten.max_pool2d_with_indices)(input, **options)
+def _winner_is_free(grad_output: torch.Tensor, input: torch.Tensor, **options: Any) -> Any:
+    """After a ReLU there are always ties. They leave open only the values that a plane repeats."""
+    if not (tied := has_ties(aten.max_pool2d_with_indices)(input, **options)):
+        return tied
+    values, places = input.flatten(-2).sort()
+    equal = values[..., 1:] == values[..., :-1]
+    repeated = F.pad(equal, (1, 0)) | F.pad(equal, (0, 1))
+    return repeated.scatter(-1, places, repeated).view(input.shape) | ~input.isfinite().all()
 
 
 @op(

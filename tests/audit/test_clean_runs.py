@@ -79,6 +79,19 @@ def test_later_steps_are_sampled_unless_every_call_is_asked_for(audit):
     assert sampled["checks"] < 2000 < every["checks"] == every["calls"] == sampled["calls"]
 
 
+def test_the_worker_takes_over_the_scripts_precision(audit):
+    script = """
+        torch.npu.matmul.allow_hf32 = True
+        model = torch.nn.Linear(64, 64).to("npu")
+        model(x := torch.randn(64, 64, device="npu"))
+        torch.npu.conv.allow_hf32 = False
+        model(x)
+    """
+    ran, report = audit(script=script)
+    assert ran.status == 0 and report["by_target"]["sim"]["settings"]["matmul_hf32"] == "true"
+    assert "the script changed conv_hf32 after its first op" in report["notes"][0]
+
+
 def test_a_data_loaders_processes_are_left_alone_and_no_values_stay_behind(audit, monkeypatch):
     (scratch := Path("scratch").resolve()).mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))

@@ -45,6 +45,11 @@ def test_the_first_wrong_op_comes_first_in_any_pass_and_on_any_thread(audit):
     assert report["findings"][1]["source"].endswith(f"model.py:{BLOCK_LINE}")
 
 
+def test_an_item_of_an_optimisers_list_is_blamed_on_its_parameters_module(audit):
+    _, report = audit(_foreach_div="biased_in_a_late_item")
+    assert places(report) == [("_foreach_div", "layers.0.down", "optimiser", 0)]
+
+
 def test_a_bug_that_needs_a_real_value_keeps_that_one_and_says_so(audit):
     ran, report = audit("--html r.html", "outlier", tanh="on_one_value")
     (finding,) = report["findings"]

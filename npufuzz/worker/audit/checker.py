@@ -44,8 +44,7 @@ class Checker:
             verdict = Verdict(reason=str(error))
         except Exception as error:
             verdict = Verdict(reason=f"the CPU rejects it: {shortened(error_text(error), 200)}")
-        if verdict.distance is None:
-            self._shadows.forget(sample.results)
+        self._shadows.forget_unless_followed(sample)
         if sample.step and not sample.plotted:
             self._shadows.clear()
         return verdict
@@ -54,7 +53,9 @@ class Checker:
         sample, case = loaded.sample, loaded.case
         if sample.error:
             failure = Failure("error", shortened(sample.error))
-            return Verdict(Result(loaded.invented(), "failed", failure), certain=False)
+            return Verdict(
+                Result(loaded.invented(), "failed", failure), "it raised an error", False
+            )
 
         def after_each() -> None:
             loaded.release()

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import torch
 
-from npufuzz.common.model.audit import Distance, Saved
+from npufuzz.common.model.audit import Distance, Sample, Saved
 from npufuzz.worker.audit.samples import Loaded
 from npufuzz.worker.builders.captures.contents import slices_of
 from npufuzz.worker.oracle.pieces import Piece
@@ -46,13 +46,14 @@ class Shadows:
     def __init__(self) -> None:
         self._kept: OrderedDict[int, _Shadow] = OrderedDict()
         self._dropped: set[int] = set()
-        self._largest = 0
+        self._largest, self._followed = 0, -1
 
     def clear(self) -> None:
         self._kept.clear()
 
-    def forget(self, results: Sequence[object]) -> None:
-        for each in results:
+    def forget_unless_followed(self, sample: Sample) -> None:
+        """What it wrote over is out of date."""
+        for each in sample.results[self._followed == sample.number :]:
             if isinstance(each, Saved) and each.storage in self._kept:
                 del self._kept[each.storage]
                 self._dropped.add(each.storage)
@@ -80,6 +81,7 @@ class Shadows:
                 piece.of_output(0, target).copy_(values.where(values == values, part))
             after_each()
         self._make_room()
+        self._followed = sample.number
         device, cpu, norm = squares.sqrt().tolist()
         return Distance(device / norm, cpu / norm, restarted) if 0 < norm < math.inf else None
 

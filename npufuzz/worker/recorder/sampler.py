@@ -62,7 +62,9 @@ class _Thread(threading.local):
 
 @functools.cache
 def _is_whole(kernel: Kernel) -> bool:
-    return not computes(kernel) or kernel_name(kernel.name) in catalogue()
+    """Other kernels are split if the device lacks them, so that a finding names what it ran."""
+    has_its_own_op = kernel_name(kernel.name) in catalogue() and not is_on_lists(kernel.name)
+    return has_its_own_op or not computes(kernel)
 
 
 class Sampler:
@@ -78,6 +80,7 @@ class Sampler:
         self._signatures: dict[Hashable, tuple[int, bool]] = {}
         """Each one's number, and whether it can be checked."""
         self._counts: Counter[int] = Counter()
+        self._raised: set[int] = set()
         self._earlier: deque[int] = deque(maxlen=_EARLIER_CALLS)
         self._device: torch.device | None = None
         self._target: TargetRequest | None = None
@@ -162,8 +165,9 @@ class Sampler:
             result = kernel.run(*args, **kwargs)
         except Exception as error:
             self._board.leave(slot)
-            # The script may go on, so its inputs are worth keeping even if it was not chosen.
-            if checkable and not begun and isinstance(error, RuntimeError):
+            # Its inputs are worth keeping, even if it was not chosen.
+            if checkable and not begun and number not in self._raised:
+                self._raised.add(number)
                 begun = self._begin(kernel, None, number, site, args, kwargs)
             self._send_samples([(b, replace(b.sample, error=error_text(error))) for b in begun])
             raise
@@ -173,6 +177,7 @@ class Sampler:
         if begun:
             self._finish(begun, result, device)
         self._board.leave(slot)
+        self._sites.pass_on(args, result)
         return result
 
     def _announce(
@@ -204,7 +209,7 @@ class Sampler:
             request = self._request
             options = {**device_plugin(device.type).options_in_use(), **request.options}
             name = str(device if device.index else device.type)
-            name = name if request.name == AUTO else request.name
+            name = name if request.name in (AUTO, device.type) else request.name
             if (target := replace(request, name=name, options=options)) != self._target:
                 self._target = target
                 self.send(stream.Device(target))

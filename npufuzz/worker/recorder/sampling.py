@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from npufuzz.common.protocol.audit_stream import Board
 
 _FIRST_FEW, _FIRST_CALLS = 3, 1000
-_SMALL = 1 << 22
+_TINY, _SMALL = 1 << 14, 1 << 22
 # Of the time since the first step: what the script and the worker together may spend on checks.
 _SHARE, _SHARE_IF_NEW = 0.2, 0.5
 _ADVANCE_IF_NEW_S, _SAVED_UP_S = 2.0, 0.5
@@ -35,10 +35,12 @@ class Sampling:
     def takes(self, signature: Hashable, place: Hashable, elements: int, *, plotted: bool) -> bool:
         """`place` is the op at its site. All places get a turn before any gets a second."""
         checks = self._checks[signature]
-        if self._began is None or self.taken < _FIRST_CALLS:
+        if self._began is None:
             taken = plotted or elements <= _SMALL or checks < _FIRST_FEW
         else:
-            taken = self._has_time(place, elements, checks)
+            # A toy model's steps are too short to earn any time.
+            taken = self.taken < _FIRST_CALLS and elements <= _TINY
+            taken = taken or self._has_time(place, elements, checks)
         if taken := taken or self._every_call:
             self._checks[signature] += 1
             self._had_their_turn.add(place)

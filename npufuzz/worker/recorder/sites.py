@@ -49,7 +49,6 @@ class Sites:
         """Of the thread that last made a node: a device's backward pass has a thread of its own."""
         self._numbers: dict[_Key, int] = {}
         self._owners: dict[int, str | None] = {}
-        self._item_owners: dict[int, str] = {}
         self._opener: Callable[[], Module | None] | None = None
         self._step_is_over = False
         self.known: list[Site] = []
@@ -96,7 +95,6 @@ class Sites:
 
     def _leave_optimiser(self, *_: object) -> None:
         self._thread.optimising, self._step_is_over, self._owners = False, True, {}
-        self._item_owners = {}
 
     def _next_step(self) -> None:
         self._new_step()
@@ -123,14 +121,16 @@ class Sites:
                 self._numbers[key] = number
         return number
 
+    def pass_on(self, args: Sequence[Any], result: Any) -> None:
+        """In an optimiser, a result belongs to the same parameter as the operands."""
+        if self._thread.optimising and result is not None:
+            for item, each in enumerate(result) if type(result) is list else [(None, result)]:
+                owner = self._thread.owner if item is None else self.module_of_item(args, item)
+                self._owners[id(each)] = owner
+
     def module_of_item(self, lists: Sequence[Any], item: int) -> str | None:
-        """An optimiser's lists of temporaries are in the order of its last list of parameters."""
         own = [each[item : item + 1] for each in lists if isinstance(each, list | tuple)]
-        if owner := self._owner_of(own):
-            self._item_owners[item] = owner
-        elif self._thread.modules:
-            return self._thread.modules[-1]
-        return self._item_owners.get(item)
+        return self._owner_of(own) or next(reversed(self._thread.modules), None)
 
     def _owner_of(self, args: Sequence[Any]) -> str | None:
         """The module whose parameter an optimiser's call works on, if the operands show it."""

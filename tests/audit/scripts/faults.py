@@ -2,11 +2,15 @@
 
 import os
 import time
+from functools import partial
+
+import torch
 
 from npufuzz.sim import Fault, planting
+from npufuzz.sim.launch import run_kernel
 from npufuzz.sim.memory import memory_of
 
-seen = set()
+seen, library = set(), torch.library.Library("aten", "IMPL")
 
 
 def biased(kernel, call):
@@ -48,6 +52,13 @@ def biased_gradient(kernel, call):
     return results
 
 
+def biased_in_a_late_item(kernel, call):
+    result = kernel(call)
+    for each in result or call["self"]:
+        each.mul_(1.05 if each.dim() == 2 and each.size(1) >= 33 else 1)
+    return result
+
+
 def changes_its_input(kernel, call):
     result = kernel(call)
     call["self"].view(-1)[:1] += 1
@@ -69,3 +80,6 @@ def hangs(kernel, call):
 def plant(**faults):
     for op, name in faults.items():
         planting.planted.append(Fault(name, "", None, (op, f"{op}_"), globals()[name]))
+        # Without a kernel of its own, torch would run it item by item.
+        for overload in (f"{op}.ScalarList", f"{op}_.ScalarList") if "foreach" in op else ():
+            library.impl(overload, partial(run_kernel, overload), "PrivateUse1")

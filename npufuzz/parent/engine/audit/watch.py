@@ -64,9 +64,9 @@ class Watch:
             with self._stopping_only_the_script():
                 self._follow(target)
             self._note_the_ending()
-            self._records.count_calls()
             reproduction.run()
         finally:
+            self._records.count_calls()
             reproduction.close()
             run.clock.interrupted |= self._interrupted
 
@@ -110,9 +110,9 @@ class Watch:
             case stream.Device(request) if self._device is None:
                 self._device = request
             case stream.Device(request) if self._device is not None:
-                new = sorted(request.options.items() - self._device.options.items())
-                flags = " ".join(f"--target-option {key}={value}" for key, value in new)
-                self._run.note(f"the script changed a setting after its first op: give {flags}")
+                keys = {key for key, _ in request.options.items() ^ self._device.options.items()}
+                changed = f"the script changed {', '.join(sorted(keys))} after its first op"
+                self._run.note(f"{changed}: give the new value with --target-option")
             case stream.Model():
                 records.audit.models.append(message)
             case stream.NewSite(number, site):

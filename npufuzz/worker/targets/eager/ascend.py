@@ -94,7 +94,10 @@ class Ascend(DevicePlugin):
         for unit in ("conv", "matmul"):
             if (switches := getattr(npu, unit, None)) is not None:
                 on[f"{unit}_hf32"] = bool(switches.allow_hf32)
-        return {} if self.configure else {key: str(each).lower() for key, each in on.items()}
+        changed = {
+            key: str(each).lower() for key, each in on.items() if each != (key == "conv_hf32")
+        }
+        return {} if self.configure else changed
 
     def switches(self) -> Mapping[str, str]:
         return {} if self.configure else _SWITCHES

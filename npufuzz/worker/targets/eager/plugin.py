@@ -97,7 +97,7 @@ class DevicePlugin(TargetPlugin):
         return info
 
     def options_in_use(self) -> Mapping[str, str]:
-        """The target options under which a worker computes as this process does."""
+        """The target options that make a worker compute as this process does. No defaults."""
         return {}
 
     def switches(self) -> Mapping[str, str]:
@@ -159,7 +159,8 @@ class Cuda(DevicePlugin):
         return DevicePlugin.open(replace(self, configure=self.configure or _allow_tf32), request)
 
     def options_in_use(self) -> Mapping[str, str]:
-        return {} if self.configure else _allow_tf32({})
+        changed = _allow_tf32({}).items() - {("matmul_tf32", "false"), ("conv_tf32", "true")}
+        return {} if self.configure else dict(changed)
 
     def described(self, info: TargetInfo) -> TargetInfo:
         matmul = torch.backends.cuda.matmul

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import itertools
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -225,11 +226,12 @@ class Kernel:
     """An overload of an op, with what a recorder asks of it at every call."""
 
     def __init__(self, func: Any, name: str = "") -> None:
-        self.run: Callable[..., Any] = func
+        self.run: Callable[..., Any] = getattr(func, "_op", func)
         self.name: str = name or func.name()
         schema, tags = getattr(func, "_schema", None), getattr(func, "tags", ())
         self.is_view: bool = getattr(func, "is_view", False) or torch.Tag.inplace_view in tags
         self.is_random = torch.Tag.nondeterministic_seeded in tags
+        self.is_composite = _is_only_composite(self.name)
         self._written = [
             (place, each.name)
             for place, each in enumerate(schema.arguments if schema else ())
@@ -269,15 +271,18 @@ class OuterKernels(_Mode[Callable[[Kernel, Any, dict[str, Any]], Any]]):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # A wrapper such as DTensor goes first, and we get the calls that it makes.
-        if any(each.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for each in types):
+        if types and any(
+            each.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for each in types
+        ):
             return NotImplemented
         kernel, kwargs = _kernel_of(func), kwargs or {}
         key = None
         # In inference mode, nothing above has split such ops as `reshape` into their kernels.
-        if _is_only_composite(kernel.name):
+        if kernel.is_composite:
             key = torch._C.DispatchKey.CompositeImplicitAutograd
         elif not self._whole(kernel) and kernel.name.startswith("aten::"):
-            devices = (kwargs.get("device"), *(each.device for each in _tensors(args, kwargs)))
+            tensors = (each for each in leaves(args) if isinstance(each, torch.Tensor))
+            devices = itertools.chain([kwargs.get("device")], (each.device for each in tensors))
             if device := next((each for each in devices if each and each.type != "cpu"), None):
                 key = _decomposing_key(kernel.name, dispatch_key_of(device.type))
         if key is None:
@@ -300,7 +305,6 @@ def without_modes() -> contextlib.AbstractContextManager[object]:
     return _disable_current_modes()
 
 
-@functools.cache
 def _is_only_composite(name: str) -> bool:
     if not (name.startswith("aten::") and torch._C._dispatch_has_kernel(name)):
         return False

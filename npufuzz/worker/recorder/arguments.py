@@ -71,9 +71,9 @@ def _operand(tensor: torch.Tensor) -> Operand | Opaque:
 
 
 def private_format(tensor: torch.Tensor) -> str | None:
-    if tensor.device.type != "npu":
+    if (torch_npu := sys.modules.get("torch_npu")) is None or tensor.is_cpu or tensor.is_meta:
         return None
-    return _PRIVATE_FORMATS.get(int(sys.modules["torch_npu"].get_npu_format(tensor)))
+    return _PRIVATE_FORMATS.get(torch_npu.get_npu_format(tensor))
 
 
 def computes(kernel: Kernel) -> bool:

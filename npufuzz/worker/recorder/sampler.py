@@ -32,7 +32,7 @@ from npufuzz.worker.execution.kernel_hooks import Kernel, OuterKernels, kernel_n
 from npufuzz.worker.recorder.arguments import computes, described_call
 from npufuzz.worker.recorder.sample_files import SampleFile, StorageNumbers
 from npufuzz.worker.recorder.sampling import Sampling
-from npufuzz.worker.recorder.signatures import Signature, is_on_lists, items_of
+from npufuzz.worker.recorder.signatures import device_of, is_on_lists, items_of, signature_of
 from npufuzz.worker.recorder.sites import Sites
 from npufuzz.worker.recorder.threads import in_new_threads
 from npufuzz.worker.targets.eager.plugin import device_plugin
@@ -44,6 +44,17 @@ _MOST_BYTES_WAITING = 1 << 28
 _COUNTS_EVERY_S, _WAIT_S = 1.0, 0.005
 _HOST = torch.device("cpu")
 _computes = functools.cache(computes)
+
+
+class _Signature(NamedTuple):
+    number: int
+    device: torch.device | None
+    checkable: bool
+    elements: int
+
+
+def _elements(args: Sequence[Any]) -> int:
+    return sum(each.numel() for each in leaves(args) if isinstance(each, torch.Tensor))
 
 
 class _Begun(NamedTuple):
@@ -77,8 +88,8 @@ class Sampler:
         self._sampling = Sampling(self._board, every_call=scope.every_call)
         self._thread, self._lock, self._is_on = _Thread(), threading.RLock(), True
         self._has_module = functools.cache(scope.has_module)
-        self._signatures: dict[Hashable, tuple[int, bool]] = {}
-        """Each one's number, and whether it can be checked."""
+        self._signatures: dict[Hashable, _Signature] = {}
+        self._step, self._chosen = 0, dict[int, bool]()
         self._counts: Counter[int] = Counter()
         self._raised: set[int] = set()
         self._earlier: deque[int] = deque(maxlen=_EARLIER_CALLS)
@@ -139,24 +150,20 @@ class Sampler:
         return run
 
     def _run(self, kernel: Kernel, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        sites = self._sites
         if not (self._is_on and _computes(kernel)):
-            self._sites.note_view()
+            sites.note_view()
             return kernel.run(*args, **kwargs)
-        site, signature = self._sites.current(args), Signature(kernel.name, args, kwargs)
-        device = signature.device or (_HOST if self._request.kind == "cpu" else None)
-        if device is None or device.type == "meta":
+        site, key = sites.current(args), signature_of(kernel, args, kwargs)
+        signature = self._signatures.get(key) or self._announce(kernel, key, args, kwargs)
+        number, device, checkable, _ = signature
+        if device is None:
             return kernel.run(*args, **kwargs)
-        known = self._signatures.get(signature.key)
-        number, checkable = known or self._announce(kernel, signature, device, args, kwargs)
-        step, slot, begun = self._sites.step, self._thread.slot, []
-        chosen = self._has_module(self._sites.known[site].module) or is_on_lists(kernel.name)
-        if chosen and self._scope.has_step(step):
+        step, slot, begun = sites.step, self._thread.slot, []
+        if self._is_chosen(step, site) or (is_on_lists(kernel.name) and self._scope.has_step(step)):
             self._counts[number] += 1
-            # What follows the last optimiser's step is no step of its own.
-            if not step or self._sites.in_a_module or self._sites.known[site].phase != "forward":
-                self._last_step = step
             if checkable:
-                begun = self._begin(kernel, signature, number, site, args, kwargs)
+                begun = self._begin(kernel, signature, site, args, kwargs)
         if not begun and self._sampling.in_first_step:
             self._storages.renew([t for t in kernel.written(args, kwargs) if not t.is_sparse])
         self._earlier.append(number)
@@ -168,7 +175,7 @@ class Sampler:
             # Its inputs are worth keeping, even if it was not chosen.
             if checkable and not begun and number not in self._raised:
                 self._raised.add(number)
-                begun = self._begin(kernel, None, number, site, args, kwargs)
+                begun = self._begin(kernel, signature, site, args, kwargs, always=True)
             self._send_samples([(b, replace(b.sample, error=error_text(error))) for b in begun])
             raise
         except BaseException:
@@ -180,14 +187,25 @@ class Sampler:
         self._sites.pass_on(args, result)
         return result
 
+    def _is_chosen(self, step: int, site: int) -> bool:
+        if step != self._step:
+            self._step, self._chosen = step, {}
+        if (chosen := self._chosen.get(site)) is None:
+            own = self._sites.known[site]
+            chosen = self._chosen[site] = self._scope.has_step(step) and self._has_module(
+                own.module
+            )
+            # What follows the last optimiser's step is no step of its own.
+            if chosen and (not step or own.module or own.phase != "forward"):
+                self._last_step = step
+        return chosen
+
     def _announce(
-        self,
-        kernel: Kernel,
-        signature: Signature,
-        device: torch.device,
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
-    ) -> tuple[int, bool]:
+        self, kernel: Kernel, key: Hashable, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> _Signature:
+        device = device_of(args, kwargs) or (_HOST if self._request.kind == "cpu" else None)
+        if device is None or device.type == "meta":
+            return self._signatures.setdefault(key, _Signature(-1, None, False, 0))
         call = described_call(kernel.name, args, kwargs)[0]
         odd = [x.kind for x in call.leaves() if isinstance(x, Opaque) and x.kind != "Generator"]
         with self._lock:
@@ -198,11 +216,9 @@ class Sampler:
             unchecked = unchecked if has_an_op(kernel.name) else "not in the catalogue"
             if device.type != self._device.type:
                 unchecked = f"it ran on {device.type}"
-            known = self._signatures.setdefault(
-                signature.key, (len(self._signatures), not unchecked)
-            )
-            self.send(stream.NewSignature(known[0], call, unchecked))
-        return known
+            new = _Signature(len(self._signatures), device, not unchecked, _elements(args))
+            self.send(stream.NewSignature(new.number, call, unchecked))
+            return self._signatures.setdefault(key, new)
 
     def _send_target(self) -> None:
         if (device := self._device) is not None:
@@ -217,25 +233,26 @@ class Sampler:
     def _begin(
         self,
         kernel: Kernel,
-        signature: Signature | None,
-        number: int,
+        signature: _Signature,
         site: int,
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
+        *,
+        always: bool = False,
     ) -> list[_Begun]:
-        """With no signature, the call is taken whatever it costs."""
-        sites, sampling, begun = self._sites, self._sampling, []
+        sites, sampling, begun, number = self._sites, self._sampling, [], signature.number
         place = sites.known[site]
         plotted = sampling.in_first_step and sites.in_a_module and place.phase == "forward"
         for item, own in items_of(kernel.name, args):
-            module = place.module if item is None else sites.module_of_item(args, item)
-            if signature is not None and not self._has_module(module):
+            module, elements = place.module, signature.elements
+            key: Hashable = number
+            if item is not None:
+                module, elements = sites.module_of_item(args, item), _elements(own)
+                key = signature_of(kernel, own, kwargs)
+            chosen = item is None or self._has_module(module)
+            turn = site, kernel, item
+            if not (always or (chosen and sampling.takes(key, turn, elements, plotted=plotted))):
                 continue
-            if signature is not None:
-                part = signature if item is None else Signature(kernel.name, own, kwargs)
-                turn = site, kernel, item
-                if not sampling.takes(part.key, turn, part.elements, plotted=plotted):
-                    continue
             self._wait_for_the_parent(_MOST_BYTES_WAITING)
             self._board.enter(self._thread.slot, number, site, sites.step)
             with self._copying(number):

@@ -20,7 +20,7 @@ class Sampling:
         self._board, self._every_call = board, every_call
         self._checks: Counter[Hashable] = Counter()
         self._had_their_turn: set[Hashable] = set()
-        self._dearest_refused = 0.0
+        self._dearest_refused = self._broke_until = 0.0
         self._began: tuple[float, float] | None = None
         self.taken = 0
         self.copying_s = 0.0
@@ -49,6 +49,9 @@ class Sampling:
 
     def _has_time(self, place: Hashable, elements: int, checks: int) -> bool:
         assert self._began is not None
+        # Working out the credit for every op would cost much of it.
+        if checks and time.monotonic() < self._broke_until:
+            return False
         judged, elapsed = self._board.judged, time.monotonic() - self._began[0]
         spent = self.copying_s + judged.seconds - self._began[1]
         spent += (self.taken - judged.samples) * _SECONDS_A_CALL
@@ -59,6 +62,8 @@ class Sampling:
         # Time is saved up only when no place is waiting for it.
         if credit > _SAVED_UP_S + 2 * self._dearest_refused:
             self._had_their_turn.clear()
+        if credit < _SECONDS_A_CALL:
+            self._broke_until = time.monotonic() + (_SECONDS_A_CALL - credit) / _SHARE
         if checks >= _FIRST_FEW and place in self._had_their_turn:
             return False
         if cost > credit:

@@ -7,37 +7,41 @@ import torch
 
 from npufuzz.common.model.captured_calls import class_of
 from npufuzz.worker.recorder.arguments import ALIGNMENT, private_format
+from npufuzz_strategies.model.case import leaves
 
 _AS_THEY_ARE = frozenset(
     [int, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format]
 )
 
 
-class Signature:
-    __slots__ = ("device", "elements", "key")
+def signature_of(kernel: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Hashable:
+    if kwargs:
+        return kernel, *map(_key, args), *kwargs, *map(_key, kwargs.values())
+    return kernel, *map(_key, args)
 
-    def __init__(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        self.device: torch.device | None = None
-        """None for a call that stays on the host."""
-        self.elements = 0
-        self.key: Hashable = name, *map(self._of, args), *kwargs, *map(self._of, kwargs.values())
 
-    def _of(self, value: Any) -> Any:
-        if (kind := type(value)) in _AS_THEY_ARE:
-            if kind is torch.device and value.type != "cpu":
-                self.device = self.device or value
-            return value
-        if kind is list or kind is tuple:
-            return tuple(map(self._of, value))
-        if not isinstance(value, torch.Tensor):
-            return class_of(value) if kind is float or kind is bool else kind
-        if not (on_host := value.is_cpu):
-            self.device = self.device or value.device
-        if value.is_nested or value.layout != torch.strided:
-            return value.layout, value.is_nested
-        self.elements += value.numel()
-        place = "cpu" if on_host else private_format(value)
-        return value.dtype, value.shape, value.stride(), value.storage_offset() % ALIGNMENT, place
+def _key(value: Any) -> Any:
+    if (kind := type(value)) in _AS_THEY_ARE:
+        return value
+    if kind is list or kind is tuple:
+        return tuple(map(_key, value))
+    if kind is float or kind is bool:
+        return class_of(value)
+    if not isinstance(value, torch.Tensor):
+        return kind
+    try:
+        offset = value.storage_offset() % ALIGNMENT
+        place = value.device, value.is_cpu or private_format(value)
+        return value.dtype, value.shape, value.stride(), offset, place
+    except RuntimeError:  # It is sparse or nested.
+        return value.layout, value.device
+
+
+def device_of(args: Sequence[Any], kwargs: Mapping[str, Any]) -> torch.device | None:
+    """None for a call that stays on the host."""
+    given = leaves((*args, *kwargs.values()))
+    given = (each.device if isinstance(each, torch.Tensor) else each for each in given)
+    return next((x for x in given if isinstance(x, torch.device) and x.type != "cpu"), None)
 
 
 def is_on_lists(name: str) -> bool:

@@ -20,7 +20,7 @@ from npufuzz.common.model.audit import Phase, Site
 from npufuzz.common.protocol.audit_stream import Message, NewSite
 from npufuzz.worker.execution.kernel_hooks import node_count, number_of, running_node
 from npufuzz.worker.recorder.module_paths import ModulePaths
-from npufuzz.worker.recorder.source_lines import Line, current_lines, line_text
+from npufuzz.worker.recorder.source_lines import Line, Lines, current_lines, line_text
 from npufuzz_strategies.model.case import leaves
 
 # More than a backward pass has.
@@ -30,7 +30,8 @@ _Key = tuple[str | None, Line, Line, Phase]
 
 class _Thread(threading.local):
     def __init__(self) -> None:
-        self.modules: list[str] = []
+        self.modules: list[tuple[str, Lines]] = []
+        """Those that are running, each with the lines that called it."""
         self.optimising = False
         self.owner: str | None = None
         """In an optimiser: the module whose parameter was last seen."""
@@ -71,14 +72,15 @@ class Sites:
     def _enter_module(self, module: Module, _: object) -> None:
         stack = self._thread.modules
         if stack:
-            stack.append(self._paths.get(module) or stack[-1])
+            path, lines = stack[-1]
+            stack.append((self._paths.get(module) or path, current_lines(lines, entering=True)))
             return
         # A checkpoint calls its module again in the backward pass, and an optimiser its closure.
         if running_node() is None:
             if self._step_is_over or (self._opener and self._opener() is module):
                 self._next_step()
             self._opener = self._opener or weakref.ref(module)
-        stack.append(self._paths.of_outermost(module))
+        stack.append((self._paths.of_outermost(module), current_lines()))
 
     def _leave_module(self, *_: object) -> None:
         del self._thread.modules[-1:]
@@ -112,6 +114,7 @@ class Sites:
         key = self._key(args)
         if (number := self._numbers.get(key)) is None:
             module, own, library, phase = key
+            own, library = (own, library) if own else (library, None)
             site = Site(
                 module, line_text(own, self._folder), line_text(library, self._folder), phase
             )
@@ -130,7 +133,7 @@ class Sites:
 
     def module_of_item(self, lists: Sequence[Any], item: int) -> str | None:
         own = [each[item : item + 1] for each in lists if isinstance(each, list | tuple)]
-        return self._owner_of(own) or next(reversed(self._thread.modules), None)
+        return self._owner_of(own) or next((path for path, _ in self._thread.modules[::-1]), None)
 
     def _owner_of(self, args: Sequence[Any]) -> str | None:
         """The module whose parameter an optimiser's call works on, if the operands show it."""
@@ -140,7 +143,8 @@ class Sites:
         thread, node = self._thread, running_node()
         key: _Key
         if thread.modules:
-            key = thread.modules[-1], *current_lines(), "forward" if node is None else "backward"
+            path, lines = thread.modules[-1]
+            key = path, *current_lines(lines), "forward" if node is None else "backward"
         elif node is not None:
             key = self._behind(node)
         elif thread.optimising and not torch.is_grad_enabled():

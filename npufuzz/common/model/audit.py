@@ -88,7 +88,7 @@ class Sample:
     """The operands that hold other values after the call, by their places."""
     error: str = ""
     size: int = 0
-    """Of its file."""
+    """The bytes that it counts for while it waits."""
 
 
 class Distance(NamedTuple):

@@ -16,6 +16,7 @@ from npufuzz.common.protocol.audit_stream import Board, Left, Message
 from npufuzz.parent.importers.script_process import start_script
 
 _POLL_S, _GRACE_S = 0.1, 5.0
+_MOST_AT_ONCE = 256
 
 
 class AuditedScript:
@@ -49,20 +50,21 @@ class AuditedScript:
         script._connection.send(None)
         return script
 
-    def receive(self) -> Message:
-        """None if nothing has come for a moment."""
+    def receive(self, *, wait: bool = True) -> list[Message]:
+        """Those that have come, after waiting a moment for the first."""
         # Its children may keep the pipe open.
-        was_running = self._is_running
+        was_running, messages = self._is_running, list[Message]()
         try:
-            if self._connection.poll(_POLL_S * was_running):
-                message: Message = self._connection.recv()
+            while not self.has_ended and self._connection.poll(_POLL_S * (wait and not messages)):
+                messages.append(message := self._connection.recv())
                 if isinstance(message, Left):
                     self.left, self.has_ended = message, True
-                return message
+                if len(messages) == _MOST_AT_ONCE:
+                    return messages
         except (EOFError, OSError):
             was_running = False
-        self.has_ended = not was_running
-        return None
+        self.has_ended |= not was_running
+        return messages
 
     @property
     def _is_running(self) -> bool:

@@ -41,6 +41,8 @@ from npufuzz_strategies.registry import catalogue
 
 _EARLIER_CALLS = 96
 _MOST_BYTES_WAITING = 1 << 28
+# So that tiny samples cannot pile up without end either.
+_BYTES_A_SAMPLE = 1 << 18
 _COUNTS_EVERY_S, _WAIT_S = 1.0, 0.005
 _HOST = torch.device("cpu")
 _computes = functools.cache(computes)
@@ -95,7 +97,7 @@ class Sampler:
         self._earlier: deque[int] = deque(maxlen=_EARLIER_CALLS)
         self._device: torch.device | None = None
         self._target: TargetRequest | None = None
-        self._numbers, self._sent, self._sent_bytes = itertools.count(), 0, 0
+        self._numbers, self._sent_bytes = itertools.count(), 0
         self._counted_at, self._last_step = time.monotonic(), -1
 
     @contextmanager
@@ -305,9 +307,10 @@ class Sampler:
 
     def _send_samples(self, samples: Sequence[tuple[_Begun, Sample]]) -> None:
         for begun, sample in samples:
+            size = begun.file.size + _BYTES_A_SAMPLE
             with self._lock:
-                self._sent, self._sent_bytes = self._sent + 1, self._sent_bytes + begun.file.size
-                self.send(replace(sample, size=begun.file.size))
+                self._sent_bytes += size
+                self.send(replace(sample, size=size))
         if time.monotonic() > self._counted_at + _COUNTS_EVERY_S:
             self._send_counts()
 

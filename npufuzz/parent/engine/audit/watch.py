@@ -2,6 +2,7 @@
 
 import signal
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -37,6 +38,7 @@ class Watch:
         self._start, self._records = start, Records(Audit(name))
         self._device: TargetRequest | None = None
         self._begun: dict[int, Sample] = {}
+        self._waiting: deque[Sample] = deque()
         self._judged = stream.Judged(0, 0, 0.0)
         self._stopped = self._interrupted = False
         self._hung: tuple[stream.LastOp, float] | None = None
@@ -46,7 +48,8 @@ class Watch:
         run.summary.audit = self._records.audit
         run.emit(Activity("waiting for the script's first op on a device"))
         while self._device is None and not self._script.has_ended:
-            self._take(self._script.receive())
+            for message in self._script.receive():
+                self._take(message)
             if run.clock.should_stop():
                 self._stop(grace=run.clock.interrupted)
         if self._device is None:
@@ -72,19 +75,20 @@ class Watch:
 
     def _follow(self, target: TargetRun) -> None:
         script = self._script
-        while not script.has_ended:
-            if isinstance(message := script.receive(), Sample):
-                self._check(target, message)
-            else:
+        while self._waiting or not script.has_ended:
+            # All of them, or the script would have to wait for a full pipe.
+            for message in script.receive(wait=not self._waiting):
                 self._take(message)
-            if self._stopped:
+            if self._waiting:
+                self._check(target, self._waiting.popleft())
+            if self._stopped or script.has_ended:
                 continue
             if self._interrupted:
                 self._stop(grace=True)
             elif self._run.clock.used > _SCRIPTS_SHARE:
                 self._run.note("the script was stopped, to keep within --max-time")
                 self._stop()
-            elif message is None or self._judged.samples % 64 == 0:
+            elif not self._waiting or self._judged.samples % 64 == 0:
                 self._look_for_a_hang(target)
 
     def _stop(self, *, grace: bool = False) -> None:
@@ -122,6 +126,9 @@ class Watch:
                 records.reasons |= {number: unchecked} if unchecked else {}
             case stream.Begun(sample):
                 self._begun[sample.signature] = sample
+            case Sample():
+                self._begun.pop(message.signature, None)
+                self._waiting.append(message)
             case stream.Unread(signature, error):
                 self._begun.pop(signature, None)
                 records.reasons[signature] = f"its tensors could not be read: {error}"
@@ -130,7 +137,6 @@ class Watch:
                 records.audit.steps = steps
 
     def _check(self, target: TargetRun, sample: Sample) -> None:
-        self._begun.pop(sample.signature, None)
         started, verdict = time.monotonic(), Verdict(reason="the CPU reference crashed or hung")
         with suppress(WorkerLost):
             verdict = target.pool.worker.call(WorkerApi.verdict, sample)

@@ -1,5 +1,6 @@
 """Answer the parent's calls, one at a time."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -52,6 +53,8 @@ from npufuzz_strategies.model.case import Case, CaseKind
 from npufuzz_strategies.model.lifecycles.tables import TORCH
 from npufuzz_strategies.registry import catalogue
 from npufuzz_strategies.spec.search_space import SearchSpace
+
+_NICENESS_IN_AN_AUDIT = 10
 
 
 def _set_up_the_reference() -> None:
@@ -234,6 +237,8 @@ class Server(WorkerApi):
         return tuple(islice(near, batch.count))
 
     def verdict(self, sample: Sample) -> Verdict:
+        # Where cores are few, the audited script goes first.
+        os.nice(max(_NICENESS_IN_AN_AUDIT - os.nice(0), 0))
         return self._checker.verdict(sample)
 
     def real_case(self, sample: Sample, spot: Spot | None, most: int) -> Case | None:

@@ -6,7 +6,7 @@ from npufuzz.common.model.profile import Profile
 from npufuzz.worker.oracle import piecewise
 from npufuzz.worker.oracle.pieces import Splitter
 from npufuzz.worker.oracle.reference import Reference
-from npufuzz_strategies.model.case import Case, Recipe, Ref, Step, Tensor
+from npufuzz_strategies.model.case import Case, Recipe, Ref, Step, Symbol, Tensor
 from npufuzz_strategies.torch_tensors import host_buffers
 
 VALUES = Recipe("uniform", -1, 1, 3)
@@ -29,6 +29,12 @@ CALLS = {
     "broadcasting": call("add", (30, 1, 30), (30, 30)),
     "rows": call("softmax", (40, 40), dim=1),
     "columns": call("cumsum", (40, 40), dim=0),
+    "statistics": call("batch_norm", (20, 30, 40), training=True),
+    "sparse values": call(
+        "_log_softmax_backward_data", (30, 60), (30, 60), dim=1, input_dtype=Symbol("float32")
+    ).with_tensors(
+        {"x0": Tensor((30, 60), "float32", Recipe("uniform", 0, 0, planted=((40, 1.0),)))}
+    ),
     "gradients": call("linear", (3, 20, 20), (30, 20), upstream=(3, 20, 30)),
 }
 

@@ -146,7 +146,7 @@ class LocalWorker(Worker):
             raise Stopped
         self.ready()
         self._progress.reset()
-        self._used |= method.__name__ in ("run", "run_batch")
+        self._used |= method.__name__ in ("run", "run_batch", "verdict")
         try:
             self._connection.send((method.__name__, args, kwargs))
         except OSError:

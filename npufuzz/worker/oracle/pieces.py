@@ -152,10 +152,13 @@ class Splitter:
         first = min(_SLICES[0], guess.size // 2)
         second = min(_SLICES[1], guess.size - first)
         kept = tuple((axis, 0, min(axis.size, sum(_SLICES))) for axis in found)
+        union = Piece((), (*kept, (guess, 0, first + second)))
+        tensors = {name: union.of_input(name, each) for name, each in self._tensors.items()}
+        tensors |= {name: _telling(tensors[name], dim, first) for name, dim in guess.inputs.items()}
 
         def results(start: int, length: int) -> list[torch.Tensor]:
-            piece = Piece((), (*kept, (guess, start, length)))
-            reference = Reference(*piece.call(self._case, self._tensors), wide_products=True)
+            piece = Piece((), ((guess, start, length),))
+            reference = Reference(*piece.call(self._case, tensors), wide_products=True)
             return [each.tensor for each in reference.outputs]
 
         try:
@@ -171,6 +174,15 @@ class Splitter:
             n: dim for n, dim in enumerate(dims) if dim is not None and (n, dim) not in taken
         }
         return replace(guess, outputs=outputs) if outputs else None
+
+
+def _telling(tensor: torch.Tensor, dim: int, first: int) -> torch.Tensor:
+    """Floats with which one slice would show in the other's results. Real ones may all be 0."""
+    if not tensor.is_floating_point():
+        return tensor
+    values = torch.rand(tensor.shape, generator=torch.Generator().manual_seed(0)).add_(0.2).div_(4)
+    values.narrow(dim, 0, first).add_(0.6)
+    return values.to(tensor.dtype)
 
 
 def _joining_dim(

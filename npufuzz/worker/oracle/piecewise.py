@@ -16,7 +16,7 @@ from npufuzz.worker.oracle.pieces import Piece, Splitter
 from npufuzz.worker.oracle.reference import Reference
 from npufuzz_strategies.model.case import Case
 
-_PIECE = 1 << 20
+_PIECE = 1 << 19
 
 
 class Piecewise:

@@ -9,7 +9,7 @@ from npufuzz.common.protocol.audit_stream import Board
 _FIRST_FEW, _FIRST_CALLS = 3, 1000
 _TINY, _SMALL = 1 << 14, 1 << 22
 # Of the time since the first step: what the script and the worker together may spend on checks.
-_SHARE, _SHARE_IF_NEW = 0.2, 0.5
+_SHARE, _SHARE_IF_NEW = 0.15, 0.3
 _ADVANCE_IF_NEW_S, _SAVED_UP_S = 2.0, 0.5
 # What a check is expected to take.
 _SECONDS_A_CALL, _SECONDS_AN_ELEMENT = 2e-3, 2e-8

@@ -46,6 +46,7 @@ class Reproduction:
         if not self._records.wrong:
             return
         target, clock = self._target, self._target.run.clock
+        target.pool.worker.refresh()
         self._triage, ops, self._space = begin_triage(target, Selection(), Search(seed=0))
         names = frozenset(op.name for op in ops)
         self._reducer = Reducer(target, self._space, names, lambda: not clock.should_stop())

@@ -60,6 +60,14 @@ def test_a_bug_that_needs_a_real_value_keeps_that_one_and_says_so(audit):
     assert "it holds 1 value of the audited script" in stored.read_text()
 
 
+def test_a_stored_case_goes_on_saying_that_it_holds_the_users_values(audit, cli):
+    script = 'torch.tensor([3e9, 1234.5678]).to("npu").tanh()'
+    for _ in range(2):
+        ran, report = audit(script=script, tanh="on_one_value")
+        assert report["findings"][0]["user_values"] == 1 and "1 value of your weights" in ran.out
+    assert cli("replay --target sim --import plant.py").out.count("it holds 1 value") == 1
+
+
 def test_a_large_call_that_needs_a_real_value_is_cut_down_around_it(audit):
     script = """
         x = torch.rand(3000, 1000) * 1e12 + 2000

@@ -1,6 +1,7 @@
 """What was seen when a case ran on one target."""
 
 import json
+import re
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -12,6 +13,13 @@ from npufuzz.common.stored.case_format import StoredCase
 
 TARGET_FIELDS = {"runtime", "device_type", "device", "versions", "settings", "simulated", "faults"}
 """The fields that a Record copies from its TargetInfo."""
+_HOLDS = re.compile(r"; it holds (\d+) values? of the audited script$")
+
+
+def detail_with(detail: str, user_values: int) -> str:
+    """The warning is a part of the detail, so it goes wherever the case does, in any release."""
+    values = f"{user_values} value{'s' * (user_values > 1)}"
+    return f"{detail}; it holds {values} of the audited script" if user_values else detail
 
 
 class Occurrence(Stored):
@@ -62,10 +70,14 @@ class Record(Stored):
         return json.loads(self.model_dump_json(exclude_defaults=True, by_alias=True))
 
     @property
+    def user_values(self) -> int:
+        return int(found[1]) if (found := _HOLDS.search(self.detail)) else 0
+
+    @property
     def failure(self) -> Failure:
         return Failure(
             self.kind,
-            self.detail,
+            _HOLDS.sub("", self.detail),
             self.label,
             spot=self.spot,
             uninitialised=self.uninitialised,

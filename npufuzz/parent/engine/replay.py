@@ -113,6 +113,7 @@ def _add_finding(target: TargetRun, file: CaseFile, failure: Failure, hits: int)
         stored=True,
         hits=hits,
         card=target.pool.worker.card,
+        user_values=max((each.user_values for each in file.seen.values()), default=0),
     )
     record = file.seen.get(target.info.key)
     if record is None:

@@ -6,22 +6,23 @@ from typing import Any
 
 from npufuzz.common.text.audit import call_place_text, kernel_text, place_text, source_text
 from npufuzz.common.text.wording import counted, listed
-from npufuzz.parent.summary.audit import Audit, Layer, Mark, Origin, Place
+from npufuzz.parent.summary.audit import Audit, Layer, Mark, Place
+from npufuzz.parent.summary.finding import Finding
 from npufuzz.parent.summary.run import Summary
 
 MARKS = {"NaN": "NaN", "infinity": "infinity", "overflow": "half-precision overflow"}
 
 
-def origin_facts(origin: Origin | None) -> list[tuple[str, str]]:
-    if origin is None:
+def origin_facts(finding: Finding) -> list[tuple[str, str]]:
+    if (origin := finding.origin) is None:
         return []
     others = [each for each in origin.modules if each != origin.place.site.module]
-    values = f"{counted(origin.user_values, 'value')} of your weights or data, which it needs"
+    values = f"{counted(finding.user_values, 'value')} of your weights or data, which it needs"
     rows = [
         ("where", call_place_text(*origin.place)),
         ("source", source_text(origin.place.site)),
         ("and in", listed(others, 3)),
-        ("holds", values * bool(origin.user_values)),
+        ("holds", values * bool(finding.user_values)),
     ]
     return [(label, text) for label, text in rows if text]
 
@@ -78,13 +79,13 @@ def place_document(place: Place) -> dict[str, Any]:
     return {"kernel": place.kernel, **place.site._asdict(), "step": place.step}
 
 
-def origin_document(origin: Origin | None) -> dict[str, Any]:
+def origin_document(finding: Finding) -> dict[str, Any]:
     """A finding that only a probe has met has the same keys."""
-    if origin is None:
+    held = {"user_values": finding.user_values}
+    if (origin := finding.origin) is None:
         keys = ("kernel", "module", "source", "library_source", "phase", "step")
-        return {**dict.fromkeys(keys), "modules": [], "user_values": 0}
-    more = {"modules": list(origin.modules), "user_values": origin.user_values}
-    return place_document(origin.place) | more
+        return {**dict.fromkeys(keys), "modules": [], **held}
+    return {**place_document(origin.place), "modules": list(origin.modules), **held}
 
 
 def audit_document(audit: Audit) -> dict[str, Any]:

@@ -37,7 +37,7 @@ def run_report(run: Overview) -> dict[str, Any]:
         "signatures": sum(int(target.tally.signatures) for target in targets),
         "ops": _ops(targets),
         "findings": [
-            _finding(each) | (origin_document(each.origin) if summary.audit else {})
+            _finding(each) | (origin_document(each) if summary.audit else {})
             for each in summary.findings
         ],
         "groups": [
@@ -121,7 +121,7 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "settled_at_s": finding.settled_at_s and round(finding.settled_at_s, 3),
         "only_on": finding.only_on or None,
         "call": finding.call_text,
-        "detail": finding.failure.detail,
+        "detail": finding.record.detail,
         "needs": None if conditions is None else [describe(condition) for condition in conditions],
         "shrunk": finding.shrunk,
         "also_in": wording.other_ops(finding.case, finding.record),

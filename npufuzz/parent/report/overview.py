@@ -112,7 +112,7 @@ def finding_facts(finding: Finding) -> list[tuple[str, str]]:
     history += [f"{finding.hits:,} times"] * (finding.hits > 1)
     history += ["not fully shrunk"] * (not finding.shrunk)
     accepted = [("accepted", finding.acceptance.reason)] if finding.acceptance else []
-    facts = [*origin_facts(finding.origin), *wording.facts(finding.case, finding.record)]
+    facts = [*origin_facts(finding), *wording.facts(finding.case, finding.record)]
     return [*facts, ("seen", ", ".join(history)), *accepted]
 
 

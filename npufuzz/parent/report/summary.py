@@ -151,7 +151,7 @@ def _print_finding(
         tags.append(f"seen {finding.hits:,} times")
     console.print()
     title = headline(finding.case, finding.id, finding.record, ", ".join(filter(None, tags)))
-    rerun, origin = [run.rerun(finding, target)], origin_facts(finding.origin)
+    rerun, origin = [run.rerun(finding, target)], origin_facts(finding)
     print_card(console, title, finding.case, finding.record, rerun, origin)
 
 

@@ -2,13 +2,14 @@
 
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
 
 from npufuzz.common.edits.tensors import is_small, with_array
+from npufuzz.common.model.literals import shortest
 from npufuzz.common.model.results import Result
 from npufuzz_strategies.model.case import Case, Number, Recipe, Tensor
 from npufuzz_strategies.model.dtypes import DTYPES
@@ -71,12 +72,17 @@ def _own_values(tensor: Tensor) -> list[Number]:
     return [each for each in numbers if not _is_plain(each)]
 
 
+def _as_written(tensor: Tensor) -> Sequence[Number]:
+    """A case that has been through its file has fewer digits."""
+    return shortest(tuple(_own_values(tensor)), tensor.dtype)
+
+
 def user_values_of(case: Case, invented: Case) -> set[Number]:
     """In a case that was made from real values: those that no edit has made plain."""
     theirs = [each.values for each in invented.tensors.values()]
     own = (each for each in case.tensors.values() if each.values not in theirs)
-    return {value for tensor in own for value in _own_values(tensor)}
+    return {value for tensor in own for value in _as_written(tensor)}
 
 
 def count_among(case: Case, values: set[Number]) -> int:
-    return sum(each in values for tensor in case.tensors.values() for each in _own_values(tensor))
+    return sum(each in values for tensor in case.tensors.values() for each in _as_written(tensor))

@@ -22,8 +22,6 @@ class Origin:
     place: Place
     modules: tuple[str, ...] = ()
     """All those in which it was met."""
-    user_values: int = 0
-    """How many values in the finding's case come from the script."""
 
 
 class Layer(NamedTuple):

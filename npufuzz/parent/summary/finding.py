@@ -13,7 +13,7 @@ from npufuzz.common.model.results import KINDS, Failure, Kind, Severity
 from npufuzz.common.model.target import TargetInfo
 from npufuzz.common.protocol.batch import Batch
 from npufuzz.common.stored.case_format import case_id
-from npufuzz.common.stored.records import TARGET_FIELDS, Occurrence, Record
+from npufuzz.common.stored.records import TARGET_FIELDS, Occurrence, Record, detail_with
 from npufuzz.common.text import wording
 from npufuzz.parent.corpus.acceptances import Acceptance
 from npufuzz.parent.corpus.case_file import CaseFile
@@ -74,6 +74,8 @@ class Finding:
     unshrunk: Case | None = None
     """The first case of its op that failed, if this run has shrunk it since."""
     origin: Origin | None = None
+    user_values: int = 0
+    """How many values in its cases come from an audited script."""
 
     def explained_by(self, conditions: tuple[Condition, ...], nearest: str = "") -> "Finding":
         explained = replace(self, state=State.EXPLAINED, flaky_rate=None, widened=True)
@@ -99,6 +101,7 @@ class Finding:
             also=record.also,
             seen_with=frozenset(record.seen_with),
             only_on=record.only_on,
+            user_values=max(self.user_values, record.user_values),
         )
 
     def fails_a_run(self, fail_on: Collection[str] = ()) -> bool:
@@ -174,7 +177,7 @@ class Finding:
         return Record(
             kind=failure.kind,
             label=failure.label,
-            detail=failure.detail,
+            detail=detail_with(failure.detail, self.user_values),
             spot=failure.spot,
             observed=failure.observed,
             conditions=self.conditions if self.explained or self.conditions else None,

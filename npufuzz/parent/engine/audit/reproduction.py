@@ -11,7 +11,6 @@ from npufuzz.common.model.captured_calls import Call
 from npufuzz.common.model.results import Failure, Result, is_as_bad, show_alike
 from npufuzz.common.protocol.api import WorkerApi
 from npufuzz.common.protocol.batch import Batch, BatchReport
-from npufuzz.common.text.wording import counted
 from npufuzz.parent.engine.audit.records import Records, WrongCall
 from npufuzz.parent.engine.options import Search, Selection
 from npufuzz.parent.engine.target_run import TargetRun
@@ -184,9 +183,8 @@ class Reproduction:
         for wrong, outcome in self._outcomes.items():
             for finding in outcome.findings:
                 finding = findings.change(finding, partial(_met_in, wrong))
-                if count := count_among(finding.case, outcome.user_values):
-                    finding = findings.change(finding, partial(_with_user_values, count))
-                    findings.save(finding) if not finding.stored else None
+                if (count := _values_held(finding, outcome.user_values)) > finding.user_values:
+                    findings.save(findings.change(finding, partial(replace, user_values=count)))
             if wrong.verdict.certain and not outcome.findings and not wrong.failure.fatal:
                 target.run.problem(f"{wrong.place.kernel} was wrong, but no case of it was saved")
 
@@ -218,10 +216,8 @@ def _met_in(wrong: WrongCall, finding: Finding) -> Finding:
     return replace(finding, origin=replace(origin, modules=modules), hits=hits)
 
 
-def _with_user_values(count: int, finding: Finding) -> Finding:
-    """The detail is stored, so the warning goes wherever the file does."""
-    if finding.origin is None or finding.origin.user_values:
-        return finding
-    detail = f"{finding.failure.detail}; it holds {counted(count, 'value')} of the audited script"
-    origin = replace(finding.origin, user_values=count)
-    return replace(finding, origin=origin, failure=replace(finding.failure, detail=detail))
+def _values_held(finding: Finding, values: set[Number]) -> int:
+    """A duplicate's case is kept in the file too. A stored case is not from this script."""
+    cases = [each.case.decode() for each in finding.also if each.case]
+    cases += [finding.case] * (not finding.stored)
+    return sum(count_among(case, values) for case in cases)

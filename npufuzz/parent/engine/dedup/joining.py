@@ -67,6 +67,7 @@ def joined(findings: Sequence[Finding]) -> Finding:
         seen_with=frozenset().union(*(each.seen_with for each in findings)),
         found_at_s=min(each.found_at_s for each in findings if each.hits or each is kept),
         only_on=kept.only_on if all(each.only_on == kept.only_on for each in others) else "",
+        user_values=max(each.user_values for each in findings),
     )
     return functools.reduce(still_accepted, others, whole)
 

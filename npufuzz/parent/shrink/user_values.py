@@ -74,7 +74,9 @@ def _own_values(tensor: Tensor) -> list[Number]:
 
 def _as_written(tensor: Tensor) -> Sequence[Number]:
     """A case that has been through its file has fewer digits."""
-    return shortest(tuple(_own_values(tensor)), tensor.dtype)
+    spelt = shortest(own := tuple(_own_values(tensor)), tensor.dtype)
+    # Equal values are written once.
+    return spelt * len(own) if len(spelt) == 1 else spelt
 
 
 def user_values_of(case: Case, invented: Case) -> set[Number]:

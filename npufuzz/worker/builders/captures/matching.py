@@ -1,6 +1,7 @@
 """Match a captured call to an op of the catalogue, with its arguments as that op takes them."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 
 from npufuzz.common.model.captured_calls import DEVICE, HOST, Call, Opaque, Operand, Value
 from npufuzz.worker.builders.captures.parameters import Named, named_arguments
@@ -69,6 +70,7 @@ _DERIVED = {
     "native_group_norm_backward": ("N", "C", "HxW", "group"),
 }
 _REDUCTIONS = ("none", "mean", "sum")
+_RESIZING = re.compile(r"aten::_?upsample_(?P<mode>[a-z_]+)(?P<rank>\d)d(?P<antialias>_aa)?")
 
 
 class NotCovered(Exception):
@@ -88,6 +90,7 @@ class Match:
 
 
 def match(call: Call) -> Match:
+    call = _as_interpolate(call)
     function, args, kwargs = _as_function_call(call)
     inplace = function.endswith("_") and not function.endswith("__")
     out = kwargs.pop("out", None)
@@ -107,6 +110,21 @@ def match(call: Call) -> Match:
         key for key, value in named.given.items() if not _equals(value, named.defaults.get(key))
     )
     return Match(spec, positional, keywords, inplace, out, frozenset(unusual))
+
+
+def _as_interpolate(call: Call) -> Call:
+    """The catalogue reaches the resizing kernels through that function, which has other options."""
+    if (kernel := _RESIZING.fullmatch(call.name)) is None or len(call.args) < 2:
+        return call
+    input, size, *scales = call.args
+    options: dict[str, Value] = {"mode": kernel["mode"].replace("_", "-")}
+    if scales and "nearest" not in kernel["mode"]:
+        options["align_corners"] = scales.pop(0)
+    if kernel["antialias"]:
+        options["antialias"] = True
+    scaled = len(scales) == int(kernel["rank"]) and None not in scales
+    options |= {"scale_factor": tuple(scales)} if scaled else {"size": size}
+    return replace(call, name="F.interpolate", args=(input,), kwargs=options)
 
 
 def _overload(function: str, given: dict[str, Value]) -> str:

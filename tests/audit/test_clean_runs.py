@@ -130,3 +130,31 @@ def test_a_run_that_checked_too_little_is_not_green(audit, options, script, caus
 def test_bad_usage_is_refused_before_the_script_runs(cli, options, cause):
     ran = cli("audit", *options)
     assert (ran.status, ran.out) == (2, "") and cause in ran.err
+
+
+def test_the_script_is_the_main_module_as_under_python(audit):
+    script = """
+        import atexit, os, pickle, sys
+
+        class Net(torch.nn.Tanh):
+            pass
+
+        Net()(torch.ones(2, device="npu"))
+        os.chdir("..")
+        atexit.register(lambda: print(sys.argv, os.path.exists(__file__), bool(pickle.dumps(Net))))
+    """
+    assert "['script.py'] True True" in audit(script=script)[0].out
+
+
+def test_resizing_is_checked(audit):
+    script = """
+        resize, x = torch.nn.functional.interpolate, torch.randn(1, 2, 5, 7, device="npu")
+        for mode in ("nearest", "nearest-exact", "bilinear", "bicubic"):
+            resize(x, scale_factor=(2, 1.7), mode=mode)
+            resize(x, (3, 9), mode=mode)
+        resize(x, (3, 9), mode="bilinear", antialias=True)
+        resize(x[0], scale_factor=2, mode="linear", align_corners=True)
+        resize(x[None], scale_factor=2, mode="trilinear")
+    """
+    ran, report = audit(script=script)
+    assert (ran.status, report["audit"]["unchecked"]) == (0, [])

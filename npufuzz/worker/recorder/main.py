@@ -1,14 +1,15 @@
 """The process in which `capture` or `audit` runs a script."""
 
 import atexit
+import builtins
 import os
 import pickle
-import runpy
 import sys
 import traceback
 from contextlib import AbstractContextManager, ExitStack
 from multiprocessing.connection import Connection
 from pathlib import Path
+from types import ModuleType
 
 from npufuzz.common.model.audit import Scope
 from npufuzz.common.model.errors import UsageError
@@ -56,6 +57,13 @@ def audit(
     return Sampler(connection, folder, request, scope).sampling()
 
 
+def _run_as_main(path: Path) -> None:
+    """`runpy` would leave `__file__` relative, and take `__main__` from the script's threads."""
+    module = sys.modules["__main__"] = ModuleType("__main__")
+    vars(module).update(__file__=str(path), __builtins__=builtins)
+    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+
+
 def main(folder: str, script: str, *args: str) -> None:
     # The parent has written it, in a folder of its own.
     job, arguments = pickle.loads(Path(folder, "job").read_bytes())
@@ -64,12 +72,13 @@ def main(folder: str, script: str, *args: str) -> None:
     # By then, Python has waited for the script's threads.
     atexit.register(exits.close)
     sys.argv, sys.path[0] = [script, *args], str(Path(script).resolve().parent)
+    path = Path(script).absolute()
     try:
-        runpy.run_path(script, run_name="__main__")
+        _run_as_main(path)
     except Exception as error:
         # As Python would print it: from the script's first frame.
         frames = error.__traceback__
-        while frames is not None and frames.tb_frame.f_code.co_filename != script:
+        while frames is not None and frames.tb_frame.f_code.co_filename != str(path):
             frames = frames.tb_next
         traceback.print_exception(type(error), error, frames)
         sys.exit(1)

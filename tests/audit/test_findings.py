@@ -186,3 +186,16 @@ def test_a_program_can_audit_a_part_of_itself(audit, cli):
     ran = subprocess.run(command, capture_output=True, text=True)
     assert "got 1 [('exp', 'program.py:5')]" in ran.stdout, ran.stderr
     assert len([*Path("found").glob("exp-*.json")]) == 1
+
+
+def test_a_failure_that_is_saved_as_it_was_seen_has_no_token_as_a_number(audit):
+    script = """
+        import faults
+        faults.plant(masked_fill="biased")
+        x = torch.ones(3, device="npu")
+        x.masked_fill(x > 0, 48213)
+    """
+    (finding,) = audit("--html r.html", script=script)[1]["findings"]
+    assert finding["op"] == "masked_fill" and finding["flaky_rate"] == 0
+    files = [*Path("corpus").glob("*.json"), Path("r.json"), Path("r.html")]
+    assert not any("48213" in each.read_text() for each in files)

@@ -16,7 +16,7 @@ from npufuzz.common.model.captured_calls import Call, Contents, Opaque, Operand
 from npufuzz.worker.builders.captures.cases import case_and_operands, case_of
 from npufuzz.worker.builders.captures.contents import contents_of
 from npufuzz.worker.builders.captures.matching import BAND, NOISE, NotCovered, function_of, match
-from npufuzz.worker.builders.captures.privacy import blurred
+from npufuzz.worker.builders.captures.privacy import blurred, without_data_integers
 from npufuzz.worker.execution.kernel_hooks import kernel_named
 from npufuzz.worker.oracle.arrays import flat
 from npufuzz.worker.oracle.pieces import Piece
@@ -124,7 +124,7 @@ class Loaded:
             contents = contents_of(self.operands[place]) if is_read else Contents()
             return replace(operand, contents=contents)
 
-        call = blurred(self._call.map_operands(measured))
+        call = without_data_integers(blurred(self._call.map_operands(measured)))
         return self._with_its_aliases(case_of(call))
 
     def with_real_values(self, piece: Piece) -> Case:

@@ -16,9 +16,8 @@ import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
 from npufuzz.common.model.captured_calls import Call, Opaque, Operand
-from npufuzz.worker.builders.captures.matching import NotCovered, function_of, match
-from npufuzz.worker.builders.captures.parameters import named_arguments
-from npufuzz.worker.builders.captures.privacy import DATA_PARAMETERS, blurred_integer
+from npufuzz.worker.builders.captures.matching import NotCovered, match
+from npufuzz.worker.builders.captures.privacy import without_data_integers
 from npufuzz.worker.execution.kernel_hooks import (
     Kernel,
     OuterKernels,
@@ -139,7 +138,7 @@ class Recorder(TorchFunctionMode):
     ) -> tuple[Call, list[torch.Tensor | None]]:
         call, tensors, are_read = described_call(name, args, kwargs)
         read = [each if is_read else None for each, is_read in zip(tensors, are_read, strict=True)]
-        return call if self._exact else _without_data_integers(call), read
+        return call if self._exact else without_data_integers(call), read
 
     def _await_gradients(self, call: Call, result: Any, nodes_before: int) -> None:
         outputs = [leaf for leaf in leaves(result) if isinstance(leaf, torch.Tensor)]
@@ -197,18 +196,3 @@ def _autocast(dtype: str, operand: Operand) -> Operand:
 
 def _without_gradient(operand: Operand) -> Operand:
     return replace(operand, requires_grad=False)
-
-
-def _without_data_integers(call: Call) -> Call:
-    given = (*call.args, *call.kwargs.values())
-    if not any(type(each) is int and blurred_integer(each) != each for each in given):
-        return call
-    named = named_arguments(call.name, function_of(call.name), call.args, call.kwargs)
-    # Without a signature, any of them may be data.
-    data = [v for key, v in named.given.items() if key in DATA_PARAMETERS] if named else given
-
-    def blur(value: Any) -> Any:
-        return blurred_integer(value) if type(value) is int and value in data else value
-
-    kwargs = {key: blur(value) for key, value in call.kwargs.items()}
-    return Call(call.name, tuple(map(blur, call.args)), kwargs)

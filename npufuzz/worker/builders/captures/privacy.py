@@ -7,18 +7,20 @@ from decimal import ROUND_CEILING, ROUND_DOWN, ROUND_FLOOR, Context
 from typing import Any
 
 from npufuzz.common.model.captured_calls import Call, Contents, Operand
+from npufuzz.worker.builders.captures.matching import function_of
+from npufuzz.worker.builders.captures.parameters import named_arguments
 from npufuzz_strategies.model.dtypes import DTYPES
 from npufuzz_strategies.spec.ignore_index import DEFAULT_IGNORE_INDEX
 
 _FLOAT_DIGITS = 3
 # The parameters through which a Python int is data, such as a token, and not a size or a mode.
-DATA_PARAMETERS = frozenset(
+_DATA_PARAMETERS = frozenset(
     ["input", "other", "value", "fill_value", "s", "src", "min", "max", "element", "test_element"]
 )
 
 
 def blurred(call: Call) -> Call:
-    """With coarse ranges and floats. `blurred_integer` is for the ints that are data."""
+    """With coarse ranges and floats. `without_data_integers` is for the ints that are data."""
     numbers = {leaf for leaf in call.leaves() if type(leaf) is int}
     sizes = numbers | {size for operand in call.operands() for size in operand.shape}
 
@@ -37,7 +39,22 @@ def blurred(call: Call) -> Call:
     return call.map(blur)
 
 
-def blurred_integer(number: int) -> int:
+def without_data_integers(call: Call) -> Call:
+    given = (*call.args, *call.kwargs.values())
+    if not any(type(each) is int and _blurred_integer(each) != each for each in given):
+        return call
+    named = named_arguments(call.name, function_of(call.name), call.args, call.kwargs)
+    # Without a signature, any of them may be data.
+    data = [v for key, v in named.given.items() if key in _DATA_PARAMETERS] if named else given
+
+    def blur(value: Any) -> Any:
+        return _blurred_integer(value) if type(value) is int and value in data else value
+
+    kwargs = {key: blur(value) for key, value in call.kwargs.items()}
+    return replace(call, args=tuple(map(blur, call.args)), kwargs=kwargs)
+
+
+def _blurred_integer(number: int) -> int:
     return int(Context(1, ROUND_DOWN).create_decimal(number))
 
 

@@ -158,3 +158,25 @@ def test_resizing_is_checked(audit):
     """
     ran, report = audit(script=script)
     assert (ran.status, report["audit"]["unchecked"]) == (0, [])
+
+
+def test_an_index_out_of_range_that_the_device_lets_through_is_pointed_out(audit):
+    script = """
+        table = torch.nn.Embedding(50, 3).to("npu")
+        for token in (1, 50, 51):
+            table(torch.tensor([token]).to("npu"))
+    """
+    ran, report = audit("--fault embedding_index_unchecked", script=script)
+    (note,) = report["notes"]
+    assert ran.status == 0 and "out of range" in note and "in Embedding, at step 1" in note
+
+
+def test_a_script_that_ends_abruptly_still_has_its_calls_counted(audit):
+    script = """
+        import os
+        model, x = torch.nn.Tanh(), torch.special.bessel_j0(torch.ones(2, device="npu"))
+        model(model(model(x)))
+        os._exit(0)
+    """
+    counts = audit(script=script)[1]["audit"]
+    assert (counts["steps"], len(counts["unchecked"])) == (3, 1) and counts["calls"] >= 4

@@ -11,6 +11,7 @@ from npufuzz.common.model.results import Result
 from npufuzz_strategies.model.case import Case, Number, Shape
 
 Phase: TypeAlias = Literal["forward", "backward", "optimiser"]
+BAD_INDEX = "it has an index out of range"
 NonFinite: TypeAlias = Literal["NaN", "infinity", "overflow"]
 
 
@@ -51,6 +52,10 @@ class Site(NamedTuple):
     library_source: str | None = None
     """The line in an installed package, if the user's line leads there."""
     phase: Phase = "forward"
+
+    def is_part_of(self, step: int) -> bool:
+        """What follows the last optimiser's step is no step of its own."""
+        return bool(not step or self.module or self.phase != "forward")
 
 
 class Saved(NamedTuple):

@@ -16,6 +16,7 @@ _ADVICE = re.compile(
 _DTYPE = re.compile(
     r"(?i)\b(DT_|torch\.|c10::)?(b?float|half|double|u?int|long|bool|complex|b?fp?(?=\d))\d*\b"
 )
+INDEX_ERROR = re.compile(r"(?<!Dimension )out of (bounds|range)|Expected idx|Class values must")
 
 
 def error_text(error: BaseException) -> str:

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import torch
 
-from npufuzz.common.model.audit import Distance, NonFinite, Sample, Verdict
-from npufuzz.common.model.error_text import error_text, shortened
+from npufuzz.common.model.audit import BAD_INDEX, Distance, NonFinite, Sample, Verdict
+from npufuzz.common.model.error_text import INDEX_ERROR, error_text, shortened
 from npufuzz.common.model.profile import Profile
 from npufuzz.common.model.results import Failure, Result, Spot
 from npufuzz.common.model.tolerances import Tolerance
@@ -43,7 +43,10 @@ class Checker:
         except NotCovered as error:
             verdict = Verdict(reason=str(error))
         except Exception as error:
-            verdict = Verdict(reason=f"the CPU rejects it: {shortened(error_text(error), 200)}")
+            # The CPU's words would give the index away, and it may be a token.
+            text = error_text(error)
+            rejected = f"the CPU rejects it: {shortened(text, 200)}"
+            verdict = Verdict(reason=BAD_INDEX if INDEX_ERROR.search(text) else rejected)
         self._shadows.forget_unless_followed(sample)
         if sample.step and not sample.plotted:
             self._shadows.clear()

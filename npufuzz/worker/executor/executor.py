@@ -16,7 +16,7 @@ from functools import partial
 
 import torch
 
-from npufuzz.common.model.error_text import error_text, shortened
+from npufuzz.common.model.error_text import INDEX_ERROR, error_text, shortened
 from npufuzz.common.model.results import Failure, Result
 from npufuzz.common.model.signature import Signature
 from npufuzz.common.protocol.api import RunOptions, WorkerSettings
@@ -42,9 +42,6 @@ from npufuzz_strategies.model.layouts import storage_shape
 from npufuzz_strategies.registry import catalogue
 from npufuzz_strategies.spec.draw import LARGE
 from npufuzz_strategies.torch_tensors import CPU, DTYPE_NAMES, host_buffers, views_of
-
-_INDEX_ERROR = re.compile(r"(?<!Dimension )out of (bounds|range)|Expected idx|Class values must")
-
 
 _SIZE_ERROR = re.compile(
     r"Dimension out of range|must match the|[sS]ize mismatch|be multiplied|inconsistent tensor size"
@@ -276,7 +273,7 @@ class Executor(Runner):
         return repr(other) != repr(got) and (isinstance(got, bool) or other != spot.number)
 
     def _accepted_invalid(self, case: Case, rejection: str) -> Result:
-        bad_index = _INDEX_ERROR.search(rejection)
+        bad_index = INDEX_ERROR.search(rejection)
         if bad_index and any(fnmatchcase(case.op, op) for op in self._profile.unchecked_ops):
             return Result(case, "invalid", reason="a bad index, which the target does not check")
         did = "returned a result" if bad_index else "took sizes that do not fit"
@@ -345,7 +342,7 @@ def _objection(case: Case) -> str:
 def _must_reject(case: Case, rejection: str) -> bool:
     # A reference that stands in for a device's op has checks of its own.
     own_kernel = catalogue()[case.op].reference is None and not case.is_chain
-    return own_kernel and bool(_INDEX_ERROR.search(rejection) or _SIZE_ERROR.search(rejection))
+    return own_kernel and bool(INDEX_ERROR.search(rejection) or _SIZE_ERROR.search(rejection))
 
 
 def _as_read_back(case: Case, observed: Observation) -> Case:

@@ -4,21 +4,19 @@ Nothing is computed here, so the script's results, settings and random streams s
 """
 
 import functools
-import inspect
 import itertools
+import math
 import os
 import shutil
-import sys
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
-from unittest.mock import patch
 
 import torch
 
@@ -30,6 +28,7 @@ from npufuzz.common.protocol import audit_stream as stream
 from npufuzz.worker.builders.captures.matching import has_an_op
 from npufuzz.worker.execution.kernel_hooks import Kernel, OuterKernels, kernel_name, without_modes
 from npufuzz.worker.recorder.arguments import computes, described_call
+from npufuzz.worker.recorder.fused_ops import fused_ops_as_kernels
 from npufuzz.worker.recorder.sample_files import SampleFile, StorageNumbers
 from npufuzz.worker.recorder.sampling import Sampling
 from npufuzz.worker.recorder.signatures import device_of, is_on_lists, items_of, signature_of
@@ -107,7 +106,7 @@ class Sampler:
         try:
             with (
                 self._sites.following(),
-                self._around_fused_ops(),
+                fused_ops_as_kernels(self._run),
                 OuterKernels(self._run, _is_whole),
                 in_new_threads(lambda: OuterKernels(self._run, _is_whole).in_this_thread()),
             ):
@@ -127,29 +126,6 @@ class Sampler:
                 except OSError:  # The parent was killed, and cannot delete the user's values.
                     self._switch_off()
                     shutil.rmtree(self._folder, ignore_errors=True)
-
-    @contextmanager
-    def _around_fused_ops(self) -> Iterator[None]:
-        """Those that are written in Python are no kernels, and yet have their references."""
-        with ExitStack() as patches:
-            package = sys.modules.get("torch_npu")
-            for name in (name for name in catalogue() if name.startswith("npu_")):
-                if inspect.isfunction(function := getattr(package, name, None)):
-                    own = self._as_a_kernel(f"npu::{name}", function)
-                    patches.enter_context(patch.object(package, name, own))
-            yield
-
-    def _as_a_kernel(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-        kernel = Kernel(function, name)
-
-        @functools.wraps(function)
-        def run(*args: Any, **kwargs: Any) -> Any:
-            # Autocast changes the kernels within it, which are checked one by one.
-            if torch.is_autocast_enabled("npu"):
-                return function(*args, **kwargs)
-            return self._run(kernel, args, kwargs)
-
-        return run
 
     def _run(self, kernel: Kernel, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         sites = self._sites
@@ -197,8 +173,7 @@ class Sampler:
             chosen = self._chosen[site] = self._scope.has_step(step) and self._has_module(
                 own.module
             )
-            # What follows the last optimiser's step is no step of its own.
-            if chosen and (not step or own.module or own.phase != "forward"):
+            if chosen and own.is_part_of(step):
                 self._last_step = step
         return chosen
 
@@ -218,6 +193,9 @@ class Sampler:
             unchecked = unchecked if has_an_op(kernel.name) else "not in the catalogue"
             if device.type != self._device.type:
                 unchecked = f"it ran on {device.type}"
+            if unchecked:
+                # Counted with the next sample, so that it is named even if the script dies.
+                self._counted_at = -math.inf
             new = _Signature(len(self._signatures), device, not unchecked, _elements(args))
             self.send(stream.NewSignature(new.number, call, unchecked))
             return self._signatures.setdefault(key, new)

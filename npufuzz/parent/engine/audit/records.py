@@ -42,9 +42,16 @@ class Records:
         self.reasons: dict[int, str] = {}
         self.wrong: list[WrongCall] = []
         self._compared: set[int] = set()
+        self._begun: Counter[int] = Counter()
 
     def place_of(self, op: LastOp) -> Place:
         return Place(self.calls[op.signature].name, self.sites[op.site], op.step)
+
+    def note_begun(self, sample: Sample) -> None:
+        """A script that dies or is stopped never sends its last counts."""
+        self._begun[sample.signature] += 1
+        if sample.site.is_part_of(sample.step):
+            self.audit.steps = max(self.audit.steps, sample.step + 1)
 
     def add(self, sample: Sample, verdict: Verdict) -> WrongCall | None:
         """Gives a failure that is the first of its kind. Only the files of such ones are kept."""
@@ -90,6 +97,7 @@ class Records:
 
     def count_calls(self) -> None:
         audit = self.audit
+        self.counts |= self._begun
         audit.calls = self.counts.total()
         for signature in self.counts.keys() - self._compared:
             if reason := self.reasons.get(signature):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from npufuzz.common.model.audit import Sample, Verdict
+from npufuzz.common.model.audit import BAD_INDEX, Sample, Verdict
 from npufuzz.common.model.errors import UsageError
 from npufuzz.common.model.results import Failure
 from npufuzz.common.model.target import TargetRequest
@@ -15,7 +15,7 @@ from npufuzz.common.protocol import audit_stream as stream
 from npufuzz.common.protocol.api import WorkerApi, WorkerSettings
 from npufuzz.common.protocol.batch import BatchReport
 from npufuzz.common.text.audit import place_text
-from npufuzz.parent.engine.audit.records import Records, WrongCall
+from npufuzz.parent.engine.audit.records import Records, WrongCall, place_of
 from npufuzz.parent.engine.audit.reproduction import Reproduction
 from npufuzz.parent.engine.context import RunContext
 from npufuzz.parent.engine.target_run import TargetRun
@@ -38,6 +38,7 @@ class Watch:
         self._start, self._records = start, Records(Audit(name))
         self._device: TargetRequest | None = None
         self._begun: dict[int, Sample] = {}
+        self._bad_indices: set[str] = set()
         self._waiting: deque[Sample] = deque()
         self._judged = stream.Judged(0, 0, 0.0)
         self._stopped = self._interrupted = False
@@ -126,6 +127,7 @@ class Watch:
                 records.reasons |= {number: unchecked} if unchecked else {}
             case stream.Begun(sample):
                 self._begun[sample.signature] = sample
+                records.note_begun(sample)
             case Sample():
                 self._begun.pop(message.signature, None)
                 self._waiting.append(message)
@@ -134,7 +136,7 @@ class Watch:
                 records.reasons[signature] = f"its tensors could not be read: {error}"
             case stream.Counts(calls, steps):
                 records.counts.update(calls)
-                records.audit.steps = steps
+                records.audit.steps = max(records.audit.steps, steps)
 
     def _check(self, target: TargetRun, sample: Sample) -> None:
         started, verdict = time.monotonic(), Verdict(reason="the CPU reference crashed or hung")
@@ -147,6 +149,13 @@ class Watch:
         if verdict.result is not None and verdict.certain:
             (report := BatchReport()).add(verdict.result)
             target.summary.tally.add(report)
+        if verdict.reason == BAD_INDEX and sample.call.name not in self._bad_indices:
+            # No op is to blame, and yet it may be why the model is wrong.
+            self._bad_indices.add(sample.call.name)
+            where = place_text(*place_of(sample))
+            self._run.note(
+                f"the script gives an index out of range, which the CPU refuses: {where}"
+            )
         wrong = self._records.add(sample, verdict)
         if wrong and verdict.certain:
             kernels = [each.place.kernel for each in self._records.wrong]

@@ -180,3 +180,17 @@ def test_a_script_that_ends_abruptly_still_has_its_calls_counted(audit):
     """
     counts = audit(script=script)[1]["audit"]
     assert (counts["steps"], len(counts["unchecked"])) == (3, 1) and counts["calls"] >= 4
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float64"])
+def test_a_default_dtype_is_no_wrong_dtype(audit, dtype):
+    script = f"""
+        torch.set_default_dtype(torch.{dtype})
+        n = torch.arange(1, 300, device="npu")
+        n / 7, n * 0.3, n.sqrt(), 1e4**n, n > 256.5, torch.where(n > 2, 0.1, 0.2)
+        torch.linspace(0, 1, 4, device="npu"), torch.rand(3, device="npu")
+        torch.full((2,), 0.1, device="npu"), torch.arange(0, 1, 0.1, device="npu")
+    """
+    ran, report = audit(script=script)
+    assert report["ops"]["linspace"]["passed"] == report["ops"]["full"]["passed"] == 1
+    assert (ran.status, report["findings"]) == (0, [])

@@ -88,6 +88,8 @@ class Sample:
     """The signatures of the calls just before it."""
     plotted: bool = False
     is_random: bool = False
+    default_dtype: str = "float32"
+    """The script's, in which integers are divided and new tensors are made."""
     results: tuple[Saved | Number, ...] = ()
     changed: tuple[tuple[int, Saved], ...] = ()
     """The operands that hold other values after the call, by their places."""

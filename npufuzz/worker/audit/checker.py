@@ -96,6 +96,8 @@ class Checker:
             is_fused = catalogue()[loaded.case.op].reference is not None
             return Verdict(result, "the CPU has no such kernel", is_fused and loaded.is_whole)
         if judge.also_rejects(on_the_cpu):
+            if result.failure.kind == "wrong_dtype" and loaded.sample.default_dtype != "float32":
+                return Verdict(reason="its dtype is the script's default, which no case can set")
             return Verdict(reason="the catalogue's op computes something else")
         return Verdict(result)
 

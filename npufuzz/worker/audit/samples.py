@@ -2,7 +2,8 @@
 
 import math
 import mmap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -44,6 +45,16 @@ def _as_softmax(result: torch.Tensor, scores: torch.Tensor, dim: Any) -> torch.T
     if not hidden.any():
         return result
     return result.masked_fill(hidden, 0).masked_fill_(hidden & (result == 0), torch.nan)
+
+
+@contextmanager
+def _default_dtype(dtype: torch.dtype) -> Iterator[None]:
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
 
 
 class Loaded:
@@ -111,7 +122,8 @@ class Loaded:
         written = set(map(id, kernel.written(*arguments())))
         operands = [each.clone() if id(each) in written else each for each in operands]
         args, kwargs = arguments()
-        result = kernel.run(*args, **kwargs)
+        with _default_dtype(TORCH_OBJECTS[self.sample.default_dtype]):
+            result = kernel.run(*args, **kwargs)
         results = flatten(kernel.written(args, kwargs) if result is None else result)
         return self._select(results, operands), operands
 
@@ -152,6 +164,10 @@ class Loaded:
 
     def _in_the_catalogues_form(self, call: Call) -> tuple[Call, _Select]:
         """For the kernels whose op takes or gives other things than they do."""
+        made, default = next(iter(self.sample.results), None), self.sample.default_dtype
+        is_new = isinstance(made, Saved) and made.dtype == default and not call.operands()
+        if is_new and default != "float32":
+            call = replace(call, kwargs={**call.kwargs, "dtype": Symbol(default)})
         match function_of(call.name):
             case "native_batch_norm":
                 running = [self._place[id(each)] for each in call.args[3:5] if each is not None]

@@ -37,6 +37,7 @@ from npufuzz.worker.recorder.threads import in_new_threads
 from npufuzz.worker.targets.eager.plugin import device_plugin
 from npufuzz_strategies.model.case import leaves
 from npufuzz_strategies.registry import catalogue
+from npufuzz_strategies.torch_tensors import DTYPE_NAMES
 
 _EARLIER_CALLS = 96
 _MOST_BYTES_WAITING = 1 << 28
@@ -250,6 +251,7 @@ class Sampler:
                     tuple(self._earlier),
                     plotted,
                     kernel.is_random,
+                    DTYPE_NAMES[torch.get_default_dtype()],
                 )
                 begun.append(_Begun(sample, file, item, written))
             self._board.leave(self._thread.slot)

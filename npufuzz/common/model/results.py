@@ -147,6 +147,8 @@ class Result:
 
 # A shrinker walks to the edge of any tolerance, where a finding stops being reproducible.
 _MARGIN = 4.0
+# For one that never had that margin. Its worst element may be one of thousands, which no cut keeps.
+_LEAST_MARGIN = 2.0
 
 
 def same_way(original: Failure, other: Failure | None) -> bool:
@@ -179,7 +181,8 @@ def is_as_bad(old: Failure, new: Failure | None) -> bool:
     if new is None or not same_way(old, new):
         return False
     milder = LABELS.index(new.label) < LABELS.index(old.label)
-    return not (milder or new.excess < min(old.excess, _MARGIN))
+    margin = _MARGIN if old.excess >= _MARGIN else min(old.excess, _LEAST_MARGIN)
+    return not (milder or new.excess < margin)
 
 
 def _whereabouts(failure: Failure) -> object:

@@ -93,7 +93,9 @@ class Checker:
         try:
             on_the_cpu = loaded.on_the_cpu()[0]
         except Exception:
-            is_fused = catalogue()[loaded.case.op].reference is not None
+            # The catalogue may call a fused op through a wrapper, which gives other results.
+            spec = catalogue()[loaded.case.op]
+            is_fused = spec.reference is not None and result.failure.kind == "wrong_value"
             return Verdict(result, "the CPU has no such kernel", is_fused and loaded.is_whole)
         if judge.also_rejects(on_the_cpu):
             if result.failure.kind == "wrong_dtype" and loaded.sample.default_dtype != "float32":

@@ -1,5 +1,7 @@
 """A large call is judged in pieces, whose axes the CPU finds."""
 
+import math
+
 import pytest
 
 from npufuzz.common.model.profile import Profile
@@ -40,8 +42,10 @@ CALLS = {
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_pieces_pass_the_right_result_and_find_one_wrong_element(name, monkeypatch):
-    monkeypatch.setattr(piecewise, "_PIECE", 600)
+@pytest.mark.parametrize("most_work", [math.inf, 0], ids=["all", "suspects"])
+def test_pieces_pass_the_right_result_and_find_one_wrong_element(name, most_work, monkeypatch):
+    monkeypatch.setattr(piecewise, "_SIZES", [600])
+    monkeypatch.setattr(piecewise, "_ON_THE_CPU_ALONE", 3000)
     case = CALLS[name]
     right = [each.tensor for each in Reference(case).outputs]
 
@@ -50,11 +54,12 @@ def test_pieces_pass_the_right_result_and_find_one_wrong_element(name, monkeypat
 
     whole = sum(each.elements for each in case.tensors.values()) + sum(t.numel() for t in right)
     assert judged(right).largest < whole / 3
-    assert judged(right).result().outcome == "passed"
+    assert judged(right).result(most_work=most_work).outcome == "passed"
     for place, result in enumerate(right):
         index = tuple(size - 2 for size in result.shape)
         (wrong := result.clone())[index] += 0.5
-        failure = (judge := judged([*right[:place], wrong, *right[place + 1 :]])).result().failure
+        judge = judged([*right[:place], wrong, *right[place + 1 :]])
+        failure = judge.result(most_work=most_work).failure
         assert (failure.spot.output, failure.spot.index) == (place, index)
         assert str(list(index)) in failure.detail and not judge.also_rejects(right)
 

@@ -25,6 +25,7 @@ from npufuzz_strategies.registry import catalogue
 
 # With more elements in a piece, the oracle would need more memory than an audit may take.
 _MOST_JUDGED = 1 << 22
+_MOST_WORK = 1 << 27
 
 
 class Checker:
@@ -80,12 +81,13 @@ class Checker:
         distance: Distance | None = None
         follows = case.op == "native_dropout" or not _draws(loaded)
         if sample.plotted and follows and judge.largest <= _MOST_JUDGED:
+            pieces = judge.splitter.pieces(_MOST_JUDGED)
             with suppress(Exception):
-                distance = self._shadows.follow(loaded, judge.pieces, after_each)
+                distance = self._shadows.follow(loaded, pieces, after_each)
         return replace(verdict, non_finite=_non_finite(loaded), distance=distance)
 
     def _judged(self, loaded: Loaded, judge: Piecewise) -> Verdict:
-        result = judge.result(fast=loaded.case.op in self._wrong_ops)
+        result = judge.result(fast=loaded.case.op in self._wrong_ops, most_work=_MOST_WORK)
         if result.failure is None:
             return Verdict(result)
         if _draws(loaded):
@@ -133,9 +135,8 @@ def real_case(sample: Sample, spot: Spot | None, most: int) -> Case | None:
     """The part of the call around its worst element, if that has at most so many elements."""
     loaded = Loaded(sample)
     shapes = [tuple(each.shape) for each in loaded.results] if spot else []
-    splitter = Splitter(loaded.case, loaded.tensors, shapes)
-    pieces = splitter.pieces(most, loaded.first) if spot else [Piece(())]
-    piece = next((p for p in pieces if spot and p.holds(spot.output, spot.index)), pieces[0])
+    splitter = Splitter(loaded.case, loaded.tensors, shapes, loaded.first)
+    piece = splitter.piece_around(spot.output, spot.index, most) if spot else Piece(())
     return loaded.with_real_values(piece) if splitter.elements(piece) <= most else None
 
 

@@ -5,7 +5,7 @@ Both runs follow the device op by op. They take its integers, so all three make 
 
 import math
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import torch
@@ -59,7 +59,7 @@ class Shadows:
                 self._dropped.add(each.storage)
 
     def follow(
-        self, loaded: Loaded, pieces: Sequence[Piece], after_each: Callable[[], None]
+        self, loaded: Loaded, pieces: Iterable[Piece], after_each: Callable[[], None]
     ) -> Distance | None:
         """Of the call's first result, if that holds floats."""
         sample, got = loaded.sample, loaded.kernel_results[0]

@@ -52,11 +52,6 @@ class Piece:
         starts = {axis.outputs[place]: start for axis, start, _ in self.spans}
         return tuple(at + starts.get(dim, 0) for dim, at in enumerate(index))
 
-    def holds(self, place: int, index: Shape) -> bool:
-        return place in self.outputs and all(
-            0 <= index[axis.outputs[place]] - start < length for axis, start, length in self.spans
-        )
-
     def call(
         self, case: Case, tensors: Mapping[str, torch.Tensor]
     ) -> tuple[Case, dict[str, torch.Tensor]]:
@@ -70,32 +65,65 @@ class Piece:
 
 
 class Splitter:
-    """`tensors` are the inputs of a case of one step, and `shapes` those of its results."""
+    """`tensors` are the inputs of a case of one step, and `shapes` those of its results.
+
+    The results before `first` are not wanted.
+    """
 
     def __init__(
-        self, case: Case, tensors: Mapping[str, torch.Tensor], shapes: Sequence[Shape]
+        self,
+        case: Case,
+        tensors: Mapping[str, torch.Tensor],
+        shapes: Sequence[Shape],
+        first: int = 0,
     ) -> None:
         self._case, self._tensors, self._shapes = case, tensors, shapes
-        self._policy = catalogue()[case.op].policy
+        self._first, self._policy = first, catalogue()[case.op].policy
         self._axes: list[Axis] | None = None
 
-    def pieces(self, most: int, first: int = 0) -> list[Piece]:
-        """They cover the results from `first` on. Each has at most so many elements, if it can."""
-        places = tuple(range(first, len(self._shapes)))
+    def pieces(self, most: int) -> Iterator[Piece]:
+        """They cover the results. Each has at most so many elements in all, if that can be."""
+        for places, lengths in self._plan(most):
+            spans = (
+                [(axis, at, min(length, axis.size - at)) for at in range(0, axis.size, length)]
+                for axis, length in lengths.items()
+            )
+            yield from (Piece(places, each) for each in itertools.product(*spans))
+
+    def piece_around(self, place: int, index: Shape, most: int) -> Piece:
+        """The one that gives this element of a result."""
+        plan = self._plan(most)
+        places, lengths = next((each for each in plan if place in each[0]), plan[0])
+        # The index of a property says nothing of the result.
+        fits = place in places and len(index) == len(self._shapes[place])
+        spans = []
+        for axis, length in lengths.items():
+            start = min(index[axis.outputs[place]], axis.size - 1) // length * length if fits else 0
+            spans.append((axis, start, min(length, axis.size - start)))
+        return Piece(places, tuple(spans))
+
+    def largest(self, most: int) -> int:
+        return max(self._elements(lengths) for _, lengths in self._plan(most))
+
+    def work(self, most: int) -> int:
+        """The elements of all pieces. What is not cut is in each of them."""
+        return sum(
+            self._elements(lengths) * math.prod(-(-a.size // n) for a, n in lengths.items())
+            for _, lengths in self._plan(most)
+        )
+
+    def _plan(self, most: int) -> list[tuple[tuple[int, ...], dict[Axis, int]]]:
+        """Groups of results, each with the lengths to which its axes are cut."""
+        places = tuple(range(self._first, len(self._shapes)))
         if self._elements({}) <= most:
-            return [Piece(places)]
+            return [(places, {})]
         groups = [places]
         if self._elements(self._lengths(places, most)) > most and not self._policy.properties:
-            groups = [(place,) for place in places]
-        unsplit = tuple(n for group in groups if not self._lengths(group, most) for n in group)
-        pieces = [Piece(unsplit)] if unsplit else []
-        for group in groups:
-            spans = [
-                [(axis, at, min(length, axis.size - at)) for at in range(0, axis.size, length)]
-                for axis, length in self._lengths(group, most).items()
-            ]
-            pieces += [Piece(group, each) for each in itertools.product(*spans) if each]
-        return pieces
+            groups = [(place,) for place in places] or groups
+        plan = [(group, self._lengths(group, most)) for group in groups]
+        unsplit = tuple(place for group, lengths in plan if not lengths for place in group)
+        cut = [each for each in plan if each[1]]
+        return [*cut, (unsplit, {})] if unsplit or not cut else cut
 
     def elements(self, piece: Piece) -> int:
         return self._elements({axis: length for axis, _, length in piece.spans})

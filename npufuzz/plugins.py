@@ -11,8 +11,8 @@ from npufuzz.common.model.runtimes import RUNTIMES
 from npufuzz.common.model.target import AUTO
 
 if TYPE_CHECKING:
-    from npufuzz.worker.targets.eager.copies import FormatCast
     from npufuzz.worker.targets.eager.plugin import Configure
+    from npufuzz.worker.targets.eager.storage_formats import FormatCast
     from npufuzz.worker.targets.graph.route import Convert
 
 

@@ -104,5 +104,9 @@ def shrink(
     if len(names := [each.target.name for each in targets.settings(())]) > 1:
         choice = f"choose from {', '.join(names)} with --target"
         raise UsageError(f"a case is shrunk on one target: {choice}")
-    plan = Plan(work=partial(shrink_further, file=Corpus(results.corpus).one(name)))
+    file = Corpus(results.corpus).one(name)
+    plan = Plan(
+        work=partial(shrink_further, file=file),
+        recorded=lambda info: file.seen[info.key].settings if info.key in file.seen else {},
+    )
     launch(ctx.obj, targets, results, plan, max_time=max_time, names=[name], save_to=results.corpus)

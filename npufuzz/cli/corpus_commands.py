@@ -135,7 +135,7 @@ def _record_for_script(seen: Mapping[str, "Record"], target: str | None) -> "Rec
     other = other.model_copy(update={"runtime": None})
     if key in ("", "npu", "sim"):
         settings = other.settings if other.device_type == "npu" else {}
-        update = {"device_type": "npu", "settings": {**settings, "allow_internal_format": "true"}}
+        update = {"device_type": "npu", "settings": {"allow_internal_format": "auto", **settings}}
         return other.model_copy(update=update | {"versions": {"torch_npu": "", **other.versions}})
     versions = {name: each for name, each in other.versions.items() if name != "torch_npu"}
     return other.model_copy(update={"device_type": key, "settings": {}, "versions": versions})

@@ -70,7 +70,7 @@ def _search(
     search = how.search(secrets.randbits(32) if seed is None else seed, max_cases)
     plan = replace(search_plan(chosen, how, search), replay_all=False)
     if old:
-        plan = replace(plan, work=Rerun(old, plan.selection, search))
+        plan = replace(plan, work=Rerun(old, plan.selection, search), recorded=old.settings_on)
         if not (targets.target or targets.fault):
             targets = replace(targets, target=list(old.targets))
     elif captures:

@@ -113,7 +113,7 @@ def _resulting_format(current: Format, wanted: Format, shape: Shape) -> Format:
             "tensor will be created with ND format."
         )
         return Format.ND
-    if not state.allow_internal_format:
+    if not state.allow_internal_format and state.options.chip.has_legacy_kernels:
         warn_once(
             "Cannot create tensor with internal format while allow_internal_format=False, "
             "tensor will be created with base format."

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, UntypedStorage
 
-from npufuzz.sim import direct, internals
+from npufuzz.sim import direct, internals, routes
 from npufuzz.sim.calls import Call, Kernel, Operator, aten_overload, tensors_in
 from npufuzz.sim.memory import (
     HOST,
@@ -175,6 +175,8 @@ def _result(call: Call, argument: str | None, value: Any) -> Any:
         if value.layout != torch.strided or value.is_quantized or value.is_nested:
             name = call.operator.qualified_name
             raise NotImplementedError(f"{name}: the software NPU holds only dense tensors")
+        if state.allow_internal_format and (format := routes.result_format(call, value)):
+            return device_tensor(Memory.blocked(value := value.contiguous(), format), value)
         return device_tensor(Memory.holding(value), value)
     if isinstance(value, list):
         return [_result(call, None, item) for item in value]

@@ -7,9 +7,8 @@ from typing import Any
 
 import torch
 
-from npufuzz.sim import planting
+from npufuzz.sim import planting, routes
 from npufuzz.sim.calls import Call, Kernel, Operator, cpu_kernel, tensors_in
-from npufuzz.sim.formats import FAMILY
 from npufuzz.sim.kernels import KERNELS
 from npufuzz.sim.kernels.precision import FLOATS
 from npufuzz.sim.memory import memory_of
@@ -96,8 +95,7 @@ def _compile_first(kernel: Kernel, call: Call) -> Any:
         if not tensor.is_cpu
     )
     signature = (call.operator.qualified_name, inputs)
-    needs_compiling = state.jit_compile or any(format in FAMILY for _, _, format in inputs)
-    if needs_compiling and signature not in _compiled:
+    if routes.is_legacy_call(call.origin or call) and signature not in _compiled:
         time.sleep(state.options.compile_delay)
         _compiled.add(signature)
     return kernel(call)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 
 from npufuzz.common.model.errors import UsageError, unknown_name
 
@@ -15,6 +15,8 @@ class Chip:
     saturates: bool
     # Compiles kernels on demand, allows private formats and feeds float16 to its matrix unit.
     has_legacy_defaults: bool
+    has_legacy_kernels: bool = True
+    is_for_inference: bool = False
 
 
 A2 = Chip(
@@ -23,7 +25,9 @@ A2 = Chip(
 FIRST_GENERATION = Chip(
     "Ascend910A", has_bfloat16=False, has_hf32=False, saturates=True, has_legacy_defaults=True
 )
-CHIPS = {chip.name: chip for chip in (A2, FIRST_GENERATION)}
+INFERENCE = replace(FIRST_GENERATION, name="Ascend310P3", is_for_inference=True)
+ACLNN_ONLY = replace(A2, name="Ascend950", has_legacy_kernels=False)
+CHIPS = {chip.name: chip for chip in (A2, FIRST_GENERATION, INFERENCE, ACLNN_ONLY)}
 
 KEEP_DTYPE = "must_keep_origin_dtype"
 ALLOW_FLOAT16 = "allow_fp32_to_fp16"

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -33,6 +34,7 @@ from npufuzz.worker.builders.subchains import subchains_of
 from npufuzz.worker.builders.tables.cases import case_of, checked
 from npufuzz.worker.drawing import stream_of
 from npufuzz.worker.execution.kernel_hooks import AfterEachKernel, BeforeEachKernel, kernel_name
+from npufuzz.worker.execution.target import Target
 from npufuzz.worker.executor.deadlines import Deadlines
 from npufuzz.worker.executor.executor import Executor
 from npufuzz.worker.executor.health import REFERENCE_TIMEOUT_S, Health
@@ -46,7 +48,7 @@ from npufuzz.worker.oracle.reference import Reference
 from npufuzz.worker.reproducers.script import reproducer
 from npufuzz.worker.reproducers.unittest_script import unit_test
 from npufuzz.worker.targets.eager.memory_budget import limit_memory
-from npufuzz.worker.targets.factory import open_target
+from npufuzz.worker.targets.factory import open_target, reopen_target
 from npufuzz_strategies.generate.schemas import schema_of
 from npufuzz_strategies.generate.streams import Drawn
 from npufuzz_strategies.model.case import Case, CaseKind
@@ -77,15 +79,7 @@ class Server(WorkerApi):
         limit_memory(self._info.device_type, settings.memory_budget, settings.huge_memory)
         torch.autograd.set_multithreading_enabled(False)
         self.health = Health(target, progress, log, self.kernels_of)
-        deadlines = Deadlines(
-            self._info, settings.case_timeout, progress.first_calls, settings.seconds_per_element
-        )
-        self._executor = Executor(target, settings, progress, self.health, deadlines)
-        self._lifecycles = LifecycleRunner(target, progress, self.health, deadlines)
-        self._runners: dict[CaseKind, Runner] = {
-            "calls": HugeRunner(self._executor, target, settings, progress, self.health),
-            "lifecycle": self._lifecycles,
-        }
+        self._executor, self._lifecycles, self._runners = self._runners_on(target)
         tolerances = [each for each in settings.tolerances if each.holds_on(self._info.key)]
         alive = partial(progress.enter, "reference", REFERENCE_TIMEOUT_S)
         self._checker = Checker(self._info.profile, tolerances, alive)
@@ -93,12 +87,40 @@ class Server(WorkerApi):
         # The kernel that was asked for is registered last.
         self.ready = Ready(self._info, ops, [*catalogue()][-1] if settings.target.kernel else None)
 
+    def _runners_on(
+        self, target: Target
+    ) -> tuple[Executor, LifecycleRunner, dict[CaseKind, Runner]]:
+        settings, progress = self._settings, self._progress
+        deadlines = Deadlines(
+            target.info, settings.case_timeout, progress.first_calls, settings.seconds_per_element
+        )
+        executor = Executor(target, settings, progress, self.health, deadlines)
+        lifecycles = LifecycleRunner(target, progress, self.health, deadlines)
+        calls = HugeRunner(executor, target, settings, progress, self.health)
+        return executor, lifecycles, {"calls": calls, "lifecycle": lifecycles}
+
+    @contextmanager
+    def _switched(self, options: Mapping[str, str]) -> Iterator[dict[CaseKind, Runner]]:
+        """Settings change the profile too, so the target is opened again with them."""
+        if not options:
+            yield self._runners
+            return
+        request, own = self._settings.target, self._info.settings
+        try:
+            yield self._runners_on(reopen_target(request, options))[-1]
+        finally:
+            # Only a new process has the device's default for a setting that we had left alone.
+            self.health.poisoned |= not options.keys() <= own.keys()
+            if not self.health.poisoned:
+                reopen_target(request, {key: own[key] for key in options})
+
     def answer(self, name: str, args: Sequence[object], kwargs: Mapping[str, object]) -> object:
         self._progress.enter("reference", REFERENCE_TIMEOUT_S)
         return getattr(self, name)(*args, **kwargs)
 
     def run(self, cases: Sequence[Case], options: RunOptions) -> dict[int, Result]:
-        return dict(self._runners[cases[0].kind].run(cases, options, lambda _: False))
+        with self._switched(dict(options.switched)) as runners:
+            return dict(runners[cases[0].kind].run(cases, options, lambda _: False))
 
     def run_batch(self, batch: Batch) -> BatchReport:
         report = BatchReport()

@@ -134,6 +134,8 @@ class TargetInfo:
     device: str
     versions: Mapping[str, str]
     settings: Mapping[str, str] = field(default_factory=dict)
+    switchable: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The settings that options of the same names can change in a live worker, and their values."""
     profile: Profile
     capabilities: Capabilities = Capabilities()
     checks_fallback: bool = False

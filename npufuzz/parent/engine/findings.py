@@ -26,15 +26,16 @@ class Findings:
         self._newest: dict[int, Finding] = {}
         self._numbers = itertools.count(1)
         self._joined_to: dict[int, int] = {}
+        self._aside: set[int] = set()
         self.lock = threading.RLock()
         """Several workers triage at once. It also guards the queue and the counts."""
         summary.findings = self._newest.values()
 
     def __iter__(self) -> Iterator[Finding]:
-        return iter(list(self._newest.values()))
+        return (each for each in list(self._newest.values()) if each.number not in self._aside)
 
     def __len__(self) -> int:
-        return len(self._newest)
+        return len(self._newest.keys() - self._aside)
 
     def __contains__(self, finding: Finding) -> bool:
         return finding.number in self._newest
@@ -74,6 +75,13 @@ class Findings:
     def forget(self, finding: Finding) -> None:
         """Its file stays."""
         del self._newest[finding.number]
+
+    def set_aside(self, finding: Finding) -> None:
+        """It is still reported if it has failed, but it explains no other failure."""
+        if finding.hits:
+            self._aside.add(finding.number)
+        else:
+            self.forget(finding)
 
     def check_accepted(self, finding: Finding) -> Finding:
         finding = self.newest(finding)

@@ -12,6 +12,7 @@ from npufuzz.common.protocol.api import WorkerApi
 from npufuzz.common.protocol.batch import BatchReport
 from npufuzz.common.stored.records import Record
 from npufuzz.parent.corpus.case_file import CaseFile
+from npufuzz.parent.engine.recorded import restored_options, restored_text
 from npufuzz.parent.engine.target_run import TargetRun
 from npufuzz.parent.pool.worker import WorkerLost
 from npufuzz.parent.summary.events import Activity, Found
@@ -45,6 +46,10 @@ def _replay_file(target: TargetRun, file: CaseFile, *, counted: bool, dormant: b
     record = file.seen.get(target.info.key)
     if record is not None and record.only_on:
         target.pool.move_to(record.only_on)
+    if switched := _switched(target, record):
+        text = f"findings that were recorded with {restored_text(switched)} are replayed with that"
+        if text not in target.run.summary.notes:
+            target.run.note(text)
     result = _run(target, file, record)
     if result.outcome == "passed" and record is not None:
         result = _run_on_other_cards(target, file, record) or result
@@ -68,6 +73,10 @@ def _replay_file(target: TargetRun, file: CaseFile, *, counted: bool, dormant: b
         target.summary.fixed += target.findings.acceptances_of(file.ids)
 
 
+def _switched(target: TargetRun, record: Record | None) -> dict[str, str]:
+    return restored_options(record.settings, target.info, target.given) if record else {}
+
+
 def _card_of(target: TargetRun) -> str:
     number = target.settings.target.torch_device.partition(":")[2] or "0"
     return target.pool.worker.card or f"{target.info.device_name}:{number}"
@@ -89,7 +98,8 @@ def _run_related(target: TargetRun, record: Record, own: Result) -> Result:
     for occurrence in record.also:
         if occurrence.case is None or _refusal(target, file := CaseFile(occurrence.case.decode())):
             continue
-        if (failure := target.pool.worker.run(file.case).failure) is not None:
+        result = target.pool.worker.run(file.case, switched=_switched(target, record))
+        if (failure := result.failure) is not None:
             detail = (
                 f"its own case does not fail, but that of {occurrence.op} does: {failure.detail}"
             )
@@ -103,8 +113,9 @@ def _run_related(target: TargetRun, record: Record, own: Result) -> Result:
 
 
 def _add_finding(target: TargetRun, file: CaseFile, failure: Failure, hits: int) -> Finding:
+    record, info = file.seen.get(target.info.key), target.info
     finding = Finding(
-        target.info,
+        replace(info, settings={**info.settings, **_switched(target, record)}),
         file.case,
         failure,
         target.run.clock.elapsed_s,
@@ -114,7 +125,6 @@ def _add_finding(target: TargetRun, file: CaseFile, failure: Failure, hits: int)
         hits=hits,
         card=target.pool.worker.card,
     )
-    record = file.seen.get(target.info.key)
     if record is None:
         return target.findings.add(finding)
     old, rejudged = record.failure, _is_judged_anew(record, failure)
@@ -154,12 +164,12 @@ def _refusal(target: TargetRun, file: CaseFile) -> str | None:
 
 
 def _run(target: TargetRun, file: CaseFile, record: Record | None) -> Result:
-    tries = 1
+    tries, switched = 1, _switched(target, record)
     # A case without conditions is flaky, or was never confirmed.
     if record is not None and record.conditions is None:
         tries = math.ceil(_EXPECTED_FAILURES / max(record.flaky_rate or 0, _LEAST_RATE))
     for _ in range(tries):
-        if (result := target.pool.worker.run(file.case)).outcome != "passed":
+        if (result := target.pool.worker.run(file.case, switched=switched)).outcome != "passed":
             break
     # A refusal is a failure if it is the stored one, or if this very chip once took the case.
     if (

@@ -20,7 +20,7 @@ from npufuzz.parent.engine.kernel_trial import try_examples
 from npufuzz.parent.engine.options import Search, Selection
 from npufuzz.parent.engine.probe import choose_known_good
 from npufuzz.parent.engine.replay import replay
-from npufuzz.parent.engine.target_run import TargetRun, opened
+from npufuzz.parent.engine.target_run import Recorded, TargetRun, opened
 from npufuzz.parent.engine.triage.start import begin_triage
 from npufuzz.parent.pool.startup import Hardware
 from npufuzz.parent.pool.worker import CardLost, Stopped
@@ -43,6 +43,8 @@ class Plan:
     """What is done after the replay, in place of the search."""
     choose_target: Callable[[RunContext, WorkerSettings], WorkerSettings] | None = None
     """For an audit, whose script decides."""
+    recorded: Recorded | None = None
+    """For work that goes on from an earlier run, and so takes its settings."""
     logged: bool = False
     """Keep a ledger of the cases, so that the run can be a baseline."""
 
@@ -59,7 +61,12 @@ def run(targets: Sequence[WorkerSettings], plan: Plan, context: RunContext) -> N
         clock.begin_turn(len(summary.targets) - turn)
         if unasked(summary, own):
             settings = replace(targets[0], target=own.request)
-            _take_turn(context, settings, replace(plan, search=None), partial(_crosscheck, own))
+            _take_turn(
+                context,
+                settings,
+                replace(plan, search=None, recorded=None),
+                partial(_crosscheck, own),
+            )
     summary.interrupted, summary.elapsed_s = clock.interrupted, clock.elapsed_s
 
 
@@ -86,7 +93,7 @@ def _take_turn(
         if plan.choose_target is not None:
             settings = plan.choose_target(context, settings)
         hardware = plan.hardware if plan.search else replace(plan.hardware, workers=1)
-        with opened(context, settings, hardware) as target:
+        with opened(context, settings, hardware, plan.recorded) as target:
             work(target, plan)
     except Stopped:
         if if_late and not context.clock.interrupted:
@@ -174,7 +181,7 @@ def _note_acceptances_that_miss(target: TargetRun) -> None:
     """A typing mistake or an upgrade must not turn a run red without a word."""
     missed = [
         f"{finding.id} is accepted only for {each.scope}"
-        for finding in target.findings
+        for finding in target.summary.findings
         if finding.acceptance is None
         for each in target.run.acceptances.of(finding.ids)
     ]

@@ -1,9 +1,10 @@
 """Open one target for its turn in a run."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import TypeAlias
 
 from npufuzz.common.edits.roles import Roles
 from npufuzz.common.model.errors import NoAccelerator
@@ -13,12 +14,16 @@ from npufuzz.common.protocol.api import WorkerApi, WorkerSettings
 from npufuzz.parent.engine.context import RunContext
 from npufuzz.parent.engine.findings import Findings
 from npufuzz.parent.engine.lost_cards import LostCards
+from npufuzz.parent.engine.recorded import restored_options, restored_text
 from npufuzz.parent.pool.local import cpu_worker
 from npufuzz.parent.pool.pool import Pool
 from npufuzz.parent.pool.startup import Hardware, start_workers
 from npufuzz.parent.pool.worker import Worker
 from npufuzz.parent.summary.events import Activity
 from npufuzz.parent.summary.run import TargetSummary
+
+Recorded: TypeAlias = Callable[[TargetInfo], Mapping[str, str]]
+"""The settings with which a whole run's cases once ran on a target."""
 
 
 class Catalogue(dict[str, OpInfo]):
@@ -38,6 +43,8 @@ class TargetRun:
 
     run: RunContext
     settings: WorkerSettings
+    given: Mapping[str, str]
+    """The target options that the user gave. The settings may also have restored ones."""
     info: TargetInfo
     summary: TargetSummary
     ops: Catalogue
@@ -49,7 +56,9 @@ class TargetRun:
 
 
 @contextmanager
-def opened(run: RunContext, settings: WorkerSettings, hardware: Hardware) -> Iterator[TargetRun]:
+def opened(
+    run: RunContext, settings: WorkerSettings, hardware: Hardware, recorded: Recorded | None = None
+) -> Iterator[TargetRun]:
     with ExitStack() as exits:
         run.emit(Activity("starting"))
         try:
@@ -59,6 +68,12 @@ def opened(run: RunContext, settings: WorkerSettings, hardware: Hardware) -> Ite
             run.note("no accelerator was found, so the target is sim, a simulated NPU")
             settings = replace(settings, target=replace(settings.target, name="sim"))
             target = _start(run, settings, hardware, exits)
+        given = settings.target.options
+        if recorded and (more := restored_options(recorded(target.info), target.info, given)):
+            exits.close()
+            run.note(f"{target.info.name} runs as recorded, with {restored_text(more)}")
+            settings = replace(settings, target=replace(settings.target, options={**given, **more}))
+            target = replace(_start(run, settings, hardware, exits), given=given)
         yield target
 
 
@@ -74,6 +89,7 @@ def _start(
     return TargetRun(
         run=run,
         settings=settings,
+        given=settings.target.options,
         info=info,
         summary=summary,
         ops=Catalogue(pool),

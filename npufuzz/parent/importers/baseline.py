@@ -1,9 +1,10 @@
 """Read an earlier run's JSON report as a baseline."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from npufuzz.common.model.errors import UsageError
+from npufuzz.common.model.target import TargetInfo
 from npufuzz.common.stored import ledger
 from npufuzz.parent.corpus.case_file import CaseFile
 from npufuzz.parent.corpus.files import DamagedFile, check_version, read_json, reading
@@ -36,6 +37,9 @@ class Baseline:
                 f"{self.path} has no run on {target}, only on {', '.join(self.targets)}"
             )
         return next(iter(self.targets))
+
+    def settings_on(self, target: TargetInfo) -> Mapping[str, str]:
+        return self.targets[self.counterpart(target.name)].settings
 
     def findings(self, target: str, key: str) -> list[CaseFile]:
         """As if they had been stored under the key."""

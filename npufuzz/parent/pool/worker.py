@@ -3,7 +3,7 @@
 import contextlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Concatenate, ParamSpec, TypeVar
 
@@ -128,9 +128,14 @@ class Worker(ABC):
         hurried: bool = False,
         valid_only: bool = False,
         fast: bool = False,
+        switched: Mapping[str, str] = {},
     ) -> Result:
         options = RunOptions(
-            timeout_scale=timeout_scale, hurried=hurried, valid_only=valid_only, fast=fast
+            timeout_scale=timeout_scale,
+            hurried=hurried,
+            valid_only=valid_only,
+            fast=fast,
+            switched=tuple(switched.items()),
         )
         with turn_for([case]):
             return self.result_of(case, options)

@@ -17,7 +17,7 @@ from npufuzz.sim.fused import (
     npu_swiglu,
 )
 
-from . import npu, utils
+from . import _C, npu, utils
 
 # A real torch_npu carries the version of the torch that it pairs with.
 __version__ = torch.__version__.partition("+")[0] + "+simulated"

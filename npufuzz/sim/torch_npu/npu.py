@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from npufuzz.sim.messages import with_error_code
+from npufuzz.sim.messages import warn_once, with_error_code
 from npufuzz.sim.pipeline import generator
 from npufuzz.sim.settings import ALLOW_FLOAT16, KEEP_DTYPE, state
 
@@ -92,7 +92,7 @@ def get_amp_supported_dtype() -> list[torch.dtype]:
 
 
 def set_compile_mode(jit_compile: bool = False) -> None:
-    state.jit_compile = bool(jit_compile)
+    state.jit_compile = _if_the_chip_can("jit_compile", bool(jit_compile))
 
 
 def is_jit_compile_false() -> bool:
@@ -132,6 +132,13 @@ def set_rng_state(new_state: Tensor, device: Device = None) -> None:
     generator.set_state(new_state)
 
 
+def _if_the_chip_can(switch: str, on: bool) -> bool:
+    if on and not state.options.chip.has_legacy_kernels:
+        warn_once(f"This chip has no legacy kernels, so {switch} stays off.")
+        return False
+    return on
+
+
 def _index(device: Device) -> int:
     if device is None or isinstance(device, int):
         return device or 0
@@ -147,7 +154,7 @@ class _Config:
 
     def __setattr__(self, name: str, value: object) -> None:
         if name == "allow_internal_format":
-            state.allow_internal_format = bool(value)
+            state.allow_internal_format = _if_the_chip_can(name, bool(value))
 
 
 class _Hf32Switch:

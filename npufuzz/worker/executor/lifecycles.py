@@ -43,6 +43,7 @@ class LifecycleRunner(Runner):
             self._progress.enter(phase, REFERENCE_TIMEOUT_S if phase == "reference" else allowed)
 
         try:
+            target.prepare_for(case)
             failure = last_mismatch(target.lines(case), target, self._profile, enter, watch)
         except Undefined as error:
             return Result(case, "invalid", reason=str(error))

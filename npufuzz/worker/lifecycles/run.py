@@ -37,6 +37,7 @@ class LifecycleTarget:
     features: frozenset[str]
     """Its dtypes, and "format" and "shorthand" if it has those."""
     explain: Callable[[Exception], Exception] = lambda error: error
+    prepare_for: Callable[[Case], None] = lambda _: None
 
     def lines(self, case: Case) -> list[Line]:
         try:

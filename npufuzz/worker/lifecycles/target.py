@@ -29,6 +29,7 @@ def lifecycle_target_of(target: Target) -> LifecycleTarget | None:
             device_type=info.device_type,
             side=Side(names=names, finish=target.finish),
             features=frozenset(features),
+            prepare_for=target.formats.prepare_for,
         )
     if not isinstance(target, FrameworkTarget):
         return None

@@ -71,7 +71,8 @@ def script_of(template: str, case: Case, case_id: str, record: Record, **more: A
     context = {**more, **context_of(case, record, plugin), "case_id": case_id}
     context |= {"case": case, "record": record, "plugin": plugin, "sources": sources}
     body = _TEMPLATES.get_template(template).render(context)
-    preamble = plugin.preamble(record, sources.copy_of)
+    settings = device_plugin(record.device_type).settings_for(case, record.settings)
+    preamble = plugin.preamble(record.model_copy(update={"settings": settings}), sources.copy_of)
     definitions = sources.definitions(map(context["helpers"].get, _names_in(body)))
     used = _names_in("\n".join([*definitions, *preamble.statements, body]))
     whole = _TEMPLATES.get_template("file")

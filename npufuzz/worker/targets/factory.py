@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -44,6 +44,12 @@ def open_target(request: TargetRequest) -> Target:
         load(request.kernel)
     # Looked up again, since the imports may have registered it.
     request = replace(request, name=_resolved(request))
+    return plugin_named(request.kind).open(request)
+
+
+def reopen_target(request: TargetRequest, options: Mapping[str, str]) -> Target:
+    """The target that this process has open, with some options changed."""
+    request = replace(request, name=_resolved(request), options={**request.options, **options})
     return plugin_named(request.kind).open(request)
 
 

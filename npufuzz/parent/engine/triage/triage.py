@@ -60,6 +60,9 @@ class Triage:
     def take_stored(self) -> None:
         """Go on with what an earlier run had no time for, and explain what fails here anew."""
         for finding in self._findings:
+            if finding.target.settings != self._info.settings:
+                self._try_with_own_settings(finding)
+        for finding in self._findings:
             if not finding.shrunk and (finding.hits or finding.acceptance):
                 raw = self._findings.change(finding, Finding.reopened)
                 self._add(_Suspect(raw.case, raw.failure, card=raw.card, raw=raw))
@@ -67,6 +70,16 @@ class Triage:
                 adopt = partial(self._settler.adopt, finding)
                 self.queue.add(Job(adopt, finding.case.op, (_STORED,), finding.card))
         self.known.refresh()
+
+    def _try_with_own_settings(self, finding: Finding) -> None:
+        """One that needs its recorded settings would hide a like bug that this run can meet."""
+        # One more run would cost a worker, or would prove nothing.
+        if finding.is_settled and (finding.failure.fatal or not finding.explained):
+            return
+        if self._reducer.fails(finding.case, finding.failure):
+            self._findings.change(finding, partial(replace, target=self._info))
+        else:
+            self._findings.set_aside(finding)
 
     def note(self, results: Iterable[Result], past: Sequence[Batch] = (), card: str = "") -> None:
         """Take in failures. One that looks new is saved at once, so that a kill loses nothing."""

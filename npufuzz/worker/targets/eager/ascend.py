@@ -15,21 +15,26 @@ from npufuzz.common.model.target import TargetInfo, TargetRequest
 from npufuzz.common.stored.records import Record
 from npufuzz.worker.targets.eager.ascend_profile import ascend_profile, detect_fallback
 from npufuzz.worker.targets.eager.plugin import DevicePlugin
+from npufuzz.worker.targets.eager.storage_formats import StorageFormats
 from npufuzz.worker.targets.eager.torch_device import TorchDevice
 from npufuzz.worker.targets.plugin import CopyOf, Preamble
-from npufuzz_strategies.model.formats import FORMATS
+from npufuzz_strategies.model.case import Case
+from npufuzz_strategies.model.formats import FORMATS, is_private
 
 _SWITCH = ("true", "false")
+# A cast to a private format needs this switch, but it also sends convolutions to legacy kernels.
+# So by default it is on only for a case that has such a format.
+_INTERNAL, _BY_CASE = "allow_internal_format", "auto"
 OPTIONS = {
     "jit_compile": _SWITCH,
-    "allow_internal_format": _SWITCH,
+    _INTERNAL: (_BY_CASE, *_SWITCH),
     "conv_hf32": _SWITCH,
     "matmul_hf32": _SWITCH,
     "precision_mode": ("must_keep_origin_dtype", "allow_fp32_to_fp16"),
 }
 _SWITCHES = {
     "jit_compile": "torch.npu.set_compile_mode(jit_compile={on})",
-    "allow_internal_format": "torch.npu.config.allow_internal_format = {on}",
+    _INTERNAL: "torch.npu.config.allow_internal_format = {on}",
     "conv_hf32": "torch.npu.conv.allow_hf32 = {on}",
     "matmul_hf32": "torch.npu.matmul.allow_hf32 = {on}",
     "precision_mode": 'torch.npu.set_option({{"ACL_PRECISION_MODE": {text!r}}})',
@@ -71,6 +76,9 @@ class Ascend(DevicePlugin):
             raise type(error)(f"{error}; {hint}") from None
 
     def described(self, info: TargetInfo) -> TargetInfo:
+        if self.configure is _apply_settings:
+            own = {*info.settings, *["precision_mode"] * hasattr(_npu(), "set_option")}
+            info = replace(info, switchable={key: OPTIONS[key] for key in OPTIONS if key in own})
         if (torch_npu := sys.modules.get("torch_npu")) is None:
             return info
         versions = {**info.versions, "torch_npu": str(getattr(torch_npu, "__version__", "unknown"))}
@@ -78,7 +86,7 @@ class Ascend(DevicePlugin):
         if read_version is not None:
             versions["cann"] = read_version("CANN") or "unknown"
             versions["driver"] = read_version("DRIVER") or "unknown"
-        npu = torch.npu  # type: ignore[attr-defined]
+        npu = _npu()
         profile = ascend_profile(
             info.device,
             info.settings,
@@ -87,10 +95,25 @@ class Ascend(DevicePlugin):
         )
         return replace(info, versions=versions, profile=profile)
 
+    def storage_formats(self, info: TargetInfo) -> StorageFormats:
+        formats = StorageFormats(self.cast)
+        if hasattr(sys.modules.get("torch_npu"), "get_npu_format"):
+            formats = replace(formats, is_private=lambda tensor: is_private(_format_of(tensor)))
+        if info.settings.get(_INTERNAL) == _BY_CASE and self.configure is _apply_settings:
+            formats = replace(formats, prepare_for=lambda case: _allow_private(_has_private(case)))
+        return formats
+
+    def settings_for(self, case: Case, settings: Mapping[str, str]) -> dict[str, str]:
+        if settings.get(_INTERNAL) != _BY_CASE or self.configure:
+            return dict(settings)
+        return {**settings, _INTERNAL: str(_has_private(case)).lower()}
+
     def options_in_use(self) -> Mapping[str, str]:
-        npu, on = getattr(torch, "npu", None), {}
+        npu, on = _npu(), {}
         if is_off := getattr(npu, "is_jit_compile_false", None):
             on["jit_compile"] = not is_off()
+        # Off, it needs no option: a call in a private format takes the same route either way.
+        on[_INTERNAL] = _allows_private(if_unknown=False)
         for unit in ("conv", "matmul"):
             if (switches := getattr(npu, unit, None)) is not None:
                 on[f"{unit}_hf32"] = bool(switches.allow_hf32)
@@ -114,10 +137,31 @@ class Ascend(DevicePlugin):
         return f"torch_npu.npu_format_cast({tensor}, {FORMATS[name].id})  # {name}"
 
 
+def _npu() -> Any:
+    return getattr(torch, "npu", None)
+
+
 def _cast(tensor: torch.Tensor, name: str) -> tuple[torch.Tensor, str | None]:
-    torch_npu = sys.modules["torch_npu"]
-    tensor = torch_npu.npu_format_cast(tensor, FORMATS[name].id)
-    return tensor, _FORMAT_NAMES.get(int(torch_npu.get_npu_format(tensor)))
+    tensor = sys.modules["torch_npu"].npu_format_cast(tensor, FORMATS[name].id)
+    return tensor, _format_of(tensor)
+
+
+def _format_of(tensor: torch.Tensor) -> str | None:
+    return _FORMAT_NAMES.get(int(sys.modules["torch_npu"].get_npu_format(tensor)))
+
+
+def _has_private(case: Case) -> bool:
+    return any(map(is_private, case.formats))
+
+
+def _allow_private(on: bool) -> None:
+    _npu().config.allow_internal_format = on
+
+
+def _allows_private(*, if_unknown: bool) -> bool:
+    """The public switch is write-only, so only torch_npu's own table of options can tell."""
+    read = getattr(getattr(sys.modules.get("torch_npu"), "_C", None), "_npu_getOption", None)
+    return if_unknown if read is None else bool(read("ALLOW_INTERNAL_FORMAT") != b"disable")
 
 
 def _check(options: Mapping[str, str]) -> None:
@@ -150,16 +194,18 @@ def _import_torch_npu() -> None:
 
 def _apply_settings(options: Mapping[str, str]) -> dict[str, str]:
     """Apply the options, and return every setting that changes results on this device."""
-    npu: Any = torch.npu  # type: ignore[attr-defined]
+    npu = _npu()
     wanted = {key: value.lower() for key, value in options.items()}
     settings = {}
+    # Both are read back, since a chip without legacy kernels turns them off again.
     if hasattr(npu, "set_compile_mode"):
-        npu.set_compile_mode(jit_compile=wanted.get("jit_compile") == "true")
-        settings["jit_compile"] = wanted.get("jit_compile", "false")
+        npu.set_compile_mode(jit_compile=(on := wanted.get("jit_compile") == "true"))
+        on = not npu.is_jit_compile_false() if hasattr(npu, "is_jit_compile_false") else on
+        settings["jit_compile"] = str(on).lower()
     if hasattr(npu, "config"):
-        # It cannot be read back. Without it, a cast to a private format is silently ignored.
-        settings["allow_internal_format"] = wanted.get("allow_internal_format", "true")
-        npu.config.allow_internal_format = settings["allow_internal_format"] == "true"
+        _allow_private(on := wanted.get(_INTERNAL) == "true")
+        by_case = wanted.get(_INTERNAL, _BY_CASE) == _BY_CASE
+        settings[_INTERNAL] = _BY_CASE if by_case else str(_allows_private(if_unknown=on)).lower()
     for unit in ("conv", "matmul"):
         if (switches := getattr(npu, unit, None)) is not None:
             if f"{unit}_hf32" in wanted:

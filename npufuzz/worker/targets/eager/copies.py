@@ -1,9 +1,9 @@
 """Get a batch's inputs onto a device, and its results back."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import torch
 
@@ -14,6 +14,7 @@ from npufuzz.worker.execution.target import Job, Monitor, Observation
 from npufuzz.worker.targets.eager import packing
 from npufuzz.worker.targets.eager.aliasing import confirmed_aliases, wrong_alias_suspects
 from npufuzz.worker.targets.eager.freed_memory import poison_before
+from npufuzz.worker.targets.eager.storage_formats import StorageFormats
 from npufuzz.worker.targets.eager.transfers import Transfers
 from npufuzz_strategies.model.case import Case, Symbol, leaves
 from npufuzz_strategies.model.formats import is_private
@@ -21,9 +22,6 @@ from npufuzz_strategies.spec.draw import LARGE
 from npufuzz_strategies.torch_tensors import CPU, TORCH_OBJECTS
 
 _FLOAT64 = Symbol("float64")
-
-FormatCast: TypeAlias = Callable[[torch.Tensor, str], tuple[torch.Tensor, str | None]]
-"""It gives the tensor in a storage format, and the format that it then reads back as."""
 
 
 class Placed(NamedTuple):
@@ -58,8 +56,8 @@ def refusal(case: Case, info: TargetInfo) -> str:
 class Copies:
     """Each tensor has a copy of its own."""
 
-    def __init__(self, transfers: Transfers, info: TargetInfo, cast: FormatCast | None) -> None:
-        self._transfers, self._info, self._cast = transfers, info, cast
+    def __init__(self, transfers: Transfers, info: TargetInfo, formats: StorageFormats) -> None:
+        self._transfers, self._info, self._formats = transfers, info, formats
         self._observed: dict[Job, Observation] = {}
 
     def outgoing(self, job: Job) -> dict[str, torch.Tensor]:
@@ -73,13 +71,14 @@ class Copies:
         return storages
 
     def place(self, job: Job) -> Placed:
-        storages, formats = self._send(job), {}
+        self._formats.prepare_for(job.case)
+        storages, formats, cast = self._send(job), {}, self._formats.cast
         for name, tensor in storages.items():
             if (wanted := job.case.tensors[name].format) is not None:
                 actual = None
-                if self._cast and wanted in self._info.capabilities.formats:
+                if cast and wanted in self._info.capabilities.formats:
                     # A lone tensor of two rows would unpack too.
-                    if not isinstance(answer := self._cast(tensor, wanted), tuple):
+                    if not isinstance(answer := cast(tensor, wanted), tuple):
                         raise TypeError("cast must return the tensor, and the name of its format")
                     storages[name], actual = answer
                 if actual != wanted:
@@ -146,7 +145,10 @@ class PackedCopies(Copies):
         large = any(output.tensor.numel() > 4 * LARGE for output in outputs)
         aliased = wrong_alias_suspects(job.case, job.expected, outputs)
         # A private format comes back through the device's own conversion, which is under test.
-        if any(map(is_private, job.case.formats)) or large or aliased:
+        private = any(map(is_private, job.case.formats)) or any(
+            self._formats.is_private(each.tensor) for each in outputs if not each.tensor.is_cpu
+        )
+        if private or large or aliased:
             super().collect(job, outputs, placed)
         else:
             self._unfetched[job] = outputs, placed

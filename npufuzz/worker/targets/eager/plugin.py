@@ -13,12 +13,14 @@ from npufuzz.common.model.errors import NoSuchCard, UsageError, unknown_name
 from npufuzz.common.model.profile import FallbackDetector, Profile
 from npufuzz.common.model.target import Capabilities, TargetInfo, TargetRequest
 from npufuzz.common.stored.records import Record
-from npufuzz.worker.targets.eager.copies import FormatCast
+from npufuzz.worker.targets.eager.storage_formats import FormatCast, StorageFormats
 from npufuzz.worker.targets.eager.torch_device import TorchDevice
 from npufuzz.worker.targets.plugin import PLUGINS, CopyOf, Preamble, TargetPlugin
+from npufuzz_strategies.model.case import Case
 
 Configure: TypeAlias = Callable[[Mapping[str, str]], Mapping[str, str]]
 """It applies `--target-option`s, and returns every setting that changes results."""
+_ON_OFF = ("true", "false")
 _IN_TORCH = ("cpu", "cuda", "mps", "xpu")
 
 
@@ -65,7 +67,7 @@ class DevicePlugin(TargetPlugin):
         )
         info = self.described(info)
         info = replace(info, profile=self.profile or info.profile)
-        return TorchDevice(device, info, self.cast, detect_fallback)
+        return TorchDevice(device, info, self.storage_formats(info), detect_fallback)
 
     def _configured(self, options: Mapping[str, str]) -> dict[str, str]:
         settings: object = self.configure(options) if self.configure else {}
@@ -95,6 +97,13 @@ class DevicePlugin(TargetPlugin):
 
     def described(self, info: TargetInfo) -> TargetInfo:
         return info
+
+    def storage_formats(self, info: TargetInfo) -> StorageFormats:
+        return StorageFormats(self.cast)
+
+    def settings_for(self, case: Case, settings: Mapping[str, str]) -> dict[str, str]:
+        """The settings in force while the case runs, where one depends on the case."""
+        return dict(settings)
 
     def options_in_use(self) -> Mapping[str, str]:
         """The target options that make a worker compute as this process does. No defaults."""
@@ -173,6 +182,7 @@ class Cuda(DevicePlugin):
             info,
             versions={**info.versions, "cuda": str(torch.version.cuda or torch.version.hip)},
             settings={**settings, "half_reductions": "false", **info.settings},
+            switchable=dict.fromkeys(settings if self.configure is _allow_tf32 else (), _ON_OFF),
             profile=Profile(float32_units={unit: "tf32" for unit in tf32 if tf32[unit]}),
             # CUDA has no host fallback.
             checks_fallback=True,
@@ -196,8 +206,8 @@ def _allow_tf32(options: Mapping[str, str]) -> dict[str, str]:
     for option, value in options.items():
         if option not in units:
             raise unknown_name("option for cuda", option, units)
-        if value.lower() not in ("true", "false"):
-            raise unknown_name(f"value of {option}", value, ("true", "false"))
+        if value.lower() not in _ON_OFF:
+            raise unknown_name(f"value of {option}", value, _ON_OFF)
         units[option].allow_tf32 = value.lower() == "true"
     return {option: str(_allows_tf32(unit)).lower() for option, unit in units.items()}
 

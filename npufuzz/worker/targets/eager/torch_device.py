@@ -10,8 +10,9 @@ from npufuzz.common.model.profile import FallbackDetector
 from npufuzz.common.model.target import TargetInfo
 from npufuzz.worker.execution.steps import execute
 from npufuzz.worker.execution.target import Job, LateError, Monitor, Observation, Target
-from npufuzz.worker.targets.eager.copies import Copies, FormatCast, PackedCopies, Placed, refusal
+from npufuzz.worker.targets.eager.copies import Copies, PackedCopies, Placed, refusal
 from npufuzz.worker.targets.eager.freed_memory import poisoned_allocations
+from npufuzz.worker.targets.eager.storage_formats import StorageFormats
 from npufuzz.worker.targets.eager.transfers import Transfers
 from npufuzz_strategies.registry import catalogue, is_users
 from npufuzz_strategies.spec.draw import LARGE
@@ -27,11 +28,11 @@ class TorchDevice(Target):
         self,
         device: torch.device,
         info: TargetInfo,
-        cast: FormatCast | None,
+        formats: StorageFormats,
         detect_fallback: FallbackDetector | None,
     ) -> None:
         self.device, self.info = device, info
-        self._cast, self._detect_fallback = cast, detect_fallback
+        self.formats, self._detect_fallback = formats, detect_fallback
         self._synchronize = getattr(getattr(torch, device.type, None), "synchronize", lambda: None)
         self._transfers = Transfers(device)
         self.short_cut: Callable[[], Transfers | None] = lambda: None
@@ -46,7 +47,7 @@ class TorchDevice(Target):
                 self._spare = torch.neg(torch.ones(1).to(device))
 
     def copies(self) -> Copies:
-        return Copies(self._transfers, self.info, self._cast)
+        return Copies(self._transfers, self.info, self.formats)
 
     def can_share(self, job: Job) -> bool:
         # Beside a compilation or a large kernel, a copy costs nothing.
@@ -60,9 +61,9 @@ class TorchDevice(Target):
         """Launch every job before waiting for any."""
         # A watch must see the transfers as kernels.
         short_cut = None if any(job.watch for job in jobs) else self.short_cut()
-        copies = Copies(short_cut or self._transfers, self.info, self._cast)
+        copies = Copies(short_cut or self._transfers, self.info, self.formats)
         if packed := self.info.profile.dear_copies and monitor.may_pack:
-            copies = PackedCopies(self._transfers, self.info, self._cast)
+            copies = PackedCopies(self._transfers, self.info, self.formats)
             copies.send_all(jobs, monitor)
         remarks: dict[Job, Sequence[str]] = {}
         for job in jobs:

@@ -9,7 +9,7 @@ from torch import Tensor
 from npufuzz.sim import internals
 from npufuzz.sim.formats import BASE_FORMATS, FAMILY, Format, Shape, base_format
 from npufuzz.sim.memory import Memory, device_tensor, host_view, memory_of
-from npufuzz.sim.messages import warn_once, with_error_code
+from npufuzz.sim.messages import queue_failure, warn_once, with_error_code
 from npufuzz.sim.settings import state
 
 
@@ -94,6 +94,8 @@ def _converted(tensor: Tensor, wanted: Format) -> Tensor:
         whole = layout
     format = _resulting_format(source.format, wanted, tuple(whole.shape))
     if format in FAMILY:
+        if str(whole.dtype).removeprefix("torch.") in state.options.base_format_only:
+            state.pending_error = queue_failure("Identity")
         return device_tensor(Memory.blocked(whole, format), layout)
     memory = Memory.holding(whole.clone())
     memory.format = format

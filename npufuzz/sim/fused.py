@@ -9,11 +9,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from npufuzz.sim import routes
 from npufuzz.sim.messages import unsupported_dtype, with_error_code
+from npufuzz.sim.settings import state
 
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 _KEYS_IN_A_TILE, _MOST_TILES = 16, 4
 _SIGMOID_FLAT = 120
+_NO_BAND, _COMPRESSED_MASK = 2**31 - 1, (2048, 2048)
 _MASKED_SCORE = -10000.0
 _SOFTMAX_SIZES = range(32, 4097, 32)
 
@@ -42,13 +45,19 @@ def _normalised(x: Tensor, gamma: Tensor, epsilon: float) -> tuple[Tensor, Tenso
 
 
 def npu_rms_norm(self: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> tuple[Tensor, Tensor]:
+    too_short = state.options.chip.is_for_inference and self.size(-1) * self.itemsize < 32
+    _require(not too_short, "On this chip, rms_norm needs a last axis of 32 bytes.")
+    return _rms_norm(self, gamma, epsilon)
+
+
+def _rms_norm(self: Tensor, gamma: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
     y, rstd = _normalised(_widened("rms_norm", self), _widened("rms_norm", gamma), epsilon)
     return y.to(self.dtype), rstd
 
 
 @torch.no_grad()
 def npu_gemma_rms_norm(self: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> tuple[Tensor, Tensor]:
-    return npu_rms_norm(self, _widened("gemma_rms_norm", gamma) + 1, epsilon)
+    return _rms_norm(self, _widened("gemma_rms_norm", gamma) + 1, epsilon)
 
 
 @torch.no_grad()
@@ -56,7 +65,9 @@ def npu_add_rms_norm(
     x1: Tensor, x2: Tensor, gamma: Tensor, epsilon: float = 1e-6
 ) -> tuple[Tensor, Tensor, Tensor]:
     total = _widened("add_rms_norm", x2) + _widened("add_rms_norm", x1)
-    y, rstd = npu_rms_norm(total, gamma, epsilon)
+    y, rstd = _rms_norm(total, gamma, epsilon)
+    if state.options.chip.is_for_inference:
+        rstd = torch.zeros_like(rstd)
     return y.to(x1.dtype), rstd, total.to(x1.dtype)
 
 
@@ -77,6 +88,8 @@ def npu_swiglu(self: Tensor, dim: int = -1) -> Tensor:
 def npu_rotary_mul(self: Tensor, r1: Tensor, r2: Tensor, rotary_mode: str = "half") -> Tensor:
     x, cos, sin = (_widened("rotary_mul", each) for each in (self, r1, r2))
     _require(rotary_mode in ("half", "interleave"), "rotary_mode should be half or interleave.")
+    if state.options.chip.has_legacy_defaults or routes.is_legacy((self, r1, r2)):
+        _require(rotary_mode == "half" and x.dim() == 4, "The legacy kernel needs half and rank 4.")
     _require(x.size(-1) % 2 == 0, "rotary_mul needs an even last size.")
     places, half = torch.arange(x.size(-1)), x.size(-1) // 2
     partners = places.roll(half) if rotary_mode == "half" else places ^ 1
@@ -130,6 +143,22 @@ def _attend(
     return output / total, highest, total
 
 
+def _with_band(
+    mask: Tensor, sparse_mode: int, queries: int, keys: int, before: int, after: int
+) -> Tensor:
+    """What lies outside the band is skipped, whatever the mask says. Modes 3 and 4 start the
+    band from the last key. From mode 2 on, the mask is only a pattern for the band's edges."""
+    if sparse_mode == 0 and min(before, after) == _NO_BAND:
+        return mask
+    shift = keys - queries if sparse_mode > 2 else 0
+    ahead = torch.arange(keys) - torch.arange(queries).unsqueeze(1) - shift
+    outside = ((ahead > after) | (ahead < -before)).to(mask.device)
+    if sparse_mode == 0:
+        return (mask != 0) | outside
+    _require(mask.shape == _COMPRESSED_MASK, "This sparse_mode needs a 2048 by 2048 atten_mask.")
+    return outside
+
+
 def npu_fusion_attention(
     query: Tensor,
     key: Tensor,
@@ -141,6 +170,8 @@ def npu_fusion_attention(
     atten_mask: Tensor | None = None,
     scale: float = 1.0,
     keep_prob: float = 1.0,
+    pre_tockens: int = _NO_BAND,
+    next_tockens: int = _NO_BAND,
     *,
     actual_seq_qlen: Sequence[int] = (),
     actual_seq_kvlen: Sequence[int] = (),
@@ -148,8 +179,8 @@ def npu_fusion_attention(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, int, int, int]:
     packed = input_layout == "TND"
     biased = pse is not None or atten_mask is not None
-    if padding_mask is not None or keep_prob != 1 or sparse_mode > 1 or (packed and biased):
-        raise NotImplementedError("the software NPU has only dense attention, without dropout")
+    if padding_mask is not None or keep_prob != 1 or sparse_mode > 4 or (packed and biased):
+        raise NotImplementedError("the software NPU has no dropout, prefix, or packed masks")
     _require(input_layout in ("BSH", "SBH", "BSND", "BNSD", "TND"), "Unknown input_layout.")
     tensors = [_widened("fusion_attention", each) for each in (query, key, value)]
     if input_layout.endswith("H"):
@@ -170,6 +201,9 @@ def npu_fusion_attention(
         ]
         output, highest, total = (torch.cat(each, 2) for each in zip(*parts, strict=True))
     else:
+        if atten_mask is not None and sparse_mode != 1:
+            band = (pre_tockens, next_tockens) if sparse_mode in (0, 4) else (_NO_BAND, 0)
+            atten_mask = _with_band(atten_mask, sparse_mode, q.size(2), k.size(2), *band)
         output, highest, total = _attend(q, k, v, pse, atten_mask, scale)
     output = output.movedim(2, rows).reshape(query.shape).to(query.dtype)
     # The real kernel stores each statistic eight times, to fill 32 bytes.

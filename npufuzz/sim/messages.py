@@ -35,6 +35,12 @@ def core_exception() -> str:
     return f"{failure}\n[Error]: The aicore execution is abnormal."
 
 
+def queue_failure(kernel: str) -> str:
+    """What a later call reports after a legacy kernel has failed in the task queue."""
+    text = f"The Inner error is reported as above; the current working operator name is {kernel}."
+    return with_error_code(text, "ERR00100 PTA call acl api failed.")
+
+
 def unsupported_dtype(op_name: str, dtype: torch.dtype) -> RuntimeError:
     supported = "DT_FLOAT,DT_FLOAT16," + ("DT_BFLOAT16," if state.options.chip.has_bfloat16 else "")
     return invalid_parameter(

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 
 from npufuzz.common.model.errors import UsageError, unknown_name
+from npufuzz_strategies.model.dtypes import DTYPES
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ ALLOW_FLOAT16 = "allow_fp32_to_fp16"
 class Options:
     chip: Chip = A2
     fallback: frozenset[str] = frozenset()
+    base_format_only: frozenset[str] = frozenset()
+    float64_casts: bool = True
     start_delay: float = 0.0
     compile_delay: float = 0.0
     copy_delay: float = 0.0
@@ -74,9 +77,18 @@ def parse_options(given: Mapping[str, str]) -> Options:
     chip = given.get("chip", A2.name)
     if chip not in CHIPS:
         raise unknown_name("chip", chip, CHIPS)
-    listed = (name.strip().removeprefix("aten::") for name in given.get("fallback", "").split(","))
+    fallback = frozenset(name.removeprefix("aten::") for name in _listed(given, "fallback"))
+    for name in (dtypes := _listed(given, "base_format_only")):
+        if name not in DTYPES:
+            raise unknown_name("dtype", name, DTYPES)
+    if (casts := given.get("float64_casts", "true")) not in ("true", "false"):
+        raise unknown_name("value of float64_casts", casts, ("true", "false"))
     delays = {key: _seconds(given, key) for key in known if key.endswith("_delay")}
-    return Options(CHIPS[chip], frozenset(name for name in listed if name), **delays)
+    return Options(CHIPS[chip], fallback, frozenset(dtypes), casts == "true", **delays)
+
+
+def _listed(given: Mapping[str, str], key: str) -> list[str]:
+    return [name for name in map(str.strip, given.get(key, "").split(",")) if name]
 
 
 def _seconds(given: Mapping[str, str], key: str) -> float:

@@ -124,7 +124,7 @@ class Server(WorkerApi):
 
     def run_batch(self, batch: Batch) -> BatchReport:
         report = BatchReport()
-        self._executor.compiling_s, self._executor.missing_dtypes = 0, batch.space.missing_dtypes
+        self._executor.compiling_s, self._executor.space = 0, batch.space
         # One kind of work at a time is quicker than one case at a time.
         originals = list(self._draw(batch))
         drawn = list(self._around_known_failures(batch, originals))

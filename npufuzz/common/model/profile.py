@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
+from npufuzz.common.model.call_rules import CallRule
+
 ErrorClass: TypeAlias = Literal["fault", "memory", "unsupported", "error"]
 FallbackDetector: TypeAlias = Callable[[str], str | None]
 
@@ -46,6 +48,12 @@ class Profile:
     """Ops that are documented to accept an index out of range. Globs match."""
     limits: tuple[str, ...] = ()
     """Patterns of the errors with which it declines a shape or value as documented."""
+    unpromised_calls: tuple[CallRule, ...] = ()
+    """Calls outside its manual. It may answer them with anything, so they are never sent."""
+    host_calls: tuple[CallRule, ...] = ()
+    """Calls that it hands to the CPU without a warning."""
+    undefined_results: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """For an op, the places of the results that it is documented not to compute."""
     errors: tuple[tuple[str, ErrorClass], ...] = ()
     """Patterns of errors, and their classes. The first match wins."""
     poisoning_errors: tuple[str, ...] = ()
@@ -54,6 +62,8 @@ class Profile:
     """Each kernel that falls back to the host is warned of once, and not only the first one."""
     compiles: Literal["nothing", "private formats", "everything"] = "nothing"
     """Where a new shape costs a compilation."""
+    compiled_ops: tuple[str, ...] = ()
+    """Ops that compile in any format."""
     case_timeout: float = 10.0
     first_call_timeout: float = 120.0
     """The extra time allowed when a kernel may have to be loaded or compiled first."""

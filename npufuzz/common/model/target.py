@@ -150,7 +150,8 @@ class TargetInfo:
         from npufuzz_strategies.model.formats import is_private
 
         private = self.profile.compiles == "private formats" and any(map(is_private, case.formats))
-        return private or self.profile.compiles == "everything"
+        named = any(step.op in self.profile.compiled_ops for step in case.steps)
+        return private or named or self.profile.compiles == "everything"
 
     @property
     def device_name(self) -> str:

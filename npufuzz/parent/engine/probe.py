@@ -1,6 +1,7 @@
 """Find out what a target can hold before fuzzing it, so that one gap is not a hundred findings."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from npufuzz.common.edits.probe_cases import addition, transfer_of
 from npufuzz.common.edits.tensors import ordinary
@@ -11,6 +12,7 @@ from npufuzz.parent.engine.options import Search, Selection
 from npufuzz.parent.engine.target_run import TargetRun
 from npufuzz_strategies.model.case import Case, Shape, Tensor, View
 from npufuzz_strategies.model.dtypes import DTYPES
+from npufuzz_strategies.model.formats import is_private
 from npufuzz_strategies.spec.draw import DEFAULT_MAX_ELEMENTS
 from npufuzz_strategies.spec.search_space import SearchSpace
 
@@ -41,19 +43,21 @@ def probe(
     """What can be fuzzed, and the copies to the device that went wrong."""
     failures: list[Result] = []
 
+    def refusal(tensor: Tensor) -> str | None:
+        result = _run(target, transfer_of(ordinary(tensor)))
+        if result.failure is not None and result.failure.kind != "error":
+            failures.append(result)
+        elif result.failure or not result.judged:
+            return result.failure.detail if result.failure else result.reason
+        elif result.case.tensors["input"].format != tensor.format:
+            return "a cast to it gives another format"
+        return None
+
     def available(
         what: str, probes: Mapping[str, Tensor], asked: Sequence[str] = ()
     ) -> tuple[str, ...]:
-        unsupported = {}
-        for name, tensor in probes.items():
-            result = _run(target, transfer_of(ordinary(tensor)))
-            if result.failure is not None and result.failure.kind != "error":
-                failures.append(result)
-            elif result.failure or not result.judged:
-                unsupported[name] = result.failure.detail if result.failure else result.reason
-            elif result.case.tensors["input"].format != tensor.format:
-                unsupported[name] = "a cast to it gives another format"
-        if unsupported:
+        refusals = {name: refusal(tensor) for name, tensor in probes.items()}
+        if unsupported := {name: why for name, why in refusals.items() if why is not None}:
             text = f"{target.info.name} lacks the {what} {', '.join(unsupported)}"
             cause = next(iter(unsupported.values()))
             if set(asked) & set(unsupported):
@@ -66,7 +70,6 @@ def probe(
     held = available("dtype", {dtype: Tensor((2, 3), dtype) for dtype in DTYPES}, selection.dtypes)
     wanted = [d for d in selection.dtypes if any(d in op.dtypes for op in ops)] or list(DTYPES)
     dtypes = tuple(dtype for dtype in wanted if dtype in held)
-    failures[:] = [each for each in failures if each.case.tensors["input"].dtype in wanted]
     if not dtypes:
         raise UsageError(f"{target.info.name} can hold none of the dtypes {', '.join(wanted)}")
     views = {kind: Tensor((2, 3), dtypes[0], view=view) for kind, view in _VIEWS.items()}
@@ -83,11 +86,17 @@ def probe(
     formats = available("storage format", stored, selection.formats)
     if selection.formats and not formats:
         raise UsageError(f"{target.info.name} has no storage format {', '.join(selection.formats)}")
+    private = [stored[name] for name in formats if is_private(name)]
+    # An index or a mask keeps its own dtype, whichever were chosen.
+    others = [d for d in held if d != dtypes[0] and (d in dtypes or not DTYPES[d].inexact)]
+    refused = _refused_formats(target, private, others, refusal)
+    failures[:] = [each for each in failures if each.case.tensors["input"].dtype in wanted]
     space = SearchSpace(
         dtypes=dtypes,
         missing_dtypes=tuple(dtype for dtype in DTYPES if dtype not in held),
         layouts=layouts,
         formats=formats,
+        refused_formats=refused,
         variants=capabilities.variants,
         graphs=capabilities.graphs,
         max_elements=search.max_elements or DEFAULT_MAX_ELEMENTS,
@@ -97,6 +106,34 @@ def probe(
         invalid_inputs=target.settings.invalid_inputs,
     )
     return space, failures
+
+
+def _refused_formats(
+    target: TargetRun,
+    private: Sequence[Tensor],
+    dtypes: Sequence[str],
+    refusal: Callable[[Tensor], str | None],
+) -> frozenset[tuple[str, str]]:
+    """Each pair may cost a compilation, and each refusal a restart, so few are tried."""
+    refused: dict[tuple[str, str], str] = {}
+    # Weights of the most dtypes are kept in this one.
+    first = sorted(private, key=lambda each: each.format != "FRACTAL_NZ")
+    for place, tensor in enumerate(first):
+        for dtype in dtypes:
+            pair = dtype, str(tensor.format)
+            if pair in refused or (why := refusal(replace(tensor, dtype=dtype))) is None:
+                continue
+            costly = target.info.profile.poisons(why)
+            untried = first[place:] if costly else [tensor]
+            refused |= {(dtype, str(each.format)): why for each in untried}
+        # A format that takes every dtype shows a device that only moves bytes.
+        if not refused:
+            return frozenset()
+    if refused:
+        text = f"{target.info.name} lacks some private formats for"
+        names, cause = ", ".join(dict(refused.keys())), next(iter(refused.values()))
+        target.run.note(f"{text} {names}, so cases that need one are left out ({cause})")
+    return frozenset(refused)
 
 
 def _run(target: TargetRun, case: Case) -> Result:

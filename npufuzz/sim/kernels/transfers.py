@@ -8,13 +8,24 @@ from torch import Tensor
 from npufuzz.sim import allocator
 from npufuzz.sim.calls import Call, Kernel, cpu_kernel
 from npufuzz.sim.kernels.precision import INTEGERS
+from npufuzz.sim.messages import warn_once
+from npufuzz.sim.settings import state
 
 
 def _to_copy(call: Call) -> Any:
     # Every copy here is synchronous, and there is no pinned memory to ask for.
     if call["non_blocking"] or call["pin_memory"]:
         call = call.replace(non_blocking=False, pin_memory=None)
+    if not state.options.float64_casts and _only_widens(call):
+        warn_once("Device do not support double dtype now, dtype cast replace with float.")
+        call = call.replace(dtype=torch.float32)
     return _saturated(cpu_kernel(call), call["self"])
+
+
+def _only_widens(call: Call) -> bool:
+    """A copy that names a device or a layout keeps float64, on a real card too."""
+    alone = call["device"] is None and call["layout"] is None
+    return alone and call["dtype"] == torch.float64 != call["self"].dtype
 
 
 def _copy(call: Call) -> Any:

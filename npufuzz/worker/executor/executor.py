@@ -28,6 +28,7 @@ from npufuzz.worker.execution.target import Job, Monitor, Observation, Target
 from npufuzz.worker.executor.deadlines import Deadlines
 from npufuzz.worker.executor.health import REFERENCE_TIMEOUT_S, Health
 from npufuzz.worker.executor.monitors import Attempt, BatchMonitor, SingleMonitor
+from npufuzz.worker.executor.ruled_calls import ruling
 from npufuzz.worker.executor.runner import TRACING_TIMEOUT_SCALE, Runner, Skip, Watch
 from npufuzz.worker.huge.memory import is_out_of_memory
 from npufuzz.worker.oracle.drift import measure_of
@@ -41,6 +42,7 @@ from npufuzz_strategies.model.formats import is_private
 from npufuzz_strategies.model.layouts import storage_shape
 from npufuzz_strategies.registry import catalogue
 from npufuzz_strategies.spec.draw import LARGE
+from npufuzz_strategies.spec.search_space import SearchSpace
 from npufuzz_strategies.torch_tensors import CPU, DTYPE_NAMES, host_buffers, views_of
 
 _INDEX_ERROR = re.compile(r"(?<!Dimension )out of (bounds|range)|Expected idx|Class values must")
@@ -70,7 +72,8 @@ class Executor(Runner):
         # A target on the CPU may run the reference's own slow kernels, and needs as much time.
         self._off_the_cpu = target.info.device_type != "cpu"
         self.compiling_s = 0.0
-        self.missing_dtypes: tuple[str, ...] = ()
+        self.space = SearchSpace()
+        """The last batch's, which knows what the target was found to lack."""
 
     def run(
         self, cases: Sequence[Case], options: RunOptions, skip: Skip
@@ -141,10 +144,19 @@ class Executor(Runner):
             return Result(
                 job.case, "invalid", reason="its result has a dtype that no case can name"
             )
-        if not self.missing_dtypes:
+        if reason := ruling(self._profile.unpromised_calls, job):
+            return Result(job.case, "unsupported", reason=reason)
+        for tensor in job.case.tensors.values() if self.space.refused_formats else ():
+            if (
+                dtype := tensor.device_dtype or tensor.dtype,
+                tensor.format,
+            ) in self.space.refused_formats:
+                reason = f"the target has no {dtype} in {tensor.format}"
+                return Result(job.case, "unsupported", reason=reason)
+        if not self.space.missing_dtypes:
             return None
         dtypes |= Signature.of(job.case).dtypes
-        if missing := [each for each in self.missing_dtypes if each in dtypes]:
+        if missing := [each for each in self.space.missing_dtypes if each in dtypes]:
             return Result(job.case, "unsupported", reason=f"the target has no {min(missing)}")
         return None
 
@@ -210,7 +222,11 @@ class Executor(Runner):
         if options.measured and result.outcome == "passed":
             result = replace(result, measure=measure_of(reference, observed.outputs))
         again = partial(self._warnings_of_a_rerun, attempt)
-        return self._health.fallbacks.marked(result, case, attempt.warned, again)
+        result = self._health.fallbacks.marked(result, case, attempt.warned, again)
+        right = result.outcome in ("passed", "waived")
+        if right and (on_host := ruling(self._profile.host_calls, attempt.job)):
+            return Result(case, "fallback", reason=on_host)
+        return result
 
     def _in_pieces(self, reference: Reference, observed: Observation, case: Case) -> Result | None:
         """None if it is to be judged whole."""

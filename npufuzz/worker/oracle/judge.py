@@ -266,6 +266,9 @@ class Judgement:
             self._waive("ambiguous_gradient", places)
             return []
         masks = undefined_masks(reference, step, places)
+        if unset := self._profile.undefined_results.get(reference.case.steps[step].op):
+            own = (n for n in places if not gradients and reference.outputs[n].place in unset)
+            masks |= dict.fromkeys(own, torch.tensor(True))
         failures: list[Failure] = []
         for place in places:
             failures += filter(None, [self._compare(place, masks.get(place))])

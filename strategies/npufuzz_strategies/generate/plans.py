@@ -72,7 +72,8 @@ class Plan:
         if self.config.focus not in (None, COMPANIONS):
             return tensor
         view = self.config.layout.view(shape, expandable=not written)
-        return Tensor(shape, dtype, values, *_storage(self, shape, view, self.config.format))
+        storage = _storage(self, shape, dtype, view, self.config.format)
+        return Tensor(shape, dtype, values, *storage)
 
 
 def draw_plan(draw: Choices, template: CallTemplate, space: SearchSpace) -> Plan:
@@ -169,19 +170,20 @@ def _tensor(draw: Choices, plan: Plan, name: str, *, leading: bool, written: boo
     if operand.contiguous:
         layout = layout._replace(kinds=tuple(kind for kind in layout.kinds if kind == "offset"))
     pinned = written or operand.written or operand.values is not None or bool(operand.planted)
-    view, wanted = _storage(plan, shape, layout.view(shape, expandable=not pinned), wanted)
+    view = layout.view(shape, expandable=not pinned)
+    view, wanted = _storage(plan, shape, "int32" if narrowed else dtype, view, wanted)
     return Tensor(shape, dtype, (0,), view, wanted, "int32" if narrowed else None, host)
 
 
 def _storage(
-    plan: Plan, shape: Shape, view: View | None, name: str | None
+    plan: Plan, shape: Shape, dtype: str, view: View | None, name: str | None
 ) -> tuple[View | None, str | None]:
     """The view and the format, unless the tensor cannot have them or they take too much room."""
     room = MOST_ELEMENTS // (len(plan.template.operands) + 1)
     room = min(max(2 * plan.space.max_elements, _LEAST_ROOM), room)
     if view and view.offset + reach(shape, view.strides) > room:
         view = None
-    if not can_hold(name, shape):
+    if not can_hold(name, shape) or (dtype, name) in plan.space.refused_formats:
         return view, None
     stored = storage_shape(Tensor(shape, "bool", view=view))
     # A format pads short axes up to 256 times, and a device would copy all of that.

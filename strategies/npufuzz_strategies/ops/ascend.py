@@ -175,11 +175,15 @@ def plain_rotary_mul(
 
 @fused(plain_rotary_mul, Policy(composite=True), params="input r1 r2", common=True)
 def npu_rotary_mul(draw: Draw) -> Call:
-    layout, mode = draw.choice("BNS", "BSN", "SBN", "SN"), draw.maybe("interleave")
-    pairs = draw.factor(1, 32, 64) if draw.flag() else draw.size(least=1, most=447)
+    # All that the legacy kernel takes, which older chips and private formats use.
+    if legacy := draw.choice(False, False, True):
+        layout, mode, pairs = draw.choice("BNS", "BSN", "SBN"), None, draw.factor(1, 64, 64, 64)
+    else:
+        layout, mode = draw.choice("BNS", "BSN", "SBN", "SN"), draw.maybe("interleave")
+        pairs = draw.factor(1, 32, 64) if draw.flag() else draw.size(least=1, most=447)
     sizes = {"D": 2 * pairs, "S": draw.size(least=1)}
     sizes |= {"B": draw.size(least=1, most=15), "N": draw.size(least=1, most=65)}
-    varying = "S" if mode else draw.choice("S", "SB", "SBN")
+    varying = "S" if mode or legacy else draw.choice("S", "SB", "SBN")
     angles = [sizes[axis] if axis in varying else 1 for axis in layout]
     cos, sin = (tensor(*angles, sizes["D"], within=(-1, 1)) for _ in range(2))
     return call(tensor(*(sizes[axis] for axis in f"{layout}D")), cos, sin, rotary_mode=mode)

@@ -10,8 +10,65 @@ from npufuzz_strategies.ops.attention import attention_policy
 from npufuzz_strategies.spec.draw import Call, Draw, call, tensor
 
 
-def fusion_attention(*args: Any, **kwargs: Any) -> Any:
-    """The other six results are for its backward kernel."""
+def outside_band(
+    queries: int,
+    keys: int,
+    sparse_mode: int = 0,
+    pre_tockens: int | None = None,
+    next_tockens: int | None = None,
+    **others: Any,
+) -> torch.Tensor | None:
+    """The scores that a causal or band mode hides. Modes 3 and 4 align the last query and key."""
+    if sparse_mode in (2, 3):
+        pre_tockens, next_tockens = None, 0
+    if sparse_mode == 1 or (sparse_mode == 0 and pre_tockens is next_tockens is None):
+        return None
+    promised(0 <= sparse_mode <= 4)
+    before, after = (
+        queries + keys if each is None else each for each in (pre_tockens, next_tockens)
+    )
+    promised(min(before, after) >= 0)
+    diagonal = keys - queries if sparse_mode > 2 else 0
+    everything = torch.ones(queries, keys, dtype=torch.bool)
+    return everything.triu(diagonal + after + 1) | everything.tril(diagonal - before - 1)
+
+
+def fitting_mask(query: torch.Tensor, key: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    if kwargs.get("sparse_mode", 0) > 1:
+        return torch.ones(2048, 2048, dtype=torch.bool).triu_(1)
+    rows = kwargs["input_layout"].replace("T", "S").index("S")
+    return outside_band(query.size(rows), key.size(rows), **kwargs)
+
+
+def hidden_scores(
+    queries: int,
+    keys: int,
+    atten_mask: torch.Tensor | None = None,
+    make_mask: bool = False,
+    **options: Any,
+) -> torch.Tensor | None:
+    if atten_mask is None:
+        return outside_band(queries, keys, **options) if make_mask else None
+    promised(not make_mask)
+    band = outside_band(queries, keys, **options)
+    if options.get("sparse_mode", 0) > 1:
+        # A model's own call brings the pattern along.
+        promised(atten_mask.shape == (2048, 2048))
+        promised(options["sparse_mode"] < 4 or options.get("pre_tockens") is not None)
+        promised(torch.equal(atten_mask.bool(), torch.ones_like(atten_mask).bool().triu(1)))
+        return band
+    promised(atten_mask.shape[-2:] == (queries, keys))
+    # The kernel may skip what lies outside the band, or go by the mask.
+    promised(band is None or not (band & ~atten_mask.bool()).any())
+    return atten_mask.bool()
+
+
+def fusion_attention(*args: Any, make_mask: bool = False, **kwargs: Any) -> Any:
+    """The other six results are for its backward kernel.
+
+    A sparse mode does nothing without the mask that fits it, which `make_mask` builds."""
+    if make_mask and (mask := fitting_mask(*args, **kwargs)) is not None:
+        kwargs["atten_mask"] = mask.to(args[0].device)
     return torch_npu.npu_fusion_attention(*args, **kwargs)[0]
 
 
@@ -51,13 +108,18 @@ def plain_fusion_attention(
     actual_seq_qlen: tuple[int, ...] = (),
     actual_seq_kvlen: tuple[int, ...] = (),
     sparse_mode: int = 0,
+    pre_tockens: int | None = None,
+    next_tockens: int | None = None,
+    make_mask: bool = False,
 ) -> torch.Tensor:
     q, k, v = in_heads((query, key, value), head_num, input_layout)
     k, v = (each.repeat_interleave(head_num // each.size(1), 1) for each in (k, v))
     scores = scale * (q @ k.mT if pse is None else q @ k.mT + widened(pse))
-    if atten_mask is not None:
-        promised(atten_mask.shape[-2:] == scores.shape[-2:])
-        scores = scores.masked_fill(atten_mask.bool(), -math.inf)
+    band = {"sparse_mode": sparse_mode, "pre_tockens": pre_tockens, "next_tockens": next_tockens}
+    if (hidden := hidden_scores(q.size(2), k.size(2), atten_mask, make_mask, **band)) is not None:
+        # Packed sequences each have a band of their own.
+        promised(input_layout != "TND" or (atten_mask is not None and sparse_mode < 2))
+        scores = scores.masked_fill(hidden, -math.inf)
     if input_layout == "TND":
         ends = actual_seq_qlen, actual_seq_kvlen
         promised([each[-1:] for each in ends] == [(q.size(2),), (k.size(2),)])
@@ -81,7 +143,8 @@ def _parts(
     **kwargs: Any,
 ) -> tuple[Any, ...]:
     query, key, value = in_heads(tensors, head_num, input_layout)
-    masked = torch.tensor(False) if atten_mask is None else atten_mask.bool().all(-1, keepdim=True)
+    hidden = hidden_scores(query.size(2), key.size(2), atten_mask, **kwargs)
+    masked = torch.tensor(False) if hidden is None else hidden.all(-1, keepdim=True)
     return query, key, value, scale, pse, from_bnsd(masked.expand_as(query), input_layout)
 
 
@@ -119,6 +182,12 @@ def npu_fusion_attention(draw: Draw) -> Call:
             dtype = draw.choice("bool", "bool", "uint8")
             options["atten_mask"] = tensor(*outer, queries, keys, dtype=dtype, within=(0, 1))
             options["sparse_mode"] = draw.maybe(1)
+        elif draw.flag():
+            options["sparse_mode"] = mode = draw.choice(2, 3, 0, 4)
+            options["make_mask"] = True
+            if mode in (0, 4):
+                options["pre_tockens"] = draw.choice(0, 1, queries // 2, queries, 65536)
+                options["next_tockens"] = draw.choice(0, 0, 1, keys // 2, keys)
 
     def shape(rows: int, heads: int) -> list[int]:
         sizes = {"B": batch, "N": heads, "S": rows, "T": rows, "D": width, "H": heads * width}

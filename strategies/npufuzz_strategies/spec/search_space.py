@@ -15,6 +15,8 @@ class SearchSpace:
     """Those that the target lacks. An op may still require or return one."""
     layouts: tuple[str, ...] = LAYOUTS
     formats: tuple[str, ...] = ()
+    refused_formats: frozenset[tuple[str, str]] = frozenset()
+    """The pairs of a dtype and one of those formats that the target cannot hold."""
     variants: tuple[Variant, ...] = ("functional", "inplace", "out", "backward")
     max_elements: int = DEFAULT_MAX_ELEMENTS
     formats_requested: bool = False

@@ -182,7 +182,8 @@ def _arranged(spec: OpSpec, named: Named) -> tuple[dict[str, Value], dict[str, V
     for own_name, value in named.given.items():
         key = renamed.get(own_name, own_name)
         is_default = value is None or _equals(value, named.defaults.get(own_name))
-        if key in schema.keywords:
+        # A band must fit the values of its mask, which a capture lacks.
+        if key in schema.keywords and key not in BAND:
             if key in schema.required or not is_default:
                 keywords[key] = _as_drawn_option(key, value, schema.keywords[key])
         elif key in _IGNORED or key in _DERIVED.get(spec.name, ()):

@@ -39,6 +39,8 @@ def refusal(case: Case, info: TargetInfo) -> str:
                 return f"the target has no {leaf.name}"
             if leaf == _FLOAT64 and not profile.casts_to_float64:
                 return "a cast to float64 gives float32 on this target"
+    if not profile.casts_to_float64 and _widens_a_gradient(case):
+        return "autograd would cast a gradient to float64, which gives float32 on this target"
     for spec in case.tensors.values():
         if spec.shares:
             continue
@@ -51,6 +53,15 @@ def refusal(case: Case, info: TargetInfo) -> str:
         if spec.device_dtype == "int32" and spec.dtype == "int64" and not profile.int32_indices:
             return "the target takes no int32 indices"
     return ""
+
+
+def _widens_a_gradient(case: Case) -> bool:
+    """A gradient is computed in the dtype of a result, which its upstream gradient shares."""
+    tensors = case.tensors
+    fed = (tensors[name].dtype for step in case.steps for name in step.upstream if name)
+    if all(dtype in ("float64", "complex128") for dtype in fed):
+        return False
+    return any(each.requires_grad and each.dtype == "float64" for each in tensors.values())
 
 
 class Copies:

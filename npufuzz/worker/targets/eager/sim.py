@@ -14,7 +14,15 @@ from npufuzz.worker.targets.eager.plugin import DevicePlugin, device_plugin
 from npufuzz.worker.targets.eager.torch_device import TorchDevice
 from npufuzz.worker.targets.eager.transfers import Transfers
 
-_OWN_OPTIONS = ("chip", "fallback", "start_delay", "compile_delay", "copy_delay", "sync_delay")
+_OWN_OPTIONS: tuple[str, ...] = (
+    "chip",
+    "fallback",
+    "start_delay",
+    "compile_delay",
+    "copy_delay",
+    "sync_delay",
+)
+_OWN_OPTIONS += ("base_format_only", "float64_casts")
 _CARD_OPTIONS = ("cards", "dead_cards", "faulty_cards")
 _CARDS = 8
 INSTALLED: list[TargetRequest] = []
@@ -57,7 +65,8 @@ class Sim(DevicePlugin):
             profile=replace(
                 target.info.profile,
                 compiles=target.info.profile.compiles if delay else "nothing",
-                casts_to_float64=True,
+                compiled_ops=target.info.profile.compiled_ops if delay else (),
+                casts_to_float64=options.get("float64_casts", "true") == "true",
                 case_timeout=2,
                 first_call_timeout=10 * delay,
                 dear_copies=any(float(options.get(key, 0)) for key in ("copy_delay", "sync_delay")),

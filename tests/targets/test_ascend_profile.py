@@ -14,6 +14,7 @@ def profile(chip="Ascend910B3", **settings):
         ("ACL stream synchronize failed, error code:507035 ERR00100", "fault"),
         ("npuSynchronizeDevice, error code is 507015", "fault"),
         *((f"error code is {code}", "fault") for code in (507013, 507036, 507042, 507046, 507049)),
+        ("reason=[hbm Multi-bit ECC error]", "fault"),
         ("aclrtSetDevice failed, error code is 507033", "error"),
         ("EZ9999 the DDR address of the MTE instruction is out of range; not supported", "fault"),
         ("NPU out of memory. Tried to allocate 2 GiB", "memory"),

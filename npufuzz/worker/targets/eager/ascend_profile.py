@@ -11,6 +11,7 @@ from npufuzz.common.model.profile import MIXED_DEVICES, ErrorClass, Profile
 _ERRORS: tuple[tuple[str, ErrorClass], ...] = (
     (r"error code( is |:\s*)5070(1[13-8]|3[4-6]|4[2-689]|50)\b", "fault"),
     (r"aivec error|aicore error|MTE instruction is out of range", "fault"),
+    (r"UCE ERROR|(?i:multi.bit ECC error)", "fault"),
     (r"NPU out of memory|EL0004|Failed to allocate|\b207001\b", "memory"),
     # It may end in the code of a bad parameter.
     (MIXED_DEVICES, "error"),

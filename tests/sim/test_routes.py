@@ -87,3 +87,9 @@ def test_causal_and_band_modes_agree_with_torchs_attention():
             given = {**options, "head_num": 2, "input_layout": "BNSD", "make_mask": make_mask}
             close(plain_fusion_attention(q, k, v, **given), expected)
             close(fusion_attention(*(each.to("npu") for each in (q, k, v)), **given), expected)
+
+
+def test_a_bias_with_more_heads_than_the_query_is_no_valid_call():
+    x = torch.ones(1, 1, 1)
+    with pytest.raises(ValueError, match="does not promise"):
+        plain_fusion_attention(x, x, x, 1, "BSH", pse=torch.ones(1, 2, 1, 1))

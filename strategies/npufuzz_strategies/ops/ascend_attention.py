@@ -120,6 +120,8 @@ def plain_fusion_attention(
         # Packed sequences each have a band of their own.
         promised(input_layout != "TND" or (atten_mask is not None and sparse_mode < 2))
         scores = scores.masked_fill(hidden, -math.inf)
+    # A bias or a mask is broadcast to the scores, and never they to it.
+    promised(scores.shape == (*q.shape[:3], k.size(2)))
     if input_layout == "TND":
         ends = actual_seq_qlen, actual_seq_kvlen
         promised([each[-1:] for each in ends] == [(q.size(2),), (k.size(2),)])

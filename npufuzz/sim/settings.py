@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 
 from npufuzz.common.model.errors import UsageError, unknown_name
+from npufuzz_strategies.model.dtypes import DTYPES
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,8 @@ class Chip:
     saturates: bool
     # Compiles kernels on demand, allows private formats and feeds float16 to its matrix unit.
     has_legacy_defaults: bool
+    has_legacy_kernels: bool = True
+    is_for_inference: bool = False
 
 
 A2 = Chip(
@@ -23,7 +26,9 @@ A2 = Chip(
 FIRST_GENERATION = Chip(
     "Ascend910A", has_bfloat16=False, has_hf32=False, saturates=True, has_legacy_defaults=True
 )
-CHIPS = {chip.name: chip for chip in (A2, FIRST_GENERATION)}
+INFERENCE = replace(FIRST_GENERATION, name="Ascend310P3", is_for_inference=True)
+ACLNN_ONLY = replace(A2, name="Ascend950", has_legacy_kernels=False)
+CHIPS = {chip.name: chip for chip in (A2, FIRST_GENERATION, INFERENCE, ACLNN_ONLY)}
 
 KEEP_DTYPE = "must_keep_origin_dtype"
 ALLOW_FLOAT16 = "allow_fp32_to_fp16"
@@ -33,6 +38,8 @@ ALLOW_FLOAT16 = "allow_fp32_to_fp16"
 class Options:
     chip: Chip = A2
     fallback: frozenset[str] = frozenset()
+    base_format_only: frozenset[str] = frozenset()
+    float64_casts: bool = True
     start_delay: float = 0.0
     compile_delay: float = 0.0
     copy_delay: float = 0.0
@@ -70,9 +77,18 @@ def parse_options(given: Mapping[str, str]) -> Options:
     chip = given.get("chip", A2.name)
     if chip not in CHIPS:
         raise unknown_name("chip", chip, CHIPS)
-    listed = (name.strip().removeprefix("aten::") for name in given.get("fallback", "").split(","))
+    fallback = frozenset(name.removeprefix("aten::") for name in _listed(given, "fallback"))
+    for name in (dtypes := _listed(given, "base_format_only")):
+        if name not in DTYPES:
+            raise unknown_name("dtype", name, DTYPES)
+    if (casts := given.get("float64_casts", "true")) not in ("true", "false"):
+        raise unknown_name("value of float64_casts", casts, ("true", "false"))
     delays = {key: _seconds(given, key) for key in known if key.endswith("_delay")}
-    return Options(CHIPS[chip], frozenset(name for name in listed if name), **delays)
+    return Options(CHIPS[chip], fallback, frozenset(dtypes), casts == "true", **delays)
+
+
+def _listed(given: Mapping[str, str], key: str) -> list[str]:
+    return [name for name in map(str.strip, given.get(key, "").split(",")) if name]
 
 
 def _seconds(given: Mapping[str, str], key: str) -> float:

@@ -134,6 +134,8 @@ class TargetInfo:
     device: str
     versions: Mapping[str, str]
     settings: Mapping[str, str] = field(default_factory=dict)
+    switchable: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The settings that options of the same names can change in a live worker, and their values."""
     profile: Profile
     capabilities: Capabilities = Capabilities()
     checks_fallback: bool = False
@@ -148,7 +150,8 @@ class TargetInfo:
         from npufuzz_strategies.model.formats import is_private
 
         private = self.profile.compiles == "private formats" and any(map(is_private, case.formats))
-        return private or self.profile.compiles == "everything"
+        named = any(step.op in self.profile.compiled_ops for step in case.steps)
+        return private or named or self.profile.compiles == "everything"
 
     @property
     def device_name(self) -> str:

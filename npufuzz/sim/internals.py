@@ -40,6 +40,14 @@ def register_device(name: str, module: ModuleType) -> None:
     lazy._allowed_methods.append(getattr(Tensor, name))
 
 
+def declare_writes(function: Callable[..., None], parameters: str) -> None:
+    """Give a Python function a kernel's schema, as far as the last tensor that it writes.
+
+    An audit takes those tensors as its results.
+    """
+    vars(function)["_schema"] = _C.parse_schema(f"npu::{function.__name__}({parameters}) -> ()")
+
+
 def non_persistent_buffers(module: torch.nn.Module) -> set[str]:
     return module._non_persistent_buffers_set
 

@@ -16,6 +16,16 @@ from npufuzz.sim.fused import (
     npu_scaled_masked_softmax,
     npu_swiglu,
 )
+from npufuzz.sim.fused_caches import (
+    npu_gather_pa_kv_cache,
+    npu_moe_token_unpermute,
+    npu_scatter_pa_kv_cache,
+)
+from npufuzz.sim.fused_inference import (
+    _npu_paged_attention,
+    npu_fused_infer_attention_score,
+    npu_fused_infer_attention_score_v2,
+)
 
 from . import npu, utils
 

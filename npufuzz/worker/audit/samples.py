@@ -164,6 +164,10 @@ class Loaded:
                 return self._as_a_gradient_of_batch_norm(*call.args)
             case name if name.startswith(_ONLY_THE_FIRST):
                 return call, lambda results, _: [results[0]]
+            case "npu_fused_infer_attention_score" | "npu_fused_infer_attention_score_v2":
+                # The second result is a placeholder unless it was asked for.
+                asked = any(map(call.kwargs.get, ("softmax_lse_flag", "return_softmax_lse")))
+                return call, lambda results, _: list(results[: 1 + asked])
             case "_fused_adam_" | "_fused_adamw_" as name:
                 options = {k: v for k, v in call.kwargs.items() if v is not None and k != "amsgrad"}
                 if any(isinstance(each, Operand) for each in options.values()):

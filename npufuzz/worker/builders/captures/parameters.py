@@ -24,6 +24,10 @@ _FUSED: dict[str, tuple[str, dict[str, object]]] = {
     "npu_rotary_mul": ("input r1 r2", {"rotary_mode": "half", "rotate": None}),
     "npu_scaled_masked_softmax": ("x mask", {"scale": 1, "fixed_triu_mask": False}),
     "npu_dynamic_quant": ("input", dict.fromkeys(["smooth_scales", "group_index", "dst_type"])),
+    "npu_moe_token_unpermute": (
+        "permuted_tokens sorted_indices",
+        {"probs": None, "padded_mode": False, "restore_shape": None},
+    ),
     "npu_fusion_attention": (
         "query key value head_num input_layout",
         {

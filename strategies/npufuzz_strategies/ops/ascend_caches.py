@@ -29,7 +29,8 @@ def scatter_pa_kv_cache(*tensors: torch.Tensor, **options: Any) -> Any:
     if options.get("cache_mode", "PA_NZ") == "PA_NZ":
         caches = [torch_npu.npu_format_cast(each, 29) for each in caches]
         if torch_npu.get_npu_format(caches[0]) != 29:
-            raise NotImplementedError("PA_NZ needs allow_internal_format")
+            # In torch_npu's own words, which mark a limit of the target and no gap in the op.
+            raise NotImplementedError("the settings do not support internal formats, as for PA_NZ")
     if_installed(torch_npu.npu_scatter_pa_kv_cache, key, value, *caches, slots, **options)
     return tuple(caches)
 

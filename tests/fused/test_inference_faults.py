@@ -13,10 +13,13 @@ pytestmark = needs_sim
 
 # Each `wrong` takes the place of the op, and may call it as `right`.
 FAULTS = {
-    # The causal mask is anchored at the top left, which shows only if the lengths differ.
+    # Every sequence gets as many keys as the longest.
     "npu_fused_infer_attention_score": """
-        def wrong(*args, sparse_mode=0, **options):
-            return right(*args, sparse_mode=2 if sparse_mode == 3 else sparse_mode, **options)
+        def wrong(*args, actual_seq_lengths_kv=None, **options):
+            lengths = actual_seq_lengths_kv
+            if lengths and options.get("input_layout") != "TND":
+                lengths = [max(lengths)]
+            return right(*args, actual_seq_lengths_kv=lengths, **options)
     """,
     # It takes a sequence's pages to lie in ascending order.
     "npu_fused_infer_attention_score_v2": """
@@ -104,6 +107,14 @@ def test_on_a_chip_that_lacks_them_they_are_unsupported(cli):
     # That chip has no bfloat16, so the last op is not even drawn.
     counts = [ran.json["ops"][name] for name in list(FAULTS)[:-1]]
     assert all(each["unsupported"] and not each["passed"] for each in counts)
+
+
+def test_without_private_formats_only_the_caches_in_nz_are_unsupported(cli):
+    options = "--target-option allow_internal_format=false --max-cases 150 --seed 1"
+    ran = cli(f"{FUZZ} --op npu_scatter_pa_kv_cache {options}")
+    assert (ran.status, ran.findings) == (0, [])
+    counts = ran.json["ops"]["npu_scatter_pa_kv_cache"]
+    assert counts["passed"] and counts["unsupported"]
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,10 @@ A2 = Chip(
 FIRST_GENERATION = Chip(
     "Ascend910A", has_bfloat16=False, has_hf32=False, saturates=True, has_legacy_defaults=True
 )
-CHIPS = {chip.name: chip for chip in (A2, FIRST_GENERATION)}
+ASCEND_950 = Chip(
+    "Ascend950", has_bfloat16=True, has_hf32=True, saturates=False, has_legacy_defaults=False
+)
+CHIPS = {chip.name: chip for chip in (A2, FIRST_GENERATION, ASCEND_950)}
 
 KEEP_DTYPE = "must_keep_origin_dtype"
 ALLOW_FLOAT16 = "allow_fp32_to_fp16"

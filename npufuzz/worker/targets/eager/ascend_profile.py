@@ -16,6 +16,8 @@ _ERRORS: tuple[tuple[str, ErrorClass], ...] = (
     (r"not implemented for DT_|should be in dtype support list", "unsupported"),
     (r"ERR0[01]007|do not support internal format|do not have aclnn implementation", "unsupported"),
     (r"EZ1001|\b161002\b|ERR0100[123]|cannot convert to|unsupported cast from", "unsupported"),
+    # A chip without MX kernels, and a CANN that is older than an op.
+    (r"MxQuant\w* failed, error code is 361001|GetWorkspaceSize not in libopapi", "unsupported"),
     (r"\b561(00[0-3]|103)\b", "error"),
 )
 # The task queue raises once, then silently drops all later work.

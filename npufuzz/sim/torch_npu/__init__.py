@@ -16,6 +16,17 @@ from npufuzz.sim.fused import (
     npu_scaled_masked_softmax,
     npu_swiglu,
 )
+from npufuzz.sim.fused_block_quant import npu_dynamic_block_quant
+from npufuzz.sim.fused_matmuls import (
+    npu_grouped_matmul,
+    npu_quant_matmul,
+    npu_transpose_batchmatmul,
+)
+from npufuzz.sim.fused_mx_quant import (
+    npu_dynamic_mx_quant,
+    npu_dynamic_mx_quant_with_dual_axis,
+    npu_grouped_dynamic_mx_quant,
+)
 
 from . import npu, utils
 

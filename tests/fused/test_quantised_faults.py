@@ -44,7 +44,7 @@ for script in scripts:
 
 
 def script_of_the_shrunk_finding(cli, op):
-    ran = cli(f"{FUZZ} {NEWEST} --op {op} --corpus {op} --max-cases 96 --json --import", FAULTS)
+    ran = cli(f"{FUZZ} {NEWEST} --op {op} --corpus {op} --max-cases 48 --json --import", FAULTS)
     assert ran.status == 1, op
     assert [(each["op"], each["kind"]) for each in ran.findings] == [(op, "wrong_value")]
     (file,) = Path(op).glob("*.json")

@@ -10,7 +10,7 @@ KERNEL_LIBRARIES ?= liger-kernel==0.8.5 flag-gems==5.0.2
 BIN := $(VENV)/bin
 OLDEST := .venv-oldest
 
-.PHONY: demo docs test test-graphs test-frameworks test-kernels test-audit test-browser test-scale test-verdicts
+.PHONY: demo docs test test-graphs test-frameworks test-kernels test-audit test-fused test-browser test-scale test-verdicts
 .PHONY: lint smoke test-oldest
 .PHONY: bench bench-long bench-alarms bench-blind bench-recall bench-verdicts bench-runtimes bench-models
 .PHONY: bench-kernels bench-audit
@@ -67,6 +67,9 @@ test-kernels: $(VENV)/.kernels
 
 test-audit: $(VENV)/.installed
 	$(BIN)/python -m pytest -n 2 --dist worksteal tests/audit
+
+test-fused: $(VENV)/.installed
+	$(BIN)/python -m pytest -n 2 --dist worksteal tests/fused
 
 # Needs chromium on the PATH.
 test-browser: $(VENV)/.browser

@@ -16,6 +16,6 @@ def test_help_is_whole_at_80_columns(cli, monkeypatch, command):
     text = cli(f"{command} --help").out
     assert max(map(len, text.splitlines())) <= 80
     assert not re.search(r"<[\w\[\]]+>|…|[a-z,]\.\.\.$", text, re.MULTILINE)
-    params = COMMANDS[command].params if command else ()
+    params = [each for each in COMMANDS[command].params if not each.hidden] if command else ()
     flags = {flag for each in params for flag in (*each.opts, *each.secondary_opts)}
     assert {flag for flag in flags if flag.startswith("--")} <= set(text.split())

@@ -16,6 +16,7 @@ from npufuzz.sim.fused import (
     npu_scaled_masked_softmax,
     npu_swiglu,
 )
+from npufuzz.sim.fused_block_quant import npu_dynamic_block_quant
 from npufuzz.sim.fused_caches import (
     npu_gather_pa_kv_cache,
     npu_moe_token_unpermute,
@@ -25,6 +26,16 @@ from npufuzz.sim.fused_inference import (
     _npu_paged_attention,
     npu_fused_infer_attention_score,
     npu_fused_infer_attention_score_v2,
+)
+from npufuzz.sim.fused_matmuls import (
+    npu_grouped_matmul,
+    npu_quant_matmul,
+    npu_transpose_batchmatmul,
+)
+from npufuzz.sim.fused_mx_quant import (
+    npu_dynamic_mx_quant,
+    npu_dynamic_mx_quant_with_dual_axis,
+    npu_grouped_dynamic_mx_quant,
 )
 
 from . import _C, npu, utils

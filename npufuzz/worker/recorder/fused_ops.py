@@ -21,7 +21,7 @@ def fused_ops_as_kernels(callback: _Callback) -> Iterator[None]:
     """A context in which `callback` runs each of them."""
     with ExitStack() as patches:
         package = sys.modules.get("torch_npu")
-        for name in (name for name in catalogue() if name.startswith("npu_")):
+        for name in (name for name in catalogue() if name.startswith(("npu_", "_npu_"))):
             if inspect.isfunction(function := getattr(package, name, None)):
                 own = _as_a_kernel(f"npu::{name}", function, callback)
                 patches.enter_context(patch.object(package, name, own))

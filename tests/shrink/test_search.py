@@ -181,3 +181,20 @@ def test_the_budget_ends_the_search():
     best = shrunk(BIG_LOSS, lambda case: runs.append(case) or loss_bug(case), budget=5)
     assert len(runs) <= 5
     assert loss_bug(best.case)
+
+
+def test_an_image_and_its_strided_gradient_shrink_together():
+    tensors = {
+        "grad_output": Tensor((1, 16, 16), "float32"),
+        "input": Tensor((1, 32, 32), "float32"),
+    }
+    options = {"kernel_size": (3, 3), "stride": (2, 2), "padding": (1, 1), "dilation": (1, 1)}
+    step = Step(
+        "max_pool2d_with_indices_backward", tuple(map(Ref, tensors)), options | {"ceil_mode": False}
+    )
+    case = Case(tensors, (step,))
+    start, trials = (
+        Result(case, "failed", WRONG),
+        trials_for(lambda c: c.step.kwargs == step.kwargs),
+    )
+    assert Shrinker(start, roles_of(case.op), trials).shrink().case.elements <= 4

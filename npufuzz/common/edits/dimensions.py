@@ -9,7 +9,7 @@ import numpy as np
 
 from npufuzz.common.edits.roles import Roles, with_keyword
 from npufuzz.common.edits.tensors import is_small, reshaped, resized, with_array, without_dim
-from npufuzz_strategies.model.case import Argument, Case, Recipe, map_leaves
+from npufuzz_strategies.model.case import Argument, Case, Recipe, leaves, map_leaves
 from npufuzz_strategies.model.values import values_of
 
 Axes: TypeAlias = tuple[tuple[str, int], ...]
@@ -138,6 +138,23 @@ def with_indices_moved(case: Case, roles: Roles, old: int, size: int, start: int
     step = roles.map_named(case.step, lambda key, value: move(keys[key]) if key in keys else value)
     moved = case.with_tensors(changed).with_step(step)
     return moved if changed and moved != case else None
+
+
+def strided_together(case: Case, roles: Roles) -> Iterator[Case]:
+    """A backward kernel takes an image and a gradient, whose sizes differ by the stride."""
+    stride, tensors = case.step.kwargs.get("stride"), list(case.inputs.items())[:2]
+    if not (case.op.endswith("_backward") and len(tensors) == 2):
+        return
+    (outer, gradient), (inner, image) = tensors
+    steps = list(leaves(stride or case.step.kwargs.get("kernel_size") or 1))
+    for dim in (
+        range(len(image.shape) - 1, 0, -1) if len(gradient.shape) == len(image.shape) else ()
+    ):
+        step, places = steps[max(dim - len(image.shape), -len(steps))], gradient.shape[dim]
+        for fewer in smaller_sizes(places) if type(step) is int else ():
+            if (size := image.shape[dim] - (places - fewer) * step) > 0:
+                cut = {outer: resized(gradient, dim, fewer), inner: resized(image, dim, size)}
+                yield case.with_tensors(cut)
 
 
 def ungroup(case: Case, roles: Roles) -> Iterator[Case]:

@@ -64,6 +64,7 @@ class Shrinker:
         elif self.best.case.elements > _EXPENSIVE_SIZE:
             self._repeat(simplifications.fewer_keywords)
         self._cut_dimensions()
+        self._repeat(dimensions.strided_together)
         self._repeat(simplifications.simpler_placements)
         self._repeat(simplifications.simpler_arguments)
         self._repeat(lambda c, r: (edited for _, edited in dimensions.lower_ranks(c, r)))

@@ -76,7 +76,9 @@ class _Thread(threading.local):
 @functools.cache
 def _is_whole(kernel: Kernel) -> bool:
     """Other kernels are split if the device lacks them, so that a finding names what it ran."""
-    has_its_own_op = kernel_name(kernel.name) in catalogue() and not is_on_lists(kernel.name)
+    # Python's functions do not reach the overloads for a number, so no case would run those.
+    only_wraps = is_on_lists(kernel.name) or kernel.name.endswith(".Scalar")
+    has_its_own_op = kernel_name(kernel.name) in catalogue() and not only_wraps
     return has_its_own_op or not computes(kernel)
 
 

@@ -66,7 +66,16 @@ if __name__ == "__main__":
     parser.add_argument("--cases", default=3000)
     parser.add_argument("--workers", default=1)
     chosen = parser.parse_args()
-    limits = ["--seed", chosen.seed, "--max-cases", chosen.cases, "--workers", chosen.workers]
+    limits = [
+        "--seed",
+        chosen.seed,
+        "--max-elements",
+        1 << 24,
+        "--max-cases",
+        chosen.cases,
+        "--workers",
+        chosen.workers,
+    ]
     with tempfile.TemporaryDirectory() as folder:
         as_expected = [measure(model, folder, limits) for model in chosen.models]
     sys.exit(0 if all(as_expected) else "the findings are not those of the planted faults")

@@ -16,6 +16,7 @@ from npufuzz.worker.audit.samples import Loaded
 from npufuzz.worker.audit.shadows import Shadows
 from npufuzz.worker.builders.captures.contents import slices_of
 from npufuzz.worker.builders.captures.matching import NotCovered
+from npufuzz.worker.execution.heap import trim_heap_after
 from npufuzz.worker.execution.steps import same
 from npufuzz.worker.oracle.pieces import Piece, Splitter
 from npufuzz.worker.oracle.piecewise import Piecewise
@@ -49,7 +50,8 @@ class Checker:
             rejected = f"the CPU rejects it: {shortened(text, 200)}"
             verdict = Verdict(reason=BAD_INDEX if INDEX_ERROR.search(text) else rejected)
         self._shadows.forget_unless_followed(sample)
-        if sample.step and not sample.plotted:
+        trim_heap_after(sample.size)
+        if (sample.step or sample.site.phase != "forward") and not sample.plotted:
             self._shadows.clear()
         return verdict
 

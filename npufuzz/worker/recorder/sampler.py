@@ -26,6 +26,7 @@ from npufuzz.common.model.error_text import error_text, shortened
 from npufuzz.common.model.target import AUTO, TargetRequest
 from npufuzz.common.protocol import audit_stream as stream
 from npufuzz.worker.builders.captures.matching import has_an_op
+from npufuzz.worker.execution.heap import trim_heap_after
 from npufuzz.worker.execution.kernel_hooks import Kernel, OuterKernels, kernel_name, without_modes
 from npufuzz.worker.recorder.arguments import computes, described_call
 from npufuzz.worker.recorder.fused_ops import fused_ops_as_kernels
@@ -289,7 +290,7 @@ class Sampler:
 
     def _send_samples(self, samples: Sequence[tuple[_Begun, Sample]]) -> None:
         for begun, sample in samples:
-            size = begun.file.size + _BYTES_A_SAMPLE
+            trim_heap_after(size := begun.file.size + _BYTES_A_SAMPLE)
             with self._lock:
                 self._sent_bytes += size
                 self.send(replace(sample, size=size))

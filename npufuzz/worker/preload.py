@@ -1,5 +1,6 @@
 """Imported by a fork server, so that a worker starts with torch and its runtime loaded."""
 
+import atexit
 import contextlib
 import gc
 import importlib
@@ -45,3 +46,5 @@ if _runtime := RUNTIMES.get(os.environ.get(RUNTIME_VARIABLE, "")):
 
 # A worker's collections would otherwise walk all of this, and so copy its pages.
 gc.freeze()
+# Triton's bindings print pages of warnings if their objects are never collected.
+atexit.register(gc.unfreeze)

@@ -359,7 +359,9 @@ with_all = pytest.mark.on_device(faults=["all"])
 
 def test_every_fault_has_a_scenario_and_a_row_in_the_manual():
     # Those that patch methods are shown in test_lifecycle_faults.py.
-    assert set(SCENARIOS) == {name for name, fault in FAULTS.items() if not fault.patches}
+    kinds = "".join(path.read_text() for path in Path(__file__).parents[1].glob("kinds/*.py"))
+    elsewhere = {name for name, fault in FAULTS.items() if fault.patches or name in kinds}
+    assert set(SCENARIOS) | elsewhere == set(FAULTS)
     manual = (Path(__file__).parents[2] / "docs/reference/software-npu.md").read_text()
     for fault in FAULTS.values():
         (row,) = (line for line in manual.splitlines() if line.startswith(f"| `{fault.name}`"))

@@ -11,11 +11,19 @@ from npufuzz.sim.faults import (  # noqa: F401  (importing a topic adds its faul
     layouts,
     lifecycle,
     losses,
+    memory_use,
     model_sizes,
+    modes,
+    optimisers,
+    ordering,
+    races,
+    rare_arguments,
     sizes,
     stale_operands,
+    training,
     transfers,
     values,
+    writes,
 )
 from npufuzz.sim.faults.catalogue import FAULTS
 

@@ -1,0 +1,1 @@
+"""Faults in how much device memory a kernel takes or keeps."""

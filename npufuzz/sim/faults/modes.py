@@ -1,0 +1,1 @@
+"""Faults under autocast, and in derivatives of gradients."""

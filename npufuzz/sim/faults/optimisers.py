@@ -1,0 +1,1 @@
+"""Faults in optimiser steps and gradient scaling."""

@@ -1,0 +1,1 @@
+"""Faults that show only between runs, or between the rows of a batch."""

@@ -1,0 +1,1 @@
+"""Faults in arguments that few callers pass, and in the gradients of factorisations."""

@@ -1,0 +1,1 @@
+"""Faults in ops that training loops call around their layers."""

@@ -1,0 +1,1 @@
+"""Faults in what a kernel does with the tensor that it writes."""

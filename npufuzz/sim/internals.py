@@ -140,3 +140,13 @@ def copy_lazy_bits(source: Tensor, destination: Tensor) -> None:
         _C._set_conj(destination, source.is_conj())
     if source.is_neg() != destination.is_neg():
         _C._set_neg(destination, source.is_neg())
+
+
+def running_node_name() -> str:
+    """Of the autograd node whose gradient is being computed, if any."""
+    node = _C._current_autograd_node()
+    return str(node.name()) if node else ""
+
+
+def is_view(tensor: Tensor) -> bool:
+    return tensor._is_view()

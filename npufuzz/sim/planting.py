@@ -9,6 +9,8 @@ from npufuzz.sim.calls import Kernel, Operator
 
 FaultyKernel = Callable[..., Any]
 """It gets a kernel and a `Call`, or a patched method and that method's arguments."""
+AUTOCAST = "autocast:"
+"""Before an op's name, it stands for the casts that autocast makes for the op."""
 Group = Literal["op", "transfer", "lifecycle", "huge"]
 
 
@@ -51,8 +53,8 @@ def _patched(original: Any, wrapper: FaultyKernel) -> Any:
     return method
 
 
-def with_faults(operator: Operator, kernel: Kernel) -> Kernel:
+def with_faults(operator: Operator, kernel: Kernel, prefix: str = "") -> Kernel:
     for fault in planted:
-        if fault.applies_to(f"{operator.packet_name}.{operator.overload_name}"):
+        if fault.applies_to(f"{prefix}{operator.packet_name}.{operator.overload_name}"):
             kernel = functools.partial(fault.wrapper, kernel)
     return kernel

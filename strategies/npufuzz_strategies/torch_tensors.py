@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from npufuzz_strategies.model.autocast import CAST_DTYPES, autocast_dtype
 from npufuzz_strategies.model.case import Case, Recipe, Ref, Step, Symbol, Tensor, View, leaves
 from npufuzz_strategies.model.dtypes import DTYPES
 from npufuzz_strategies.model.layouts import storage_shape
@@ -116,11 +117,19 @@ def _resolved(
     return argument
 
 
+def as_autocast(step: Step, tensors: Mapping[str, torch.Tensor]) -> Mapping[str, torch.Tensor]:
+    """With the casts that autocast is to make. The CPU's own autocast follows other lists."""
+    if step.mode is None or (dtype := autocast_dtype(step)) is None:
+        return tensors
+    cast = (name for name in step.operands() if DTYPE_NAMES[tensors[name].dtype] in CAST_DTYPES)
+    return {**tensors, **{name: tensors[name].to(TORCH_OBJECTS[dtype]) for name in cast}}
+
+
 def call_on_cpu(
     step: Step, tensors: Mapping[str, torch.Tensor], device: torch.device = CPU, /, **more: Any
 ) -> Any:
     """What the op's reference returns for a step's arguments, whatever the step's variant."""
-    spec, (args, kwargs) = catalogue()[step.op], arguments(step, tensors, device)
+    spec, (args, kwargs) = catalogue()[step.op], arguments(step, as_autocast(step, tensors), device)
     return (spec.reference or spec.function)(*args, **kwargs, **more)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from npufuzz.common.edits.tensors import retyped
 from npufuzz.common.model.op_info import OpInfo
+from npufuzz_strategies.model.autocast import HALVES
 from npufuzz_strategies.model.case import Argument, Case, Ref, Step, Tensor, leaves
 from npufuzz_strategies.model.dtypes import INEXACT, INTEGERS
 from npufuzz_strategies.model.lifecycles.actions import Table
@@ -124,7 +125,9 @@ def with_keyword(case: Case, key: str, value: Argument, step_index: int = -1) ->
 
 
 def as_functional(case: Case, step_index: int = -1) -> Case:
-    step = replace(case.steps[step_index], variant="functional", out=(), upstream=())
+    step = case.steps[step_index]
+    mode = step.mode if step.mode in HALVES else None
+    step = replace(step, variant="functional", out=(), upstream=(), mode=mode)
     case = case.with_step(step, step_index)
     if any(step.upstream for step in case.steps):
         return case

@@ -11,6 +11,7 @@ import numpy as np
 
 from npufuzz.common.edits import dimensions, lifecycle_triggers
 from npufuzz.common.edits import tensors as edit
+from npufuzz.common.edits.modes import without_mode
 from npufuzz.common.edits.roles import Roles, as_functional, sign_of, with_keyword
 from npufuzz.common.edits.siblings import with_ordinary_values
 from npufuzz.common.model.conditions import ANY, OUTSIDE, PARTICULAR, Condition
@@ -47,6 +48,8 @@ def holds(condition: Condition, case: Case, roles: Roles) -> bool:
     match condition.feature:
         case "variant":
             return case.step.variant in condition.values
+        case "call_mode":
+            return case.step.mode in condition.values
         case "without":
             kinds = (kind for t in tensors if t.view for kind in Layout.of(t).kinds())
             return {case.step.variant, *kinds}.isdisjoint(condition.values)
@@ -146,6 +149,8 @@ def _removals(condition: Condition, case: Case, roles: Roles) -> Iterator[Case]:
     match condition.feature:
         case "variant":
             yield as_functional(case)
+        case "call_mode":
+            yield without_mode(case)
         case "huge":
             yield compact(case)
         case "dtype" if condition.subject != ANY:

@@ -20,7 +20,7 @@ class Calls:
         tensors = case.tensors.values()
         return (
             case.op,
-            case.step.variant,
+            case.step.mode or case.step.variant,
             frozenset(tensor.dtype for tensor in tensors),
             max((len(tensor.shape) for tensor in tensors), default=0),
             any(tensor.view for tensor in tensors),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
 
 from npufuzz.common.model.value_classes import DATA_CLASSES, INDEX_CLASSES
-from npufuzz_strategies.model.case import Variant
+from npufuzz_strategies.model.case import Mode, Variant
 from npufuzz_strategies.model.dtypes import DTYPES
 from npufuzz_strategies.model.formats import formats_among
 from npufuzz_strategies.model.layouts import LAYOUTS
@@ -44,6 +44,7 @@ Feature: TypeAlias = Literal[
     "magnitude",
     "scalar",
     "without",
+    "call_mode",
 ]
 Setting: TypeAlias = bool | int | float | str | None
 Axis: TypeAlias = int | Literal["dim"] | None
@@ -57,9 +58,10 @@ SMALL_SIZE = 4
 """A size below this is rarely the cause: the failure only needs a few elements to show."""
 SIGNS = ("negative", "zero", "positive")
 _USUAL_TILE = 16
-_SEVERAL_SETTINGS = ("dtype", "format", "layout", "values", "without")
+_SEVERAL_SETTINGS = ("dtype", "format", "layout", "values", "without", "call_mode")
 _SETTINGS: dict[str, Collection[Setting]] = {
     "variant": get_args(Variant),
+    "call_mode": get_args(Mode),
     "dtype": DTYPES,
     "device_dtype": DTYPES,
     "layout": LAYOUTS,

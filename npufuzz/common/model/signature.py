@@ -26,5 +26,5 @@ class Signature(NamedTuple):
         for leaf in leaves((*step.args, *step.kwargs.values())):
             if isinstance(leaf, Symbol):
                 dtypes.append(leaf.name)
-        variant = CHAIN if case.is_chain else step.variant
+        variant = CHAIN if case.is_chain else step.mode or step.variant
         return cls(step.op, variant, frozenset(dtypes), frozenset(private))

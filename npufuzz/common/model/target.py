@@ -111,6 +111,13 @@ class Capabilities:
     generates_code: bool = False
     """It needs a compiler on the machine, and without one only runs the cases that need no code."""
     chain_share: float = 0.1
+    autocast: bool = True
+    """If it has one, its autocast follows CUDA's lists."""
+
+    @property
+    def runs_eagerly(self) -> bool:
+        """Whether it is torch's own autograd and dispatcher that run a case."""
+        return self.torch_kernels and not self.python_kernels
 
     def has(self, op: str) -> bool:
         return self.ops is None or op in self.ops
@@ -121,6 +128,11 @@ class Capabilities:
                 raise CannotExpress(f"the target has no counterpart of {step.op}")
             if step.variant not in self.variants:
                 raise CannotExpress(f"the target has no counterpart of the variant {step.variant}")
+            if step.mode and not self.runs_eagerly:
+                raise CannotExpress(f"the target has no counterpart of the mode {step.mode}")
+        writes = any(step.variant == "inplace" for step in case.steps[1:])
+        if writes and case.is_chain and not self.runs_eagerly:
+            raise CannotExpress("the target has no counterpart of a write within a chain")
 
 
 @dataclass(frozen=True, kw_only=True)

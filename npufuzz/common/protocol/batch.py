@@ -72,7 +72,7 @@ def _digest(case: Case) -> int:
         )
         for t in case.tensors.values()
     ]
-    steps = [(s.action or s.op, s.variant, s.args, s.kwargs) for s in case.steps]
+    steps = [(s.action or s.op, s.mode or s.variant, s.args, s.kwargs) for s in case.steps]
     return zlib.crc32(repr((steps, tensors)).encode())
 
 

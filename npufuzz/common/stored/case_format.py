@@ -15,6 +15,7 @@ from npufuzz_strategies.model.case import (
     Distribution,
     Huge,
     HugeKind,
+    Mode,
     Number,
     Recipe,
     Ref,
@@ -90,6 +91,7 @@ class _Step(Stored):
     args: tuple[JsonValue, ...] = ()
     kwargs: dict[_Name, JsonValue] = {}
     variant: Variant = "functional"
+    mode: Mode | None = None
     out: tuple[_Name, ...] = ()
     upstream: tuple[_Name | None, ...] = ()
     results: tuple[_Name, ...] = ()

@@ -7,11 +7,18 @@ from collections.abc import Mapping, Sequence
 from npufuzz.common.model.conditions import ANY, PARTICULAR, Axis, Condition
 from npufuzz.common.model.value_classes import DATA_CLASSES, INDEX_CLASSES
 from npufuzz.common.text.sizes import power_text
+from npufuzz_strategies.model.autocast import HALVES
 from npufuzz_strategies.model.dtypes import COMPLEX, INTEGERS
 from npufuzz_strategies.model.formats import FORMATS, is_private
 from npufuzz_strategies.model.layouts import NOT_CONTIGUOUS
 
 _PLAIN_DIGITS = 2.0**16
+_MODES = {
+    **{mode: f"autocast to {dtype}" for mode, dtype in HALVES.items()},
+    "second_derivative": "a second derivative",
+    "cast_out": "out= of another dtype",
+    "aliased_out": "an input as out=",
+}
 
 
 def describe(condition: Condition) -> str:
@@ -20,6 +27,9 @@ def describe(condition: Condition) -> str:
     match condition.feature:
         case "variant":
             return {"inplace": "in place", "out": "out="}.get(either, either)
+        case "call_mode":
+            every = set(HALVES) <= set(condition.values)
+            return "autocast" if every else " or ".join(_MODES[str(x)] for x in condition.values)
         case "dtype":
             return f"{subject} in " * (condition.subject != ANY) + _dtypes(condition)
         case "without":

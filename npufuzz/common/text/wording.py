@@ -10,6 +10,7 @@ from npufuzz.common.model.target import TargetInfo
 from npufuzz.common.stored.records import Record
 from npufuzz.common.text.conditions import describe
 from npufuzz.common.text.sizes import power_text
+from npufuzz_strategies.model.autocast import HALVES
 from npufuzz_strategies.model.case import Argument, Case, Recipe, Ref, Step, Symbol, Tensor, Variant
 from npufuzz_strategies.model.dtypes import DTYPES
 from npufuzz_strategies.model.formats import formats_among
@@ -109,17 +110,21 @@ def _step_text(case: Case, step: Step) -> str:
         return repr(argument)
 
     arguments = [*map(text, step.args), *(f"{k}={text(v)}" for k, v in step.kwargs.items())]
-    arguments += [f"out={text(Ref(name))}" for name in step.out]
+    arguments += [f"out={n if n in step.operands() else text(Ref(n))}" for n in step.out]
     call = f"{step.op}{'_' * (step.variant == 'inplace')}({', '.join(arguments)})"
     if step.variant == "backward":
         call += f".backward({', '.join(text(Ref(name)) for name in step.companions())})"
+    if step.mode in HALVES:
+        call += f" under autocast to {HALVES[step.mode]}"
+    call += ", and the second derivative" * (step.mode == "second_derivative")
     return f"{', '.join(step.results)} = {call}" if step.results else call
 
 
 def values_text(case: Case) -> str:
     shown = []
     for name, tensor in case.tensors.items():
-        if isinstance(tensor.values, Recipe) or not tensor.elements or name in case.step.out:
+        only_written = name in case.step.out and name not in case.step.operands()
+        if isinstance(tensor.values, Recipe) or not tensor.elements or only_written:
             continue
         values = shortest(tensor.values, tensor.dtype)
         if len(values) == 1:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import get_args
 
 from npufuzz.common.edits.probe_cases import addition, transfer_of
 from npufuzz.common.edits.tensors import ordinary
@@ -10,7 +11,8 @@ from npufuzz.common.model.op_info import OpInfo
 from npufuzz.common.model.results import Result
 from npufuzz.parent.engine.options import Search, Selection
 from npufuzz.parent.engine.target_run import TargetRun
-from npufuzz_strategies.model.case import Case, Shape, Tensor, View
+from npufuzz_strategies.model.autocast import HALVES
+from npufuzz_strategies.model.case import Case, Mode, Shape, Tensor, View
 from npufuzz_strategies.model.dtypes import DTYPES
 from npufuzz_strategies.model.formats import is_private
 from npufuzz_strategies.spec.draw import DEFAULT_MAX_ELEMENTS
@@ -91,6 +93,7 @@ def probe(
     others = [d for d in held if d != dtypes[0] and (d in dtypes or not DTYPES[d].inexact)]
     refused = _refused_formats(target, private, others, refusal)
     failures[:] = [each for each in failures if each.case.tensors["input"].dtype in wanted]
+    modes = get_args(Mode) if capabilities.runs_eagerly else ()
     space = SearchSpace(
         dtypes=dtypes,
         missing_dtypes=tuple(dtype for dtype in DTYPES if dtype not in held),
@@ -98,6 +101,8 @@ def probe(
         formats=formats,
         refused_formats=refused,
         variants=capabilities.variants,
+        modes=tuple(mode for mode in modes if capabilities.autocast or mode not in HALVES),
+        chain_variants=("inplace", "backward") if capabilities.runs_eagerly else (),
         graphs=capabilities.graphs,
         max_elements=search.max_elements or DEFAULT_MAX_ELEMENTS,
         formats_requested=bool(selection.formats),

@@ -19,6 +19,7 @@ from npufuzz.parent.shrink.explain_sizes import SizeExplainer
 from npufuzz.parent.shrink.explain_values import value_conditions
 from npufuzz.parent.shrink.huge import huge_condition, nearest_pass
 from npufuzz.parent.shrink.trials import Trials
+from npufuzz_strategies.model.autocast import HALVES
 from npufuzz_strategies.model.case import Symbol
 from npufuzz_strategies.model.dtypes import DTYPES, FLOATS
 from npufuzz_strategies.model.formats import is_private, legal_formats
@@ -68,7 +69,9 @@ class _Explainer:
             conditions.append(huge_condition(case))
             nearest = nearest_pass(case, self._try.trials)
         conditions += needed([Condition("dynamic")])
-        if case.step.variant != "functional":
+        conditions += (in_mode := list(self._call_mode()))
+        # Any other mode belongs to one variant.
+        if case.step.variant != "functional" and (case.step.mode in HALVES or not in_mode):
             conditions += needed([Condition("variant", values=(case.step.variant,))])
         if is_padded(case):
             return Explanation(tuple(conditions), nearest)  # The others would take minutes.
@@ -82,9 +85,18 @@ class _Explainer:
             tuple(dict.fromkeys(conditions or sizes.small)), nearest or sizes.nearest
         )
 
+    def _call_mode(self) -> Iterator[Condition]:
+        case, mode = self._case, self._case.step.mode
+        if mode and self._try.needed(own := Condition("call_mode", values=(mode,))):
+            others = (each for each in HALVES if mode in HALVES and each != mode)
+            edited = {each: case.with_step(replace(case.step, mode=each)) for each in others}
+            failing = (each for each in edited if self._try.fails([edited[each]]) is not False)
+            yield replace(own, values=(mode, *failing))
+
     def _passing_variants(self) -> Iterator[Condition]:
         case, offered = self._case, self._roles.op.variants
-        if self._try.thorough and len(case.steps) == 1 and case.step.variant == "functional":
+        plain = case.step.variant == "functional" and not case.step.mode
+        if self._try.thorough and len(case.steps) == 1 and plain:
             writing = (v for v in ("inplace", "out") if v in offered and v in self._space.variants)
             cases = {each: siblings.as_variant(case, self._roles, each) for each in writing}
             fails = {each: self._try.fails(cases[each], or_else=None) for each in cases}
@@ -93,6 +105,8 @@ class _Explainer:
 
     def _dtype(self) -> Iterator[Condition]:
         case, roles = self._case, self._roles
+        if case.step.mode in (*HALVES, "cast_out"):
+            return  # The dtypes are a part of the mode.
         if self._try.needed(mixed := Condition("mixed_dtypes")):
             yield mixed
         elif own := roles.dtypes(case):

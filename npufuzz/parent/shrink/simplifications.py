@@ -8,6 +8,7 @@ import numpy as np
 
 from npufuzz.common.edits import tensors as edit
 from npufuzz.common.edits.dimensions import smaller_sizes
+from npufuzz.common.edits.modes import without_mode
 from npufuzz.common.edits.roles import Roles, as_functional, with_keyword
 from npufuzz.parent.shrink.huge import huge_cost
 from npufuzz_strategies.model.case import Argument, Case, Number, Recipe, Ref, Tensor, leaves
@@ -27,7 +28,7 @@ def complexity(case: Case) -> tuple[float, ...]:
     return (
         len(case.steps),
         huge_cost(case),
-        sum(step.variant != "functional" for step in case.steps),
+        sum((step.variant != "functional") + bool(step.mode) for step in case.steps),
         len(refs := [arg for arg in case.step.args if isinstance(arg, Ref)]) - len(set(refs)),
         sum(math.prod(size or 1 for size in tensor.shape) for tensor in tensors),
         sum(len(tensor.shape) + 1 for tensor in tensors),
@@ -94,6 +95,8 @@ def simpler_steps(case: Case, roles: Roles) -> Iterator[Case]:
             yield Case(case.tensors, case.steps[:index] + case.steps[index + 1 :]).pruned()
         if step.variant != "functional":
             yield as_functional(case, index)
+        if step.mode:
+            yield without_mode(case, index)
 
 
 def _bypassed(case: Case, index: int) -> Iterator[Case]:

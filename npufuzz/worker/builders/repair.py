@@ -1,13 +1,14 @@
 """Prepare cases that were not generated: fit edited ones, and refuse those with huge results."""
 
+import functools
 import math
-from dataclasses import replace
 
 import torch
 
+from npufuzz.common.edits.roles import as_functional
 from npufuzz.common.edits.tensors import fitted
 from npufuzz.worker.execution.steps import canonical, execute
-from npufuzz_strategies.model.case import Case, Tensor, leaves
+from npufuzz_strategies.model.case import Case, leaves
 from npufuzz_strategies.registry import catalogue
 from npufuzz_strategies.torch_tensors import (
     DTYPE_NAMES,
@@ -20,12 +21,7 @@ from npufuzz_strategies.torch_tensors import (
 
 
 def _functional(case: Case) -> Case:
-    steps = (replace(step, variant="functional", out=(), upstream=()) for step in case.steps)
-    return Case(case.tensors, tuple(steps)).pruned()
-
-
-def _like(tensor: Tensor, result: torch.Tensor) -> Tensor:
-    return fitted(tensor, tuple(result.shape), DTYPE_NAMES[result.dtype])
+    return functools.reduce(as_functional, range(len(case.steps)), case)
 
 
 def repair(case: Case) -> Case:
@@ -45,13 +41,14 @@ def repair(case: Case) -> Case:
         return case  # It is reported as invalid when it runs.
     for step, results, judged in ran:
         for name, result in zip(step.out, results, strict=False):
-            if (tensor := case.tensors[name]).shape == (0,):
-                changed[name] = fitted(tensor, (0,), DTYPE_NAMES[result.dtype])
-            else:
-                changed[name] = _like(tensor, result)
+            tensor = case.tensors[name]
+            shape = (0,) if tensor.shape == (0,) else tuple(result.shape)
+            dtype = tensor.dtype if step.mode == "cast_out" else DTYPE_NAMES[result.dtype]
+            changed[name] = tensor if name in step.operands() else fitted(tensor, shape, dtype)
         for upstream, result in zip(step.upstream, judged, strict=False):
             if upstream is not None:
-                changed[upstream] = _like(case.tensors[upstream], result)
+                shape, dtype = tuple(result.shape), DTYPE_NAMES[result.dtype]
+                changed[upstream] = fitted(case.tensors[upstream], shape, dtype)
     return case.with_tensors(changed)
 
 

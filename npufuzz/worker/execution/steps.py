@@ -1,6 +1,7 @@
 """Run a case's steps on tensors that are already in place, on the CPU or on a device."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -8,12 +9,15 @@ import torch
 
 from npufuzz.common.model.errors import CannotExpress
 from npufuzz.worker.execution.kernel_hooks import gradients_of
-from npufuzz_strategies.model.case import Case, Ref, Step, leaves
+from npufuzz.worker.execution.modes import autocast, two_derivatives
+from npufuzz_strategies.model.autocast import HALVES
+from npufuzz_strategies.model.case import Case, Ref, Step, leaves, map_leaves
 from npufuzz_strategies.registry import OpSpec, catalogue
 from npufuzz_strategies.spec.policy import UPSTREAM
-from npufuzz_strategies.torch_tensors import TORCH_OBJECTS, arguments, flatten
+from npufuzz_strategies.torch_tensors import TORCH_OBJECTS, arguments, as_autocast, flatten
 
 Side: TypeAlias = Literal["target", "cpu", "float64"]
+Arguments: TypeAlias = tuple[Sequence[Any], dict[str, Any]]
 PassedOn: TypeAlias = Callable[[int, list[torch.Tensor]], list[torch.Tensor]]
 """Changes a step's results before the next step gets them."""
 
@@ -39,6 +43,16 @@ def written_by(step: Step) -> list[str]:
     return list(step.out)
 
 
+def written_in(case: Case) -> set[str]:
+    """The tensors that its steps write, and those that a written result may be a view of."""
+    written: set[str] = set()
+    for step in reversed(case.steps):
+        if not written.isdisjoint(step.results) and catalogue()[step.op].policy.exact:
+            written.update(step.operands()[:1])
+        written.update(written_by(step))
+    return written
+
+
 def scratch_of(step: Step) -> list[str]:
     """The tensors that a step may change, though it is not meant to."""
     spec = catalogue()[step.op]
@@ -58,17 +72,23 @@ def execute(
     side: Side = "target",
     symbols: Mapping[str, Any] = TORCH_OBJECTS,
     passed_on: PassedOn | None = None,
+    calls: list[Arguments] | None = None,
 ) -> list[Output]:
+    """`calls` gets a copy of each step's arguments."""
     named, steps, outputs = dict(tensors), case.steps, []
     alone = side != "float64" and len(steps) == 1 and steps[0].variant == "functional"
     for index, step in enumerate(steps):
-        args, kwargs = arguments(step, named, device, symbols)
-        spec = catalogue()[step.op]
-        results = _call(spec, step, args, kwargs, named, side)
+        given = as_autocast(step, named) if side == "cpu" else named
+        args, kwargs = arguments(step, given, device, symbols)
+        if calls is not None:
+            calls.append((_copied(args), {key: _copied(each) for key, each in kwargs.items()}))
+        spec, half = catalogue()[step.op], step.mode and side == "target" and HALVES.get(step.mode)
+        with autocast(device, TORCH_OBJECTS[half]) if half else nullcontext():
+            results = _call(spec, step, args, kwargs, named, side)
         if spec.policy.canonical is not None:
             results = canonical(step, results)
         if passed_on is not None:
-            results = passed_on(index, results)
+            results = _replaced(case, spec, results, passed_on(index, results))
         if step.results:
             named.update(zip(step.results, results, strict=False))
         for place, result in enumerate(results):
@@ -79,6 +99,25 @@ def execute(
         if step.variant == "backward":
             outputs += gradient_outputs(case, index, results, named, lenient=side == "target")
     return outputs
+
+
+def _copied(argument: Any) -> Any:
+    return map_leaves(lambda x: x.detach().clone() if torch.is_tensor(x) else x, argument)
+
+
+def _replaced(
+    case: Case, spec: OpSpec, results: list[torch.Tensor], others: list[torch.Tensor]
+) -> list[torch.Tensor]:
+    """Where steps write or take gradients, a result must stay the tensor that it is."""
+    if all(step.variant == "functional" for step in case.steps):
+        return others
+    if [each.shape for each in results] != [each.shape for each in others]:
+        return others
+    # A view follows its base.
+    for result, other in () if spec.policy.view else zip(results, others, strict=True):
+        if other is not result:
+            result.data.copy_(other.detach())
+    return results
 
 
 def _kept(result: torch.Tensor, later: Sequence[Step]) -> torch.Tensor:
@@ -155,6 +194,10 @@ def _gradients(
     on_target: bool,
 ) -> list[tuple[str, torch.Tensor]]:
     wanted = case.wanting_gradients(step)
+    if step.mode == "second_derivative":
+        upstream = [name and named[name] for name in step.upstream]
+        both = two_derivatives([named[name] for name in wanted], results, upstream)
+        return list(zip([*wanted, *wanted, *step.companions()], both, strict=False))
     fed = [
         (result, named[name])
         for result, name in zip(results, step.upstream, strict=False)

@@ -228,7 +228,11 @@ class Executor(Runner):
     def _in_pieces(self, reference: Reference, observed: Observation, case: Case) -> Result | None:
         """None if it is to be judged whole."""
         own, got = ([each.tensor for each in side.outputs] for side in (reference, observed))
-        if len(case.steps) > 1 or max([case.elements, *(t.numel() for t in own)]) <= _MOST_WHOLE:
+        if (
+            len(case.steps) > 1
+            or case.step.mode
+            or max([case.elements, *(t.numel() for t in own)]) <= _MOST_WHOLE
+        ):
             return None
         alike = [(t.shape, t.dtype) for t in own] == [(t.shape, t.dtype) for t in got]
         if not alike or all(map(identical, own, got)):

@@ -30,13 +30,16 @@ class Bounds:
         self._reference, self._output, self._profile = reference, output, profile
         expected = self._expected = reference.outputs[output]
         self._step, self._gradient_of = expected.step, expected.gradient_of
-        self.policy = reference.policy(expected.step)
+        self.policy = reference.policy_of(expected)
         self.chained = any(step.results for step in reference.case.steps[: expected.step])
         several_kernels = self.chained or self._gradient_of is not None
         self.composite = self.policy.composite or several_kernels
         # A gradient is no more precise than the outputs that it was computed from.
         earlier = reference.outputs[:output] if self.composite else []
         dtypes = [each.tensor.dtype for each in (expected, *earlier)]
+        if reference.case.steps[expected.step].mode == "cast_out":
+            # The result may be rounded to the inputs' dtype before it is cast.
+            dtypes += [buffer.dtype for buffer in reference.buffers.values()]
         self.narrowest = max(dtypes, key=lambda dtype: DTYPES[DTYPE_NAMES[dtype]].eps)
         self.limits = DTYPES[DTYPE_NAMES[self.narrowest]]
         self._tight = self._gradient_of is not None and self.limits.eps > FLOAT16.eps

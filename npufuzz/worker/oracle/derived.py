@@ -184,7 +184,8 @@ class DerivedBounds(Bounds):
         own = (widen(self._expected.tensor) - self.ref).abs().nan_to_num_(0, 0, 0)
         yield (base := self._base() + 2 * own.max())
         largest = torch.zeros((), dtype=torch.float64)
-        for done, (results, roundings) in enumerate(_reruns(self._reference), 1):
+        reruns = _reruns(self._reference, loose=self.unit is not None)
+        for done, (results, roundings) in enumerate(reruns, 1):
             largest = largest.maximum(self._change(results))
             yield base + 3 * largest
             least = _RERUNS if roundings.jumps else _SMOOTH_RERUNS

@@ -74,7 +74,7 @@ class FloatCheck:
     ) -> None:
         self._reference, self._output, self._profile = reference, output, profile
         self._torch_dtype, self._dtype = got.dtype, DTYPES[DTYPE_NAMES[got.dtype]]
-        derived = reference.policy(reference.outputs[output].step).derived
+        derived = reference.policy_of(reference.outputs[output]).derived
         self._bounds = (DerivedBounds if derived else Bounds)(reference, output, profile)
         self._result = got
         self._is_gradient = reference.outputs[output].gradient_of is not None

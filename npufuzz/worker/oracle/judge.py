@@ -112,7 +112,8 @@ class Judgement:
     def _name(self, output: Output) -> str:
         outputs, steps = self._reference.outputs, self._reference.case.steps
         if output.gradient_of is not None:
-            name = f"gradient of {output.gradient_of}"
+            second = output.place >= len(self._reference.case.wanting_gradients(steps[output.step]))
+            name = f"{'second derivative for' if second else 'gradient of'} {output.gradient_of}"
         elif sum(each.step == output.step and not each.gradient_of for each in outputs) > 1:
             name = f"output {output.place}"
         else:
@@ -258,11 +259,7 @@ class Judgement:
             return []
         if policy.properties is not None and not gradients:
             return self._property_failures(step, places)
-        if (
-            gradients
-            and policy.ambiguous_gradient
-            and reference.ask(step, policy.ambiguous_gradient)
-        ):
+        if gradients and self._has_ambiguous_gradient(step):
             self._waive("ambiguous_gradient", places)
             return []
         masks = undefined_masks(reference, step, places)
@@ -276,6 +273,14 @@ class Judgement:
             if failures and (failures[-1].label == "wrong" or len(failures) == _MOST_FAILURES):
                 break
         return failures
+
+    def _has_ambiguous_gradient(self, step: int) -> bool:
+        reference = self._reference
+        if reference.case.steps[step].mode == "second_derivative" and reference.has_undefined(step):
+            return True
+        passed = range(step + 1) if reference.case.is_chain else [step]
+        tests = ((each, reference.policy(each).ambiguous_gradient) for each in passed)
+        return any(test and reference.ask(each, test) for each, test in tests)
 
     def _property_failures(self, step: int, places: list[int]) -> list[Failure]:
         reference, properties = self._reference, self._reference.policy(step).properties

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from npufuzz.worker.execution.kernel_hooks import InFloat32, InFloat64
-from npufuzz.worker.execution.steps import Output, PassedOn, execute, same, written_by
+from npufuzz.worker.execution.steps import Arguments, Output, PassedOn, execute, same, written_in
 from npufuzz_strategies.model.case import Case, leaves
 from npufuzz_strategies.model.dtypes import DTYPES
 from npufuzz_strategies.registry import catalogue
@@ -53,6 +53,7 @@ def _in_float64(
     buffers: dict[str, torch.Tensor],
     passed_on: PassedOn | None = None,
     mode: InFloat64 | None = None,
+    calls: list[Arguments] | None = None,
 ) -> list[Output]:
     if mode is None and catalogue()[case.op].policy.derived:
         # A user's reference may cast to float32, as models do.
@@ -63,7 +64,13 @@ def _in_float64(
     try:
         with mode or nullcontext():
             return execute(
-                case, tensors, CPU, side="float64", symbols=_WIDE_SYMBOLS, passed_on=passed_on
+                case,
+                tensors,
+                CPU,
+                side="float64",
+                symbols=_WIDE_SYMBOLS,
+                passed_on=passed_on,
+                calls=calls,
             )
     finally:
         torch.set_default_dtype(torch.float32)
@@ -87,7 +94,7 @@ class Reference:
         """Never written to: targets and reruns copy them."""
         self.seconds = 0.0
         """How long the CPU took."""
-        self.written = {name for step in case.steps for name in written_by(step)}
+        self.written = written_in(case)
         self.kept_reruns: dict[bool, list[Any]] = {}
         """For derived bounds."""
         self._outputs: list[Output] | None = None
@@ -303,6 +310,16 @@ class Reference:
     def policy(self, step: int) -> Policy:
         return catalogue()[self.case.steps[step].op].policy
 
+    def policy_of(self, output: Output) -> Policy:
+        """An op's policy covers its own gradients, but not a chain's or second derivatives."""
+        second = self.case.steps[output.step].mode == "second_derivative"
+        if output.gradient_of is None or not (second or self.case.is_chain):
+            return self.policy(output.step)
+        policies = [self.policy(step) for step in range(output.step + 1)]
+        units = {policy.unit for policy in policies}
+        unit = "conv" if "conv" in units else "matmul" if "matmul" in units else None
+        return Policy(derived=True, normwise=any(each.normwise for each in policies), unit=unit)  # type: ignore[arg-type]
+
     def ask(self, step: int, callback: Callable[..., Any], *leading: Any) -> Any:
         """Call one of a policy's callbacks with the step's arguments."""
         args, kwargs = self._calls[step]
@@ -323,10 +340,9 @@ class Reference:
         return answer[output.place if output.gradient_of is None else 0]
 
     @cached_property
-    def _calls(self) -> list[tuple[list[Any], dict[str, Any]]]:
-        named = dict(self.inputs)
-        for output in self.wide if len(self.case.steps) > 1 else ():
-            results = self.case.steps[output.step].results
-            if output.gradient_of is None and output.place < len(results):
-                named[results[output.place]] = output.tensor
-        return [arguments(step, named, CPU, _WIDE_SYMBOLS) for step in self.case.steps]
+    def _calls(self) -> list[Arguments]:
+        if not self.case.is_chain:
+            return [arguments(step, self.inputs, CPU, _WIDE_SYMBOLS) for step in self.case.steps]
+        (case, narrow), calls = self._contiguous, list[Arguments]()
+        _in_float64(case, {name: widen(each) for name, each in narrow.items()}, calls=calls)
+        return calls

@@ -8,6 +8,7 @@ from typing import Any
 
 from npufuzz.common.model.literals import number, shortest
 from npufuzz.worker.targets.framework.calls import Call, Name, spell
+from npufuzz_strategies.model.autocast import CAST_DTYPES, autocast_dtype
 from npufuzz_strategies.model.case import Case, Recipe, Ref, Step, Symbol, Tensor, View, map_leaves
 from npufuzz_strategies.model.values import stream_length
 
@@ -53,6 +54,12 @@ def values_of(tensor: Tensor) -> str:
     if values.window is None or not math.prod(shape):
         return f"{flat}.reshape({shape})"
     return f"{flat}.as_strided({shape}, {values.window.strides}, {values.window.offset}).clone()"
+
+
+def with_casts(case: Case, step: Step) -> Step:
+    """For `call_of`: its tensors are spelled as autocast would cast them."""
+    cast = (name for name, tensor in case.tensors.items() if tensor.dtype in CAST_DTYPES)
+    return step.renamed({name: f"{name}.to(torch.{autocast_dtype(step)})" for name in cast})
 
 
 def call_of(function: str, step: Step, results: str | None = None) -> str:

@@ -11,7 +11,8 @@ from npufuzz.common.model.error_text import LATE, error_text, shortened
 from npufuzz.common.model.errors import CannotExpress, UsageError
 from npufuzz.common.stored.records import Record
 from npufuzz.common.text.wording import printable
-from npufuzz.worker.execution.steps import scratch_of, written_by
+from npufuzz.worker.execution.modes import two_derivatives
+from npufuzz.worker.execution.steps import scratch_of, written_by, written_in
 from npufuzz.worker.oracle.reference import Reference
 from npufuzz.worker.reproducers import expressions, helpers
 from npufuzz.worker.reproducers.huge_lines import huge_lines
@@ -25,6 +26,7 @@ from npufuzz.worker.targets.framework.plugin import FrameworkPlugin
 from npufuzz.worker.targets.graph.program import graph_inputs, shown_steps
 from npufuzz.worker.targets.plugin import TargetPlugin
 from npufuzz_strategies.generate.graphs import as_example
+from npufuzz_strategies.model.autocast import HALVES
 from npufuzz_strategies.model.case import Case
 from npufuzz_strategies.model.formats import VENDOR_FORMATS, is_vendor_format
 from npufuzz_strategies.model.layouts import storage_shape
@@ -33,7 +35,7 @@ from npufuzz_strategies.registry import catalogue, is_users
 
 _OWN_NAMES = "F torch_npu copy float run device on_target results outputs storages before self"
 _TAKEN = {*vars(helpers), *_OWN_NAMES.split(), "model", "examples", "dynamic", "settings", "sent"}
-_TAKEN |= {"npufuzz", "contextlib"}
+_TAKEN |= {"npufuzz", "contextlib", "two_derivatives"}
 _TAKEN |= {"far_view", "padded", "shifted", "far_end", "small", "ends", "shapes"}
 _HOW_TO_LOAD = "give --import with its module, or --target NAME if it has an entry point"
 
@@ -51,8 +53,16 @@ _TEMPLATES = Environment(
     loader=FunctionLoader(_template), undefined=StrictUndefined, trim_blocks=True
 )
 _TEMPLATES.filters.update(literal=spell, printable=printable)
-_TEMPLATES.globals.update(vars(expressions), LATE=LATE, GUARD=GUARD)
-_FUNCTIONS = (as_example, catalogue, graph_inputs, huge_lines, storage_shape, written_by)
+_TEMPLATES.globals.update(vars(expressions), LATE=LATE, GUARD=GUARD, HALVES=HALVES)
+_FUNCTIONS = (
+    as_example,
+    catalogue,
+    graph_inputs,
+    huge_lines,
+    storage_shape,
+    written_by,
+    two_derivatives,
+)
 _TEMPLATES.globals.update({each.__name__: each for each in _FUNCTIONS})
 
 
@@ -92,7 +102,7 @@ def _calls_context(case: Case, record: Record, plugin: TargetPlugin) -> dict[str
     specs = [catalogue()[step.op] for step in case.steps]
     has_reference = any(spec.reference and is_users(spec) for spec in specs)
     differs = has_reference or case.is_huge
-    written = (name for step in case.steps for name in (*written_by(step), *scratch_of(step)))
+    written = sorted(written_in(case).union(*map(scratch_of, case.steps)))
     if case.is_huge and not eager:
         raise UsageError("huge tensors need an eager torch device")
     return {

@@ -18,8 +18,9 @@ from npufuzz_strategies.generate.configs import TensorConfig, draw_config, dtype
 from npufuzz_strategies.generate.graphs import as_graph
 from npufuzz_strategies.generate.plans import Plan, draw_signature, with_values
 from npufuzz_strategies.generate.templates import CallTemplate, template_of
+from npufuzz_strategies.generate.value_distributions import recipe_within
 from npufuzz_strategies.generate.variants import META, Form
-from npufuzz_strategies.model.case import Case, Shape, Step, Tensor
+from npufuzz_strategies.model.case import Case, Ref, Shape, Step, Tensor, Variant
 from npufuzz_strategies.model.dtypes import DTYPES
 from npufuzz_strategies.model.layouts import storage_shape
 from npufuzz_strategies.registry import OpSpec, catalogue
@@ -33,6 +34,9 @@ MOST_CHAIN_ELEMENTS = 4096
 _LENGTHS = (2, 2, 3, 3, 3, 4, 4, 5, 6)
 VIEWS = ("transpose", "permute", "reshape", "slice", "select", "unsqueeze", "squeeze", "view")
 _VIEW_SHARE, _BACKWARDS_SHARE, _REUSE_SHARE = 0.4, 0.25, 0.4
+_WRITE_SHARE, _THROUGH_A_VIEW_SHARE, _BACKWARD_SHARE = 0.3, 0.6, 0.4
+# Whether these give a view depends on strides, which a device may choose.
+_MAYBE_VIEWS = ("reshape", "view")
 _COMMON_WEIGHT = 8
 _TRIES, _DRAWS_FOR_A_CHAIN = 12, 4
 # Short and long rows take different paths through a compiler's vectoriser.
@@ -58,10 +62,13 @@ class _Chain:
     """The inputs of the first step that may hold any value."""
     tensors: Mapping[str, torch.Tensor]
     """The inputs and the results, as meta tensors."""
+    base: str | None = None
+    """The earlier result that the last step wrote to, through a view or not."""
 
     @property
     def output(self) -> str:
-        return self.case.step.results[0]
+        """What the next step takes."""
+        return self.base or self.case.step.results[0]
 
 
 class Chains:
@@ -84,6 +91,8 @@ class Chains:
                 break
         if self._space.graphs:
             case, _choices = self._record(lambda draw: as_graph(Choices(draw), case))
+        if "backward" in self._space.chain_variants and case.is_chain:
+            case, _choices = self._record(lambda draw: _with_backward(Choices(draw), chain, case))
         yield _with_own_names(case)
         for _ in range(self._space.value_sets - 1):
             other, _choices = self._record(lambda draw: _refilled(Choices(draw), chain, case))
@@ -100,6 +109,8 @@ class _Drawer:
     ) -> None:
         self._raw_draw, self._draw, self._space = draw, Choices(draw), space
         self._ops, self._views, self._links = ops, views, 0
+        self._sure_views = [spec for spec in views if spec.name not in _MAYBE_VIEWS]
+        self._writers = [spec for spec in ops if spec.inplace]
         self._most = min(space.max_elements, MOST_CHAIN_ELEMENTS // 4)
 
     def chain(self) -> _Chain:
@@ -116,7 +127,18 @@ class _Drawer:
             grow = self._before if draw.chance(_BACKWARDS_SHARE) else self._after
             viewed = self._views and draw.chance(_VIEW_SHARE) and grow(chain, self._views)
             chain = (viewed and grow(viewed, self._ops)) or grow(chain, self._ops) or chain
+        if "inplace" in self._space.chain_variants and self._writers and draw.chance(_WRITE_SHARE):
+            return self._with_a_write(chain) or chain
         return chain
+
+    def _with_a_write(self, chain: _Chain) -> _Chain | None:
+        """A step writes into the last result, and one more reads the whole of it."""
+        if catalogue()[chain.case.op].policy.exact:
+            return None  # Its result may be a view of an input.
+        through = self._sure_views and self._draw.chance(_THROUGH_A_VIEW_SHARE)
+        viewed = (through and self._after(chain, self._sure_views)) or chain
+        written = self._after(viewed, self._writers, "inplace")
+        return written and self._after(replace(written, base=chain.output), self._ops)
 
     def _template(self, spec: OpSpec, offered: Shape | None) -> CallTemplate:
         sizes = Draw(self._raw_draw, self._most, self._draw.choice(*_SCALES), offered)
@@ -146,7 +168,9 @@ class _Drawer:
                 if any(sorted(x.shape) == sorted(shape) for x in template.operands.values()):
                     yield self._link(template, dtype)
 
-    def _after(self, chain: _Chain, specs: Sequence[OpSpec]) -> _Chain | None:
+    def _after(
+        self, chain: _Chain, specs: Sequence[OpSpec], variant: Variant = "functional"
+    ) -> _Chain | None:
         for link in self._links_for(specs, *_form(chain.tensors[chain.output])):
             fed: dict[str, str] = {}
             for name in link.open_inputs:
@@ -154,12 +178,15 @@ class _Drawer:
                 fitting = [n for n, each in chain.tensors.items() if _form(each) == form]
                 if chain.output in fitting and chain.output not in fed.values():
                     fed[name] = chain.output
-                elif fitting and self._draw.chance(_REUSE_SHARE):
+                # What a step reads must not overlap what it writes.
+                elif fitting and variant == "functional" and self._draw.chance(_REUSE_SHARE):
                     fed[name] = self._draw.choice(*fitting)
-            if chain.output in fed.values():
-                steps = (*chain.case.steps, link.case.step.renamed(fed))
-                case = Case({**chain.case.tensors, **link.case.tensors}, steps).pruned()
-                longer = replace(chain, case=case, plans={**chain.plans, **link.plans})
+            step = replace(link.case.step.renamed(fed), variant=variant)
+            taken = step.args[:1] if variant == "inplace" else map(Ref, fed.values())
+            if Ref(chain.output) in taken:
+                tensors = {**chain.case.tensors, **link.case.tensors}
+                case = Case(tensors, (*chain.case.steps, step)).pruned()
+                longer = replace(chain, case=case, plans={**chain.plans, **link.plans}, base=None)
                 if fits := self._with_results(longer):
                     return fits
         return None
@@ -192,6 +219,10 @@ class _Drawer:
         for step in case.steps:
             if step.results[0] not in tensors:
                 if "device" in step.kwargs or (result := _first_result(step, tensors)) is None:
+                    return None
+                if step.variant == "inplace" and _form(result) != _form(
+                    tensors[step.operands()[0]]
+                ):
                     return None
                 tensors[step.results[0]] = result
             if (dtype := _form(tensors[step.results[0]])[1]) not in self._space.dtypes:
@@ -230,9 +261,51 @@ def _usable_start(case: Case) -> Case:
         result = _first_result(step, tensors)
         if result is None or not result.to(torch.complex64).abs().max() < _LARGEST:
             break
+        if step.variant == "inplace":
+            result = tensors[step.operands()[0]].copy_(result)
         tensors[step.results[0]], count = result, count + 1
     *earlier, last = case.steps[: count or 1]
     return Case(case.tensors, (*earlier, replace(last, results=()))).pruned()
+
+
+def _with_backward(draw: Choices, chain: _Chain, case: Case) -> Case:
+    """At times, the last step also gives the gradients of the chain's inputs."""
+    if case.step.variant != "functional" or not draw.chance(_BACKWARD_SHARE):
+        return case
+    wanted = {
+        name + suffix: replace(own, requires_grad=True)
+        for suffix, plan in chain.plans.items()
+        for name, operand in plan.template.operands.items()
+        if (own := case.tensors.get(name + suffix))
+        and operand.differentiable
+        and DTYPES[own.dtype].inexact
+    }
+    specs = [catalogue()[step.op] for step in case.steps]
+    if not (wanted and all(spec.backward and not spec.corrected for spec in specs)):
+        return case
+    shape, dtype = _form(chain.tensors[chain.case.steps[len(case.steps) - 1].results[0]])
+    upstream = Tensor(shape, dtype, recipe_within(draw.seed(), dtype, -2, 2))
+    step = replace(case.step, variant="backward", upstream=("grad",))
+    whole = Case({**case.tensors, **wanted, "grad": upstream}, (*case.steps[:-1], step))
+    return whole if _has_gradients(whole) else case
+
+
+def _has_gradients(case: Case) -> bool:
+    """Autograd refuses a chain that writes over what an earlier step has saved."""
+    tensors = torch_tensors.views_of(case, torch_tensors.host_buffers(case))
+    try:
+        for step in case.steps:
+            if step.variant == "inplace" and (write := catalogue()[step.op].inplace):
+                args, kwargs = torch_tensors.arguments(step, tensors)
+                write(*args, **kwargs)
+                result = args[0]
+            else:
+                result, *_ = torch_tensors.flatten(torch_tensors.call_on_cpu(step, tensors))
+            tensors.update(dict.fromkeys(step.results, result))
+        result.sum().real.backward()
+    except RuntimeError:
+        return False
+    return True
 
 
 def _with_own_names(case: Case) -> Case:

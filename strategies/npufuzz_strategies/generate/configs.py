@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from npufuzz_strategies.generate.layouts import LayoutChoice, draw_layout
+from npufuzz_strategies.generate.modes import draw_mode
 from npufuzz_strategies.generate.templates import CallTemplate
-from npufuzz_strategies.model.case import Variant
+from npufuzz_strategies.model.case import Mode, Variant
 from npufuzz_strategies.model.dtypes import INEXACT
 from npufuzz_strategies.model.formats import is_private, legal_formats
 from npufuzz_strategies.spec.choices import Choices, Menu
@@ -35,12 +36,13 @@ class TensorConfig(NamedTuple):
     host: str | None = None
     """The 0-d operand that stays on the host."""
     mixed_dtypes: bool = False
+    mode: Mode | None = None
 
     @property
     def requirements(self) -> tuple[str, ...]:
         """What a target may lack for an op, whatever the rest of the case is."""
         placement = (PRIVATE_FORMAT,) * is_private(self.format) + (HOST_OPERAND,) * bool(self.host)
-        return self.variant, self.dtype, *placement
+        return self.mode or self.variant, self.dtype, *placement
 
 
 def draw_config(draw: Choices, template: CallTemplate, space: SearchSpace) -> TensorConfig:
@@ -63,7 +65,8 @@ def draw_config(draw: Choices, template: CallTemplate, space: SearchSpace) -> Te
     movable = list(operands.items())[variant in spec.first_on_device :] if promotes else []
     hosts = [n for n, x in movable if not (x.shape or x.dtype)]
     host = draw.choice(*hosts) if hosts and draw.chance(_HOST_SHARE) else None
-    return TensorConfig(variant, dtype, layout, name if cast else None, focus, host, mixed)
+    mode = None if host or mixed else draw_mode(draw, template, space, variant, dtype)
+    return TensorConfig(variant, dtype, layout, name if cast else None, focus, host, mixed, mode)
 
 
 def draw_focus(draw: Choices, names: Sequence[str], odds_of_all: int = 2) -> str | None:

@@ -26,6 +26,7 @@ def small_space(space: SearchSpace, request: HugeRequest) -> SearchSpace:
         space,
         dtypes=request.dtypes,
         layouts=(),
+        modes=(),
         formats=(),
         formats_requested=False,
         invalid_inputs=False,

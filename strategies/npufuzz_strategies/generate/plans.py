@@ -27,6 +27,7 @@ from npufuzz_strategies.generate.value_distributions import (
     draw_values,
     recipe_within,
 )
+from npufuzz_strategies.model.autocast import HALVES
 from npufuzz_strategies.model.case import (
     Case,
     Number,
@@ -99,7 +100,8 @@ def draw_signature(
         return _dtype_argument(draw, plan, leaf) if isinstance(leaf, DTypeArgument) else leaf
 
     kwargs = {key: map_leaves(argument, value) for key, value in step.kwargs.items()}
-    step = Step(step.op, map_leaves(argument, step.args), kwargs)
+    mode = config.mode if config.mode in HALVES else None
+    step = Step(step.op, map_leaves(argument, step.args), kwargs, mode=mode)
     tensors = {
         name: _tensor(draw, plan, name, leading=place == 0, written=name in written)
         for place, name in enumerate(template.operands)
@@ -157,6 +159,9 @@ def _tensor(draw: Choices, plan: Plan, name: str, *, leading: bool, written: boo
         # Together these can promote to complex32, which has almost no kernels.
         both = {other, dtype}
         dtype = dtype if "float16" in both and both & set(COMPLEX) else other
+    if operand.dtype is None and config.mode in HALVES:
+        # Weights are float32, and what an earlier layer gave may be either.
+        dtype = draw.choice("float32", HALVES[config.mode])
     host = operand.host or (name == config.host and not written)
     narrowed = operand.narrowable and space.int32_indices and draw.chance(0.4)
     layout, wanted = LayoutChoice(), None
@@ -195,6 +200,9 @@ def with_values(draw: Choices, plan: Plan, distribution: str | None = None) -> P
     tensors, operands = plan.call.tensors, plan.template.operands
     policy = plan.template.spec.policy
     adds_up = policy.sums or (policy.length and not policy.composite)
+    if plan.config.mode in (*HALVES, "second_derivative"):
+        # Near a dtype's limits, the order of the casts or of the terms would decide.
+        distribution = "ordinary"
     distribution = distribution or draw.pick(distribution_menu(_ALL if adds_up else _UNSUMMED))
     data = [name for name in tensors if operands[name].dtype is None]
     # A NaN in one operand may hide what becomes of that in another.

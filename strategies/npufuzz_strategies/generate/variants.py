@@ -14,8 +14,9 @@ import torch
 from npufuzz_strategies import torch_tensors
 from npufuzz_strategies.generate.plans import Plan
 from npufuzz_strategies.generate.value_distributions import recipe_within
+from npufuzz_strategies.model.autocast import CAST_DTYPES
 from npufuzz_strategies.model.case import Case, Ref, Shape, Step, Tensor, leaves
-from npufuzz_strategies.model.dtypes import INEXACT
+from npufuzz_strategies.model.dtypes import COMPLEX, FLOATS, INEXACT
 from npufuzz_strategies.torch_tensors import CPU, DTYPE_NAMES, TORCH_OBJECTS
 
 Form: TypeAlias = tuple[Shape, str]
@@ -23,6 +24,7 @@ Form: TypeAlias = tuple[Shape, str]
 
 META = torch.device("meta")
 _MOST_ON_THE_CPU, _MOST_IN_COMPANIONS = 1 << 18, 1 << 25
+_MASK_DTYPES = ("uint8", "int32", "int64", "float32", "float16")
 _TAKES_OUT: dict[tuple[object, ...], bool] = {}
 
 
@@ -87,14 +89,48 @@ def _takes_out(
 
 
 def _with_out(plan: Plan, outputs: list[Form]) -> Case:
+    call, mode = plan.call, None
+    if plan.config.mode == "aliased_out" and (names := _writable_as(call, outputs)):
+        # The first comes last, since an in-place call writes over it too.
+        name = names[-1 - plan.seed % 3 % len(names)]
+        return call.with_step(replace(call.step, variant="out", out=(name,), mode="aliased_out"))
+    if plan.config.mode == "cast_out" and (other := _other_dtype(plan, outputs)):
+        outputs, mode = [(outputs[0][0], other)], plan.config.mode
     out = {
         f"out{place or ''}": Tensor((0,), dtype)
         if plan.resizes_out
         else plan.companion(shape, dtype, recipe_within(plan.seed, dtype, 5, 9), written=True)
         for place, (shape, dtype) in enumerate(outputs)
     }
-    step = replace(plan.call.step, variant="out", out=tuple(out))
-    return Case({**plan.call.tensors, **out}, (step,))
+    step = replace(call.step, variant="out", out=tuple(out), mode=mode)
+    return Case({**call.tensors, **out}, (step,))
+
+
+def _writable_as(call: Case, outputs: list[Form]) -> list[str]:
+    return [
+        name
+        for name, tensor in call.tensors.items()
+        if [(tensor.shape, tensor.dtype)] == outputs and tensor.stored_shape == tensor.shape
+    ]
+
+
+def _other_dtype(plan: Plan, outputs: list[Form]) -> str | None:
+    """One that the CPU casts the result to. Not for integers, which may wrap before or after."""
+    (shape, own), *more = outputs
+    offered = CAST_DTYPES if own in FLOATS else _MASK_DTYPES if own == "bool" else ()
+    if more or not (others := [d for d in offered if d != own and d in plan.space.dtypes]):
+        return None
+    other = others[plan.seed % len(others)]
+    ones = {
+        name: torch.ones([1] * len(tensor.shape), dtype=TORCH_OBJECTS[tensor.dtype])
+        for name, tensor in plan.call.tensors.items()
+    }
+    try:
+        out = torch.empty([1] * len(shape), dtype=TORCH_OBJECTS[other])
+        torch_tensors.call_on_cpu(plan.call.step, ones, out=out)
+    except RuntimeError:
+        return None
+    return other
 
 
 def _with_backward(plan: Plan, outputs: list[Form]) -> Case:
@@ -109,4 +145,6 @@ def _with_backward(plan: Plan, outputs: list[Form]) -> Case:
         if dtype in INEXACT:
             values = recipe_within(plan.seed + place, dtype, -2, 2)
             tensors[name] = plan.companion(shape, dtype, values, written=False)
-    return Case(tensors, (replace(plan.call.step, variant="backward", upstream=tuple(upstream)),))
+    mode = None if any(dtype in COMPLEX for _, dtype in outputs) else plan.config.mode
+    step = replace(plan.call.step, variant="backward", upstream=tuple(upstream), mode=mode)
+    return Case(tensors, (step,))

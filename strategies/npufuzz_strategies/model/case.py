@@ -10,6 +10,9 @@ from typing import Any, Literal, TypeAlias
 Shape: TypeAlias = tuple[int, ...]
 Number: TypeAlias = bool | int | float | complex
 Variant: TypeAlias = Literal["functional", "inplace", "out", "backward"]
+Mode: TypeAlias = Literal[
+    "autocast_float16", "autocast_bfloat16", "second_derivative", "cast_out", "aliased_out"
+]
 CaseKind: TypeAlias = Literal["calls", "lifecycle"]
 Distribution: TypeAlias = Literal["uniform", "integers", "binades"]
 HugeKind: TypeAlias = Literal["offset", "stride", "padded", "shifted"]
@@ -129,6 +132,9 @@ class Step:
     """Names under which later steps can use the outputs."""
     action: str | None = None
     """For a lifecycle, what this step does. Its objects and options are the `kwargs`."""
+    mode: Mode | None = None
+    """How it differs from a plain call of its variant. With `cast_out`, the `out=` tensor has
+    another dtype than the result. With `aliased_out`, it is one of the arguments."""
 
     def operands(self) -> list[str]:
         """The names of the tensor arguments, each once, in order."""
@@ -142,11 +148,13 @@ class Step:
             return Ref(names.get(leaf.name, leaf.name)) if isinstance(leaf, Ref) else leaf
 
         kwargs = {key: map_leaves(moved, value) for key, value in self.kwargs.items()}
-        return replace(self, args=map_leaves(moved, self.args), kwargs=kwargs)
+        out = tuple(names.get(n, n) for n in self.out) if self.mode == "aliased_out" else self.out
+        return replace(self, args=map_leaves(moved, self.args), kwargs=kwargs, out=out)
 
     def companions(self) -> list[str]:
         """The tensors that the variant adds, whose shapes follow the outputs."""
-        return [*self.out, *(name for name in self.upstream if name is not None)]
+        out = () if self.mode == "aliased_out" else self.out
+        return [*out, *(name for name in self.upstream if name is not None)]
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection
 
+from npufuzz_strategies.model.autocast import AUTOCAST_OPS, HALVES
 from npufuzz_strategies.model.case import Case, Number, Recipe, Step, Symbol, Tensor, leaves
 from npufuzz_strategies.model.dtypes import DTYPES
 from npufuzz_strategies.model.formats import (
@@ -196,3 +197,15 @@ def _check_step(step: Step, defined: Collection[str], inputs: Collection[str]) -
         "`upstream` goes with the variant 'backward'",
     )
     _require(step.variant != "inplace" or bool(step.args), "an in-place step needs an argument")
+    _check_mode(step)
+
+
+def _check_mode(step: Step) -> None:
+    if step.mode in HALVES:
+        _require(step.op in AUTOCAST_OPS, f"autocast is not checked for {step.op}")
+        fits = step.variant in ("functional", "backward")
+    elif step.mode == "aliased_out":
+        fits = len(step.out) == 1 and step.out[0] in step.operands()
+    else:
+        fits = step.variant == ("out" if step.mode == "cast_out" else "backward")
+    _require(fits or step.mode is None, f"the mode {step.mode} does not suit this step")

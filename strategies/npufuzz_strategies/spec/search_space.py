@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from npufuzz_strategies.model.case import Variant
+from npufuzz_strategies.model.case import Mode, Variant
 from npufuzz_strategies.model.dtypes import DTYPES
 from npufuzz_strategies.model.layouts import LAYOUTS
 from npufuzz_strategies.spec.draw import DEFAULT_MAX_ELEMENTS
@@ -18,6 +18,9 @@ class SearchSpace:
     refused_formats: frozenset[tuple[str, str]] = frozenset()
     """The pairs of a dtype and one of those formats that the target cannot hold."""
     variants: tuple[Variant, ...] = ("functional", "inplace", "out", "backward")
+    modes: tuple[Mode, ...] = ()
+    chain_variants: tuple[Variant, ...] = ()
+    """Those that a chain's steps may have, besides the functional one."""
     max_elements: int = DEFAULT_MAX_ELEMENTS
     formats_requested: bool = False
     """The user chose the formats, so most cases should have one."""

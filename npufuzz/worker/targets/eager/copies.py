@@ -16,6 +16,7 @@ from npufuzz.worker.targets.eager.aliasing import confirmed_aliases, wrong_alias
 from npufuzz.worker.targets.eager.freed_memory import poison_before
 from npufuzz.worker.targets.eager.storage_formats import StorageFormats
 from npufuzz.worker.targets.eager.transfers import Transfers
+from npufuzz_strategies.model.autocast import HALVES
 from npufuzz_strategies.model.case import Case, Symbol, leaves
 from npufuzz_strategies.model.formats import is_private
 from npufuzz_strategies.spec.draw import LARGE
@@ -39,6 +40,8 @@ def refusal(case: Case, info: TargetInfo) -> str:
                 return f"the target has no {leaf.name}"
             if leaf == _FLOAT64 and not profile.casts_to_float64:
                 return "a cast to float64 gives float32 on this target"
+    if case.step.mode in HALVES and not info.capabilities.autocast:
+        return "the target's autocast follows other lists"
     if not profile.casts_to_float64 and _widens_a_gradient(case):
         return "autograd would cast a gradient to float64, which gives float32 on this target"
     for spec in case.tensors.values():

@@ -160,6 +160,7 @@ class Cpu(DevicePlugin):
         profile = Profile(
             half_accumulators=True, case_timeout=5, first_call_timeout=0, dear_copies=False
         )
+        info = replace(info, capabilities=replace(info.capabilities, autocast=False))
         return replace(info, device=platform.machine(), profile=profile, checks_fallback=True)
 
 

@@ -13,11 +13,11 @@ def script_status(script, *faults):
     return ran.returncode, ran.stderr
 
 
-def found_and_replayed(cli, fault, options):
+def found_and_replayed(cli, fault, options, kind=None):
     """The one finding and its stored case. Its script fails with the fault, and passes without."""
     ran = cli(f"fuzz --target sim --workers 1 --seed 1 --json --fault {fault} {options}")
     assert ran.status == 1, ran.err
-    (finding,) = ran.findings
+    (finding,) = (each for each in ran.findings if kind in (None, each["kind"]))
     script = cli("show --script", finding["id"]).out
     assert "import npufuzz" not in script
     Path("repro.py").write_text(script)

@@ -14,7 +14,7 @@ from npufuzz.common.edits import tensors as edit
 from npufuzz.common.edits.modes import without_mode
 from npufuzz.common.edits.roles import Roles, as_functional, sign_of, with_keyword
 from npufuzz.common.edits.siblings import with_ordinary_values
-from npufuzz.common.model.conditions import ANY, OUTSIDE, PARTICULAR, Condition
+from npufuzz.common.model.conditions import ANY, OF_CHAINS, OUTSIDE, PARTICULAR, Condition
 from npufuzz.common.model.value_classes import DATA_CLASSES, INDEX_CLASSES
 from npufuzz_strategies.model.case import Case, Ref, Symbol, Tensor, map_leaves
 from npufuzz_strategies.model.dtypes import DTYPES
@@ -70,6 +70,8 @@ def holds(condition: Condition, case: Case, roles: Roles) -> bool:
         case "huge":
             # One narrow index shows through a view and in a dense tensor alike.
             return case.is_huge
+        case "view_write":
+            return case.writes_through_a_view
         case "fed":
             return set(condition.values) <= {step.op for step in case.steps if step.results}
         case "argument" if condition.values:
@@ -276,7 +278,9 @@ class Trigger:
 
     def holds(self, case: Case) -> bool:
         # A chain comes here only after each of its steps has passed alone.
-        of_chains = any(condition.feature in ("fed", *OUTSIDE) for condition in self.conditions)
+        of_chains = any(
+            condition.feature in (*OF_CHAINS, *OUTSIDE) for condition in self.conditions
+        )
         return (of_chains or not case.is_chain) and all(
             holds(condition, case, self.roles) for condition in self.conditions
         )

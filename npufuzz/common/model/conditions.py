@@ -45,6 +45,7 @@ Feature: TypeAlias = Literal[
     "scalar",
     "without",
     "call_mode",
+    "view_write",
 ]
 Setting: TypeAlias = bool | int | float | str | None
 Axis: TypeAlias = int | Literal["dim"] | None
@@ -53,6 +54,7 @@ PARTICULAR = "particular"
 HISTORY = ("repeat", "after")
 # These lie outside the failing call, so every case may have them and no edit removes them.
 OUTSIDE = (*HISTORY, "kernel")
+OF_CHAINS = ("fed", "view_write")
 SIZES = ("size", "tile", "remainder", "elements")
 SMALL_SIZE = 4
 """A size below this is rarely the cause: the failure only needs a few elements to show."""
@@ -118,7 +120,7 @@ class Condition:
     @property
     def removable(self) -> bool:
         """Whether ablating it removes only this failure. Replacing all values would remove any."""
-        return self.first != PARTICULAR and self.feature not in (*OUTSIDE, "fed", "without")
+        return self.first != PARTICULAR and self.feature not in (*OUTSIDE, *OF_CHAINS, "without")
 
     @property
     def least(self) -> int:

@@ -13,8 +13,9 @@ from npufuzz_strategies.model.formats import FORMATS, is_private
 from npufuzz_strategies.model.layouts import NOT_CONTIGUOUS
 
 _PLAIN_DIGITS = 2.0**16
-_MODES = {
-    **{mode: f"autocast to {dtype}" for mode, dtype in HALVES.items()},
+_MODES: dict[object, str] = {
+    "autocast_float16": "autocast to float16",
+    "autocast_bfloat16": "autocast to bfloat16",
     "second_derivative": "a second derivative",
     "cast_out": "out= of another dtype",
     "aliased_out": "an input as out=",
@@ -54,6 +55,8 @@ def describe(condition: Condition) -> str:
             return f"{subject} constant"
         case "dynamic":
             return "a dynamic size"
+        case "view_write":
+            return "an earlier write through a view"
         case "fed":
             return f"the result of {' and '.join(map(str, condition.values))}"
         case "option":

@@ -16,6 +16,8 @@ _TRIGGERS = {
     "repeat": "an earlier call",
     "after": "an earlier call",
     "huge": "a huge tensor",
+    "call_mode": "autocast, a second derivative or an unusual out=",
+    "view_write": "a write through a view",
     "fed": "the result of another op",
     "format": "a storage format",
     "layout": "a view",

@@ -62,7 +62,9 @@ class _Explainer:
     def explanation(self) -> Explanation:
         case, needed = self._case, self._try.needed_among
         conditions, nearest = list[Condition](), ""
-        if case.is_chain:
+        if case.writes_through_a_view:
+            conditions.append(Condition("view_write"))
+        elif case.is_chain:
             earlier = tuple(dict.fromkeys(step.op for step in case.steps[:-1]))
             conditions.append(Condition("fed", values=earlier))
         if case.is_huge:

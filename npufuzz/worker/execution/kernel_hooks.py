@@ -177,7 +177,8 @@ class InFloat64(_Mode[Callable[[KernelCall], Any] | None]):
     """
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func.is_view:
+        # Autograd works out the shapes of its lazy zeros with meta tensors.
+        if func.is_view or any(torch.is_tensor(each) and each.is_meta for each in args):
             return func(*args, **kwargs or {})
         name = kernel_name(func.name())
         args, kwargs = (

@@ -32,7 +32,7 @@ def two_derivatives(inputs: Any, outputs: Any, upstream: Any) -> Any:
         for output, each in zip(outputs, upstream, strict=False)
         if each is not None
     ]
-    loss = sum((output * each).sum() for output, each in fed)
+    loss: Any = sum((output * each).sum() for output, each in fed)
     first = torch.autograd.grad([loss], inputs, create_graph=True, materialize_grads=True)
     sources = [*inputs, *(each for _, each in fed)]
     weights = [(torch.arange(each.numel()) % 7 / 2 - 1.25).view(each.shape) for each in first]

@@ -183,6 +183,19 @@ class Case:
         return bool(earlier) and any(step.results and not step.action for step in earlier)
 
     @property
+    def writes_through_a_view(self) -> bool:
+        """Whether a step writes into a result, and a later one reads what that was made from."""
+        bases = {name: step.operands()[:1] for step in self.steps for name in step.results}
+        return any(
+            base in later.operands()
+            for place, step in enumerate(self.steps)
+            if step.variant == "inplace"
+            for name in step.operands()[:1]
+            for base in bases.get(name, ())
+            for later in self.steps[place + 1 :]
+        )
+
+    @property
     def is_lifecycle(self) -> bool:
         return self.kind == "lifecycle"
 

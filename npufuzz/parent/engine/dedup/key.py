@@ -21,6 +21,7 @@ RolesOf: TypeAlias = Callable[[str], Roles | None]
 """None for an op that is not in the catalogue."""
 
 _BACKWARD = Condition("variant", values=("backward",))
+_VIEW_WRITE = Condition("view_write")
 _REPEATED_INDEX = Condition("index", values=("repeated",))
 _OF_DEGREE = ("values", "between", "magnitude", "dtype")
 _OPTIONS = ("argument", "mode", "scalar")
@@ -84,6 +85,8 @@ def _match(first: Key, second: Key, roles: RolesOf) -> bool:
     if not (alike or _follow_one_action(first.failure, second.failure)):
         return False
     one_kernel = bool(first.kernel) and first.kernel == second.kernel
+    # Any op can read what the write should have changed.
+    one_kernel |= _VIEW_WRITE in first.conditions and _VIEW_WRITE in second.conditions
     one_op = first.op == second.op
     if not (one_op or one_kernel or _share_a_kernel(first.op, second.op)):
         return False

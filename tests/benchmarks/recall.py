@@ -12,6 +12,8 @@ from pathlib import Path
 from command_line import in_this_process, npufuzz
 from reported_faults import OF_LIFECYCLES, REPORTED, kernels_of
 
+from npufuzz.sim import FAULTS
+
 ON_SIM = ("--target", "sim", "--invalid-inputs")
 
 
@@ -54,7 +56,8 @@ def measure(seed, chosen, folder):
     explained, unexplained = {}, []
     for group in ("op", "transfer", "huge"):
         seconds = chosen.seconds if group == "op" else chosen.other_seconds
-        faults = [fault for fault in REPORTED if fault.group == group]
+        if not (faults := [fault for fault in chosen.faults if fault.group == group]):
+            continue
         runs = without_shared_kernels(faults) if chosen.one_per_kernel else [faults]
         for number, run in enumerate(runs, 1):
             corpus, names = folder / f"seed-{seed}-{group}-{number}", [fault.name for fault in run]
@@ -89,7 +92,7 @@ def score_lifecycles(seed, seconds, folder):
 def print_score(seed, explained, unexplained):
     print(f"{f'seed {seed}':32} found at (s)  findings  fewest elements / smallest")
     counts, ratios = [], []
-    for fault in REPORTED:
+    for fault in (FAULTS[name] for name in explained):
         if not (findings := explained[fault.name]):
             print(f"{fault.name:32} {'missed':>12}")
             continue
@@ -98,7 +101,7 @@ def print_score(seed, explained, unexplained):
         print(f"{fault.name:32} {first:12.0f}  {len(findings):8}  {elements:15} / {fault.smallest}")
         counts.append(len(findings))
         ratios.append(elements / fault.smallest)
-    print(f"found: {len(counts)} of {len(REPORTED)}")
+    print(f"found: {len(counts)} of {len(explained)}")
     if counts:
         ids = {each["id"] for findings in (*explained.values(), unexplained) for each in findings}
         print(f"findings in all, per found fault: {len(ids) / len(counts):.2f}")
@@ -115,6 +118,7 @@ if __name__ == "__main__":
     parser.add_argument("--seconds", type=int, default=300, help="of a run with op faults")
     parser.add_argument("--other-seconds", type=int, default=60, help="for transfers, and --huge")
     parser.add_argument("--lifecycle-seconds", type=int, default=60)
+    parser.add_argument("--faults", nargs="+", type=FAULTS.get, default=REPORTED, metavar="NAME")
     parser.add_argument("--only", choices=["ops", "lifecycles"])
     parser.add_argument("--one-per-kernel", action="store_true", help="split the faults over runs")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="for the corpora and reports")

@@ -6,7 +6,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from npufuzz.sim import internals
+from npufuzz.sim import internals, queues
 from npufuzz.sim.formats import BASE_FORMATS, FAMILY, Format, Shape, base_format
 from npufuzz.sim.memory import Memory, device_tensor, host_view, memory_of
 from npufuzz.sim.messages import queue_failure, warn_once, with_error_code
@@ -82,6 +82,7 @@ def _known(acl_format: int) -> Format:
 
 def _converted(tensor: Tensor, wanted: Format) -> Tensor:
     """The format belongs to the storage, so all of it is converted and a view stays a view."""
+    queues.finish_current()
     source = _memory(tensor)
     plain = source.unpacked()
     layout = tensor

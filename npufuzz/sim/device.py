@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.library import Library
 
 from npufuzz.common.model.errors import UsageError, unknown_name
-from npufuzz.sim import autocast, direct, internals, planting, recurrent, storages
+from npufuzz.sim import autocast, direct, internals, pinning, planting, recurrent, storages
 from npufuzz.sim.calls import Call, Operator, aten_overload, family_of
 from npufuzz.sim.kernels import KERNELS
 from npufuzz.sim.launch import run_kernel, to_copy
@@ -60,6 +60,10 @@ def register(options: Options, faults: Sequence[planting.Fault]) -> None:
     for name in _METADATA_OPS:
         aten.impl(name, internals.cpu_kernel(aten_overload(name)), "PrivateUse1")
     aten.impl("set_", _set_to_nothing, "PrivateUse1")
+    # A queued task keeps its tensors' memory, so there is nothing to record.
+    aten.impl("record_stream", lambda tensor, stream: None, "PrivateUse1")
+    aten.impl("_pin_memory", pinning.pinned_copy, "CPU")
+    aten.impl("is_pinned", pinning.is_pinned, "CPU")
     # Autograd must see through these, and inference mode skips the autograd key.
     for name, kernel in _composite_kernels(faults).items():
         aten.impl(name, kernel, "PrivateUse1")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from npufuzz.sim import internals, planting
+from npufuzz.sim import internals, planting, queues
 from npufuzz.sim.memory import Memory, device_tensor, memory_of
 from npufuzz.sim.settings import state
 
@@ -29,12 +29,14 @@ def is_unobserved() -> bool:
 
 
 def to_device(source: Tensor) -> Tensor:
+    queues.finish_current()
     wait_for_a_copy()
     copy = source.clone()
     return device_tensor(Memory.holding(copy), copy)
 
 
 def to_host(source: Tensor) -> Tensor:
+    queues.finish_current()
     wait_for_a_copy()
     memory = memory_of(source.untyped_storage())
     return memory.view(memory.unpacked(), source).clone()

@@ -1,8 +1,8 @@
 """Every use of torch's private API. Importing this is safe on versions that lack it."""
 
 import functools
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from types import ModuleType
 from typing import Any, TypeAlias, cast
 
@@ -94,6 +94,19 @@ def without_subclasses() -> AbstractContextManager[None]:
     """A native kernel sees a plain tensor, where a lazy parameter would hide even its shape."""
     context: AbstractContextManager[None] = _C.DisableTorchFunctionSubclass()
     return context
+
+
+@contextmanager
+def out_of_sight() -> Iterator[None]:
+    """For queued work, which no mode of the code that happens to wait for it may see or change."""
+    with _C.DisableTorchFunction(), torch.inference_mode(), _C._DisableTorchDispatch():
+        yield
+
+
+def new_stream(cls: type[torch.Stream], number: int) -> torch.Stream:
+    """`Tensor.record_stream` takes nothing else."""
+    kind = int(_C._autograd.DeviceType.PrivateUse1)
+    return torch.Stream.__new__(cls, stream_id=number, device_index=0, device_type=kind)
 
 
 def switch_onednn(enabled: bool) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, UntypedStorage
 
-from npufuzz.sim import direct, internals, routes
+from npufuzz.sim import deferral, direct, internals, queues, routes
 from npufuzz.sim.calls import Call, Kernel, Operator, aten_overload, tensors_in
 from npufuzz.sim.memory import (
     HOST,
@@ -19,7 +19,7 @@ from npufuzz.sim.memory import (
 from npufuzz.sim.pipeline import TRANSFERS, kernel_for
 from npufuzz.sim.settings import state
 
-_CROSSES_DEVICES = ("copy", "_to_copy")
+_CROSSES_DEVICES = deferral.COPIES
 _PLAIN = frozenset((bool, int, float, type(None)))
 
 # The other arguments that may be host tensors of any rank. Elsewhere only 0-d operands may.
@@ -36,15 +36,19 @@ _without_cpu_autocast = internals.without_autocast("AutocastCPU")
 
 def run_kernel(op: "internals.Overload | str", /, *args: Any, **kwargs: Any) -> Any:
     """Run the device's own kernel for an overload, whatever has been registered over it since."""
+    operator, kernel = _prepared(op)
+    call = Call(operator, args, kwargs)
     with internals.without_subclasses():
-        return _run(*_prepared(op), args, kwargs)
+        if queues.in_use() or (operator.family in _CROSSES_DEVICES and call.get("non_blocking")):
+            return deferral.launch(_run, kernel, call)
+        return _run(kernel, call)
 
 
-def _run(operator: Operator, kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _run(kernel: Kernel, call: Call) -> Any:
+    operator = call.operator
     if state.pending_error and operator.family not in TRANSFERS:
         error, state.pending_error = state.pending_error, None
         raise RuntimeError(error)
-    call = Call(operator, args, kwargs)
     views = _HostViews()
     host_call = call.map(views.translate)
     host_call.origin = call
@@ -72,6 +76,7 @@ def to_copy(source: Tensor, **options: Any) -> Any:
         device is None
         or (device.type == "cpu") == source.is_cpu
         or device.index
+        or options.get("non_blocking")
         or options.get("dtype", source.dtype) != source.dtype
         or options.get("memory_format") not in (None, torch.preserve_format)
         or source.layout != torch.strided

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import UntypedStorage
 
-from npufuzz.sim import internals
+from npufuzz.sim import internals, queues
 from npufuzz.sim.memory import (
     Memory,
     as_bytes,
@@ -38,8 +38,10 @@ def patch() -> None:
 def _on_npu(replacement: Callable[..., Any], original: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(original)
     def method(storage: UntypedStorage, *args: Any, **kwargs: Any) -> Any:
-        chosen = replacement if storage.device.type == "npu" else original
-        return chosen(storage, *args, **kwargs)
+        if storage.device.type != "npu":
+            return original(storage, *args, **kwargs)
+        queues.finish_current()
+        return replacement(storage, *args, **kwargs)
 
     return method
 

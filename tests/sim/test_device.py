@@ -20,7 +20,9 @@ def test_tensors_are_plain_and_transfers_copy():
     assert type(tensor) is torch.Tensor
     assert tensor.device == torch.device("npu:0")
     tensor.add_(1)
-    same(tensor.to("cpu", non_blocking=True), values + 1)
+    fetched = tensor.to("cpu", non_blocking=True)
+    torch.npu.synchronize()
+    same(fetched, values + 1)
     with pytest.raises(RuntimeError, match="only npu:0"):
         values.to("npu:1")
 

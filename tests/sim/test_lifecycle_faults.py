@@ -75,7 +75,7 @@ def lazy_parameter_lands_on_host(device):
     return lazy.device.type == device
 
 
-PATCHING = [name for name, fault in FAULTS.items() if fault.patches]
+PATCHING = [name for name, each in FAULTS.items() if each.patches and each.group == "lifecycle"]
 
 
 @pytest.mark.on_device(install=False)

@@ -24,12 +24,14 @@ def fault(
     return add
 
 
-def patch(owner: type, *methods: str, summary: str) -> Callable[[FaultyKernel], FaultyKernel]:
-    """Add a lifecycle fault that wraps Python methods. It must leave the host's objects alone."""
+def patch(
+    owner: type, *methods: str, summary: str, source: str | None = None, group: Group = "lifecycle"
+) -> Callable[[FaultyKernel], FaultyKernel]:
+    """Add a fault that wraps Python methods. It must leave the host's objects alone."""
 
     def add(wrapper: FaultyKernel) -> FaultyKernel:
         name, patches = wrapper.__name__, tuple((owner, method) for method in methods)
-        _catalogue[name] = Fault(name, summary, None, (), wrapper, "lifecycle", patches=patches)
+        _catalogue[name] = Fault(name, summary, source, (), wrapper, group, patches=patches)
         return wrapper
 
     return add

@@ -13,7 +13,7 @@ from npufuzz.sim.settings import state
 
 
 def _to_copy(call: Call) -> Any:
-    # Every copy here is synchronous, and there is no pinned memory to ask for.
+    # The queue has dealt with these. The CPU's kernel would look for an allocator of pinned memory.
     if call["non_blocking"] or call["pin_memory"]:
         call = call.replace(non_blocking=False, pin_memory=None)
     if not state.options.float64_casts and _only_widens(call):

@@ -1,4 +1,4 @@
-"""The stand-in for `torch.npu`: one device, always ready, on which every call is synchronous."""
+"""The stand-in for `torch.npu`: one device, always ready."""
 
 import contextlib
 import time
@@ -9,9 +9,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from npufuzz.sim import queues
 from npufuzz.sim.messages import warn_once, with_error_code
 from npufuzz.sim.pipeline import generator
 from npufuzz.sim.settings import ALLOW_FLOAT16, KEEP_DTYPE, state
+from npufuzz.sim.streams import (  # noqa: F401  (these imports are the module's API)
+    Event,
+    Stream,
+    current_stream,
+    default_stream,
+    set_stream,
+    stream,
+)
 
 Device = torch.device | str | int | None
 
@@ -49,6 +58,7 @@ def device(device: Device) -> Iterator[None]:
 
 def synchronize(device: Device = None) -> None:
     set_device(device)
+    queues.finish_all()
     if state.options.sync_delay:
         time.sleep(state.options.sync_delay)
 

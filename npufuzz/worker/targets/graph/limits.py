@@ -24,6 +24,8 @@ _ABOUT_STORAGE = (
 
 
 def _has_graph(spec: OpSpec, *, leaves_torch: bool) -> bool:
+    if spec.family == "streams":
+        return False
     if spec.family in _SEEDED and spec.policy.properties:
         return False
     # torch's tracer does not record what a fused optimiser writes.

@@ -143,7 +143,7 @@ def blank_device_tensor(dtype: torch.dtype) -> Tensor:
 def point_at(tensor: Tensor, storage: UntypedStorage, like: Tensor) -> None:
     """Make a device tensor view `storage` in the way that `like` views its own."""
     _SET_STORAGE.redispatch_boxed(
-        _CPU_KEYS, tensor, storage, like.storage_offset(), like.shape, like.stride()
+        _CPU_KEYS, tensor, storage, like.storage_offset(), like.size(), like.stride()
     )
 
 

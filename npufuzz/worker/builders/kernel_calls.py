@@ -45,6 +45,9 @@ def kernel_calls_of(
 
     def note(qualified: str, arguments: dict[str, Any]) -> None:
         op = kernel_name(qualified)
+        if op == "_to_copy" and _is_unawaited_upload(arguments):
+            # Its caller may let go of the source, as `Module.to` does.
+            op, arguments = "upload", {"input": arguments["self"], "source": "freed"}
         if op in ops and op != case.op and len(calls) < _MOST_CALLS:
             inplace = qualified.partition(".")[0].endswith("_")
             # What a case cannot say, such as a generator or a meta tensor, makes no case.
@@ -53,6 +56,12 @@ def kernel_calls_of(
 
     trace(note)
     return calls[::-1]
+
+
+def _is_unawaited_upload(arguments: dict[str, Any]) -> bool:
+    source, device = arguments["self"], arguments.get("device")
+    to_device = source.is_cpu and device is not None and device.type != "cpu"
+    return bool(to_device and arguments.get("non_blocking"))
 
 
 class _KernelCall:

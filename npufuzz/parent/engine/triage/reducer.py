@@ -227,7 +227,7 @@ class Reducer:
                 continue
             failing.append(result)
             # The CPU cannot stand in for a copy, since its own results come back by one.
-            if inner.fatal or call.op == "copy" or setting is not _alone:
+            if inner.fatal or call.op in ("copy", "upload") or setting is not _alone:
                 return result
             if self._pool.worker.passes_without(case, [each.case.op for each in failing]):
                 return result

@@ -1,5 +1,6 @@
 """Each stream's queue of work. A task runs as late as it may: when something waits for it."""
 
+import itertools
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -13,8 +14,10 @@ MOST_TASKS = 1024
 
 class Task(NamedTuple):
     name: str
-    """An op's family, "download" or "wait"."""
-    run: Callable[[], object]
+    """An op's family, "download" or "event"."""
+    run: Callable[[], object] = lambda: None
+    after: "tuple[Queue, int] | None" = None
+    """Another queue, and how many of its tasks must run first."""
 
 
 class Queue:
@@ -34,6 +37,10 @@ class Queue:
 
     def run_until(self, count: int) -> None:
         """Until this many of all its tasks have run. An error surfaces here, as on a card."""
+        # Other queues go first, so that they miss whatever they forgot to wait for in this one.
+        for task in list(itertools.islice(self.tasks, max(count - self.started, 0))):
+            if task.after:
+                Queue.run_until(*task.after)
         while self.started < count:
             task = self.tasks.popleft()
             self.started += 1

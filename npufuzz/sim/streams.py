@@ -75,14 +75,13 @@ class Event:
         self.queue = _queue_of(stream)
         if self._timed:
             times = self._reached_at = []
-            _after_the_rest(self.queue, Task("wait", lambda: times.append(time.perf_counter())))
+            _after_the_rest(self.queue, Task("event", lambda: times.append(time.perf_counter())))
         self.place = self.queue.submitted
 
     def wait(self, stream: Stream | None = None) -> None:
-        # Recording it again does not move a wait that was already launched.
-        queue, place = self.queue, self.place
-        if queue.started < place:
-            _queue_of(stream).submit(Task("wait", lambda: queue.run_until(place)))
+        waiting = _queue_of(stream)
+        if waiting is not self.queue and self.queue.started < self.place:
+            waiting.submit(Task("event", after=(self.queue, self.place)))
 
     def query(self) -> bool:
         return _poll(self.queue, self.place)

@@ -1,13 +1,15 @@
 """Queued work runs only when something waits for it."""
 
 import copy
+import itertools
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from npufuzz.sim import queues
 from npufuzz.sim.formats import Format
+from npufuzz.worker.execution.kernel_hooks import AfterEachKernel
+from npufuzz_strategies.ops import streams
 from tests.sim.support import close, in_format, same
 
 pytestmark = pytest.mark.on_device
@@ -127,19 +129,24 @@ def test_a_full_queue_blocks():
     assert x.item() == 2
 
 
+def test_two_streams_can_take_many_turns():
+    x, pair = torch.zeros(1).npu(), [torch.npu.default_stream(), torch.npu.Stream()]
+    for _ in range(400):
+        pair.reverse()
+        pair[0].wait_stream(pair[1])
+        with pair[0]:
+            x.add_(1)
+    assert x.item() == 400
+
+
 def test_a_mode_sees_each_call_once():
     seen = []
 
-    class Watch(TorchDispatchMode):
-        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-            seen.append(func)
-            return func(*args, **(kwargs or {}))
-
     x = torch.ones(2).npu()
-    with torch.npu.Stream(), Watch():
+    with torch.npu.Stream(), AfterEachKernel(lambda name, *_: seen.append(name)):
         x.neg()
         torch.npu.synchronize()
-    assert seen == [torch.ops.aten.neg.default]
+    assert seen == ["neg"]
 
 
 def test_training_on_a_side_stream_gives_the_same_weights():
@@ -148,14 +155,28 @@ def test_training_on_a_side_stream_gives_the_same_weights():
         nn = torch.nn
         layers = nn.Conv2d(2, 3, 3), nn.BatchNorm2d(3), nn.MaxPool2d(2), nn.Dropout(), nn.Flatten()
         model = nn.Sequential(*layers, nn.Linear(12, 4)).npu()
-        optimiser = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
         for _ in range(2):
             batch = torch.randn(4, 2, 6, 6).pin_memory().to("npu", non_blocking=True)
             nn.functional.cross_entropy(model(batch), torch.arange(4).npu()).backward()
-            optimiser.step()
+            for each in model.parameters():
+                each.data.sub_(each.grad, alpha=0.1)
         return [each.cpu() for each in model.state_dict().values()]
 
     wanted = trained()
     with torch.npu.Stream():
         for got, each in zip(trained(), wanted, strict=True):
             close(got.npu(), each)
+
+
+def test_the_fuzzers_programs_need_each_of_their_waits():
+    x, wait_for = torch.ones(2).npu(), streams.wait_for
+
+    def losing(turn):
+        turns = itertools.count()
+        streams.wait_for = lambda *args: next(turns) == turn or wait_for(*args)
+
+    for wait in ("device", "stream", "event", "reused_event", "query"):
+        for program, waits in ((streams.downloaded, 1), (streams.moved_on_side_stream, 2)):
+            for turn in range(waits + 1):
+                losing(turn)
+                assert program(x, wait=wait).tolist() == [turn == waits] * 2, (wait, turn)

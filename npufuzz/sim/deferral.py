@@ -10,7 +10,7 @@ from torch import Tensor
 from npufuzz.sim import allocator, pinning, queues
 from npufuzz.sim.calls import Call, Kernel, cpu_kernel, tensors_in
 from npufuzz.sim.kernels import KERNELS
-from npufuzz.sim.memory import device_tensor, host_view, memory_of
+from npufuzz.sim.memory import as_bytes, device_tensor, host_view, memory_of
 from npufuzz.sim.settings import state
 
 Run = Callable[[Kernel, Call], Any]
@@ -82,7 +82,7 @@ def _rehearse(call: Call) -> Any:
 def _task(run: Run, kernel: Kernel, call: Call, results: Any) -> queues.Task:
     family, download = call.operator.family, _is_download(call)
     if download and family == "_to_copy":
-        pinning.pin(results).untyped_storage().fill_(0)
+        as_bytes(pinning.pin(results).untyped_storage()).zero_()
     held: dict[int, Tensor] = {}
 
     def hold(tensor: Tensor) -> Tensor:

@@ -104,6 +104,8 @@ def _with_padding(small: Scaled) -> Plan:
     case = small.case
     if catalogue()[case.op].policy.canonical:
         raise Uncheckable("its results can only be judged whole")
+    if catalogue()[case.op].family == "streams":
+        raise Uncheckable("it holds more copies of its input than a plan counts")
     one, two = (run_on_cpu(replace(small, rows=rows)) for rows in (1, 2))
     given = replace(small, rows=1).buffers_on(CPU)
     if any(given[name].numel() and given[name].shape != one[1][name].shape for name in given):

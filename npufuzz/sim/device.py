@@ -14,7 +14,16 @@ from torch import Tensor
 from torch.library import Library
 
 from npufuzz.common.model.errors import UsageError, unknown_name
-from npufuzz.sim import autocast, direct, internals, pinning, planting, recurrent, storages
+from npufuzz.sim import (
+    accelerator,
+    autocast,
+    direct,
+    internals,
+    pinning,
+    planting,
+    recurrent,
+    storages,
+)
 from npufuzz.sim.calls import Call, Operator, aten_overload, family_of
 from npufuzz.sim.kernels import KERNELS
 from npufuzz.sim.launch import run_kernel, to_copy
@@ -43,7 +52,8 @@ def register(options: Options, faults: Sequence[planting.Fault]) -> None:
     computed = _computed_ops(options, faults)
     state.power_on(options)
     planting.planted[:] = faults
-    internals.register_device("npu", _import_stand_in().npu)
+    internals.register_device("npu", npu := _import_stand_in().npu)
+    accelerator.patch(npu.synchronize)
     storages.patch()
     planting.patch_methods()
     # An engine thread would add nothing but hand-overs of the interpreter lock.

@@ -21,6 +21,8 @@ WAITS = {
     "event.synchronize": lambda side: side.record_event().synchronize(),
     "stream.synchronize": lambda side: side.synchronize(),
     "synchronize": lambda side: torch.npu.synchronize(),
+    "torch.Event": lambda side: side.record_event(torch.Event()).synchronize(),
+    "accelerator": lambda side: torch.accelerator.synchronize(),
     "query": lambda side: list(iter(side.query, True)),
 }
 
@@ -62,6 +64,18 @@ def test_an_event_covers_only_what_came_before_it():
     event.record(side)
     assert x.item() == 1
     assert not event.query()
+
+
+def test_torchs_own_streams_are_the_devices():
+    x = torch.zeros(1).npu()
+    with torch.Stream(x.device) as side:
+        assert torch.accelerator.current_stream() == side
+        x.add_(1)
+    assert x.item() == 0
+    side.synchronize()
+    assert x.item() == 1
+    assert isinstance(side, torch.Stream) and isinstance(torch.npu.Event(), torch.Event)
+    assert torch.Stream("cpu").device.type == "cpu"
 
 
 def test_timed_events_need_to_be_recorded():

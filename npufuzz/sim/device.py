@@ -14,7 +14,16 @@ from torch import Tensor
 from torch.library import Library
 
 from npufuzz.common.model.errors import UsageError, unknown_name
-from npufuzz.sim import autocast, direct, internals, planting, recurrent, storages
+from npufuzz.sim import (
+    accelerator,
+    autocast,
+    direct,
+    internals,
+    pinning,
+    planting,
+    recurrent,
+    storages,
+)
 from npufuzz.sim.calls import Call, Operator, aten_overload, family_of
 from npufuzz.sim.kernels import KERNELS
 from npufuzz.sim.launch import run_kernel, to_copy
@@ -43,7 +52,8 @@ def register(options: Options, faults: Sequence[planting.Fault]) -> None:
     computed = _computed_ops(options, faults)
     state.power_on(options)
     planting.planted[:] = faults
-    internals.register_device("npu", _import_stand_in().npu)
+    internals.register_device("npu", npu := _import_stand_in().npu)
+    accelerator.patch(npu.synchronize)
     storages.patch()
     planting.patch_methods()
     # An engine thread would add nothing but hand-overs of the interpreter lock.
@@ -60,6 +70,10 @@ def register(options: Options, faults: Sequence[planting.Fault]) -> None:
     for name in _METADATA_OPS:
         aten.impl(name, internals.cpu_kernel(aten_overload(name)), "PrivateUse1")
     aten.impl("set_", _set_to_nothing, "PrivateUse1")
+    # A queued task keeps its tensors' memory, so there is nothing to record.
+    aten.impl("record_stream", lambda tensor, stream: None, "PrivateUse1")
+    aten.impl("_pin_memory", pinning.pinned_copy, "CPU")
+    aten.impl("is_pinned", pinning.is_pinned, "CPU")
     # Autograd must see through these, and inference mode skips the autograd key.
     for name, kernel in _composite_kernels(faults).items():
         aten.impl(name, kernel, "PrivateUse1")

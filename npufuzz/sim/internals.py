@@ -1,8 +1,8 @@
 """Every use of torch's private API. Importing this is safe on versions that lack it."""
 
 import functools
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from types import ModuleType
 from typing import Any, TypeAlias, cast
 
@@ -96,6 +96,19 @@ def without_subclasses() -> AbstractContextManager[None]:
     return context
 
 
+@contextmanager
+def out_of_sight() -> Iterator[None]:
+    """For queued work, which no mode of the code that happens to wait for it may see or change."""
+    with _C.DisableTorchFunction(), torch.inference_mode(), _C._DisableTorchDispatch():
+        yield
+
+
+def new_stream(cls: type[torch.Stream], number: int) -> torch.Stream:
+    """`Tensor.record_stream` takes nothing else."""
+    kind = int(_C._autograd.DeviceType.PrivateUse1)
+    return torch.Stream.__new__(cls, stream_id=number, device_index=0, device_type=kind)
+
+
 def switch_onednn(enabled: bool) -> bool:
     """Returns the setting before. Importing torch's test suite freezes the public switch."""
     before: bool = _C._get_mkldnn_enabled()
@@ -130,7 +143,7 @@ def blank_device_tensor(dtype: torch.dtype) -> Tensor:
 def point_at(tensor: Tensor, storage: UntypedStorage, like: Tensor) -> None:
     """Make a device tensor view `storage` in the way that `like` views its own."""
     _SET_STORAGE.redispatch_boxed(
-        _CPU_KEYS, tensor, storage, like.storage_offset(), like.shape, like.stride()
+        _CPU_KEYS, tensor, storage, like.storage_offset(), like.size(), like.stride()
     )
 
 

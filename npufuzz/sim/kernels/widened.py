@@ -78,9 +78,21 @@ def _histogram(call: Call) -> Any:
     return cpu_kernel(call.replace(**{"self": values.double()})).to(values.dtype)
 
 
+def _fused_sgd(call: Call) -> Any:
+    """In half precision, the CPU steps only the elements that do not fill a whole vector."""
+    lists = {name: call[name] for name in call.operator.written}
+    wide = {name: [widen(each) for each in tensors] for name, tensors in lists.items()}
+    result = cpu_kernel(call.replace(**wide))
+    for name, tensors in lists.items():
+        for tensor, values in zip(tensors, wide[name], strict=True):
+            tensor.copy_(values)
+    return result
+
+
 KERNELS: dict[str, Kernel] = {
     **dict.fromkeys(_FAMILIES, in_float32),
     "native_group_norm": _group_norm,
+    "_fused_sgd": _fused_sgd,
     "histc": _histogram,
     **dict.fromkeys(["_embedding_bag_backward", "_embedding_bag_dense_backward"], _bag_backward),
 }

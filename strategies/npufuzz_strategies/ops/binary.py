@@ -14,6 +14,7 @@ op = family("binary", out=True)
 NUMBER = Scalar(promoting=True)
 FACTOR = Scalar(within=(-256, 256))
 SUBTRACTABLE = NUMBERS + COMPLEX
+NUMBER_FIRST_SHARE = 0.1
 _FORMS = (*["tensor"] * 4, "smaller first", "crossed", "0-d", "same", "scalar", "scalar")
 
 
@@ -71,14 +72,19 @@ def binary(
     dtypes: tuple[str, ...] = REALS,
     scalars: tuple[Any, ...] = (NUMBER,),
     usually: tuple[float, float] | None = None,
+    number_first: bool = False,
     **options: Any,
 ) -> None:
-    """An op of another family must pass `family=`."""
+    """An op of another family must pass `family=`. `number_first` is for an op that has an
+    overload for `function(2, tensor)`."""
     inplace = hasattr(torch.Tensor, f"{function.__name__}_")
 
     @op(function, dtypes=dtypes, inplace=inplace, promotes=True, **options)
     def strategy(draw: Draw) -> Call:
-        return call(*pair(draw, scalars=scalars, usually=usually))
+        input, other = pair(draw, scalars=scalars, usually=usually)
+        if number_first and isinstance(other, Operand) and draw.chance(NUMBER_FIRST_SHARE):
+            return call(draw.choice(*scalars), other)
+        return call(input, other)
 
 
 def scaling_error(eps: float, input: Any, other: Any, alpha: Any = 1) -> Any:
@@ -116,7 +122,7 @@ binary(torch.mul, dtypes=EVERY, scalars=(NUMBER, NUMBER, 0.1), common=True)
 binary(torch.atan2, policy=Policy(approximates=True), scalars=())
 binary(torch.hypot, dtypes=FLOATS, scalars=())
 binary(torch.logaddexp, policy=Policy(approximates=True, logarithm=True), dtypes=FLOATS, scalars=())
-binary(torch.xlogy, policy=Policy(approximates=True), usually=(0.01, 8.0))
+binary(torch.xlogy, policy=Policy(approximates=True), usually=(0.01, 8.0), number_first=True)
 binary(torch.copysign, policy=Policy(exact=True, undefined=_sign_of_nan))
 
 

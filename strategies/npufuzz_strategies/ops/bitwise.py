@@ -15,7 +15,13 @@ _BITS = (*INTEGERS, "bool", "bool")
 
 for _function in (torch.bitwise_and, torch.bitwise_or, torch.bitwise_xor):
     binary(
-        _function, policy=EXACT, dtypes=_BITS, scalars=(Scalar(),), backward=False, family="bitwise"
+        _function,
+        policy=EXACT,
+        dtypes=_BITS,
+        scalars=(Scalar(),),
+        number_first=True,
+        backward=False,
+        family="bitwise",
     )
 
 

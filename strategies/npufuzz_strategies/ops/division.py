@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from npufuzz_strategies.model.dtypes import EVERY, NUMBERS
-from npufuzz_strategies.ops.binary import NUMBER, binary, pair, wide, wraps
+from npufuzz_strategies.ops.binary import NUMBER, NUMBER_FIRST_SHARE, binary, pair, wide, wraps
 from npufuzz_strategies.registry import family
 from npufuzz_strategies.spec.draw import Call, Draw, Operand, Scalar, call
 from npufuzz_strategies.spec.policy import Policy
@@ -51,10 +51,16 @@ _REMAINDER = Policy(term=_remainder_error, undefined=wraps)
 
 
 @op(torch.fmod, policy=_REMAINDER)
-@op(torch.remainder, policy=_REMAINDER)
 @op(torch.floor_divide, policy=_QUOTIENT, backward=False)
 def whole_division(draw: Draw) -> Call:
     return call(*_operands(draw))
+
+
+@op(torch.remainder, policy=_REMAINDER)
+def remainder(draw: Draw) -> Call:
+    input, other = _operands(draw)
+    number_first = isinstance(other, Operand) and draw.chance(NUMBER_FIRST_SHARE)
+    return call(NUMBER if number_first else input, other)
 
 
 # Separate from `div`, which also takes booleans, complex numbers and integer zeros.

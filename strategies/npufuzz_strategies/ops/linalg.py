@@ -25,12 +25,16 @@ def _steps(input: torch.Tensor, *args: Any, **kwargs: Any) -> int:
     return 64 * max(input.shape[-2:])
 
 
+_FACTORISING = Policy(length=_steps, normwise=True, unit="matmul")
+
+
 def _linalg(function: Callable[..., Any], **policy: Any) -> Callable[[Strategy], Strategy]:
     return op(
         function,
         name=function.__name__.removeprefix("linalg_"),
-        policy=replace(Policy(length=_steps, normwise=True, unit="matmul"), **policy),
-        # A gradient would depend on the same free signs as the factors do.
+        policy=replace(_FACTORISING, **policy),
+        # A gradient would depend on the same free signs as the factors do. The `_sign_free` ops
+        # have one that does not.
         backward="canonical" not in policy,
     )
 
@@ -123,13 +127,16 @@ def _qr_without_signs(q: torch.Tensor, r: torch.Tensor) -> list[torch.Tensor]:
     return [q @ r, q.mH @ q, r.tril().abs()]
 
 
-@_linalg(torch.linalg.qr, canonical=_qr_without_signs)
-def qr(draw: Draw) -> Call:
+def _independent_columns(draw: Draw) -> Operand:
     size = _size(draw)
     rows, columns = draw.choice((size, size), (size + 3, size), (2 * size, size), (size, size + 2))
     # Only independent leading columns fix the diagonal of R.
-    matrices = _matrices(draw, *_batch(draw), rows, columns, shuffled=rows >= columns)
-    return call(matrices, mode=draw.maybe("complete"))
+    return _matrices(draw, *_batch(draw), rows, columns, shuffled=rows >= columns)
+
+
+@_linalg(torch.linalg.qr, canonical=_qr_without_signs)
+def qr(draw: Draw) -> Call:
+    return call(_independent_columns(draw), mode=draw.maybe("complete"))
 
 
 def _svd_without_signs(u: torch.Tensor, s: torch.Tensor, vh: torch.Tensor) -> list[torch.Tensor]:
@@ -156,6 +163,74 @@ def _eigh_without_signs(values: torch.Tensor, vectors: torch.Tensor) -> list[tor
 @_linalg(torch.linalg.eigh, canonical=_eigh_without_signs)
 @_linalg(torch.linalg.eigvalsh)
 def eigh(draw: Draw) -> Call:
+    return call(_square(draw, shuffled=False), UPLO=draw.maybe("U"))
+
+
+def qr_sign_free(input: torch.Tensor) -> list[torch.Tensor]:
+    """The one factorisation in which the diagonal of R is positive."""
+    q, r = torch.linalg.qr(input)
+    signs = r.detach().diagonal(0, -2, -1).sgn()
+    return [q * signs.unsqueeze(-2), r * signs.conj().unsqueeze(-1)]
+
+
+def weighted_columns(vectors: torch.Tensor) -> torch.Tensor:
+    """With equal weights, or the values as weights, most terms of a gradient would cancel."""
+    weights = torch.arange(1, vectors.size(-1) + 1) / 8
+    return vectors * weights.to(vectors.device, vectors.dtype)
+
+
+def svd_sign_free(input: torch.Tensor, **kwargs: Any) -> list[torch.Tensor]:
+    """Each product holds a vector's sign twice."""
+    u, s, vh = torch.linalg.svd(input, **kwargs)
+    u, vh = u[..., : s.size(-1)], vh[..., : s.size(-1), :]
+    return [weighted_columns(u) @ vh, weighted_columns(u) @ u.mH, s]
+
+
+def eigh_sign_free(input: torch.Tensor, **kwargs: Any) -> list[torch.Tensor]:
+    """The product holds each vector's sign twice."""
+    values, vectors = torch.linalg.eigh(input, **kwargs)
+    return [weighted_columns(vectors) @ vectors.mH, values]
+
+
+def _too_close(values: torch.Tensor, distances: torch.Tensor) -> bool:
+    """Then the vectors are not unique. No draw is like that, but a shrunk case may be."""
+    return bool(distances.numel()) and not distances.abs().min() > values.abs().max() / 1024
+
+
+def _has_dependent_columns(input: torch.Tensor) -> bool:
+    r = torch.linalg.qr(input).R
+    return _too_close(r, r.diagonal(0, -2, -1))
+
+
+def _singular_values_meet(input: torch.Tensor, **kwargs: Any) -> bool:
+    values = torch.linalg.svdvals(input)
+    return _too_close(values, torch.cat([values.diff(), values], -1))
+
+
+def _eigenvalues_meet(input: torch.Tensor, **kwargs: Any) -> bool:
+    values = torch.linalg.eigvalsh(input, **kwargs)
+    return _too_close(values, values.diff())
+
+
+def _sign_free(
+    function: Callable[..., Any], undefined: Callable[..., bool]
+) -> Callable[[Strategy], Strategy]:
+    policy = replace(_FACTORISING, composite=True, undefined=undefined)
+    return op(function, policy=policy, out=False)
+
+
+@_sign_free(qr_sign_free, _has_dependent_columns)
+def _qr_sign_free(draw: Draw) -> Call:
+    return call(_independent_columns(draw))
+
+
+@_sign_free(svd_sign_free, _singular_values_meet)
+def _svd_sign_free(draw: Draw) -> Call:
+    return call(_oblong(draw), full_matrices=draw.maybe(False))
+
+
+@_sign_free(eigh_sign_free, _eigenvalues_meet)
+def _eigh_sign_free(draw: Draw) -> Call:
     return call(_square(draw, shuffled=False), UPLO=draw.maybe("U"))
 
 

@@ -1,4 +1,4 @@
-"""What optimisers run: ops on whole lists of tensors, and a fused step."""
+"""What optimisers run: ops on whole lists of tensors."""
 
 import math
 from dataclasses import replace
@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from npufuzz_strategies.model.case import Shape
-from npufuzz_strategies.model.dtypes import EVERY, FLOATS, INEXACT, NUMBERS
+from npufuzz_strategies.model.dtypes import EVERY, INEXACT, NUMBERS
 from npufuzz_strategies.ops.binary import FACTOR, NUMBER, SCALED, SUBTRACTABLE, beyond_range
 from npufuzz_strategies.ops.ternary import ADDCDIV, ADDCMUL, LERP, WEIGHT
 from npufuzz_strategies.ops.unary import APPROXIMATED, POSITIVE
@@ -19,18 +19,21 @@ op = family("optimisers")
 # Kernels take from a few dozen to over a hundred tensors in one launch.
 _MOST_TENSORS = 160
 _TINY = ((1,), (2,), (3,), (), (2, 2), (5,), (1, 3))
+# Sharding leaves some parameters empty. They take a place in a launch, and bring no work.
+_EMPTY = ((0,), (0, 3))
 
 
-def _shapes(draw: Draw, least: int = 0) -> list[Shape]:
-    count = draw.count(most=_MOST_TENSORS)
+def list_shapes(draw: Draw, least: int = 0, count: int | None = None) -> list[Shape]:
+    count = count or draw.count(most=_MOST_TENSORS)
     shapes = [draw.shape(max_rank=4, least=least) for _ in range(count if count < 5 else 1)]
-    shapes += [draw.choice(*_TINY) for _ in range(count - len(shapes))]
+    others = _TINY + _EMPTY * (0 if least else draw.choice(0, 1, 4))
+    shapes += [draw.choice(*others) for _ in range(count - len(shapes))]
     # The first shape gets most of the budget.
     first = draw.integer(0, count - 1)
     return [*shapes[first:], *shapes[:first]]
 
 
-def _tensors(shapes: list[Shape], **options: Any) -> tuple[Operand, ...]:
+def tensors_of(shapes: list[Shape], **options: Any) -> tuple[Operand, ...]:
     return tuple(tensor(*shape, **options) for shape in shapes)
 
 
@@ -41,7 +44,9 @@ def _for_each(callback: Function | None) -> Function | None:
 
     def answers(*args: Any, **kwargs: Any) -> list[Any]:
         count = next(len(each) for each in args if isinstance(each, tuple))
-        columns = [each if isinstance(each, tuple) else [each] * count for each in args]
+        # Only a tensor of numbers, one for each, has a dimension.
+        own = (isinstance(each, tuple) or getattr(each, "ndim", 0) for each in args)
+        columns = [each if has else [each] * count for each, has in zip(args, own, strict=True)]
         return [callback(*row, **kwargs) for row in zip(*columns, strict=True)]
 
     return answers
@@ -59,18 +64,18 @@ def _foreach(name: str, policy: Policy, dtypes: tuple[str, ...], **options: Any)
 
 def _second(draw: Draw, shapes: list[Shape], number: Any, *more: Any) -> Any:
     """A list of tensors, a number, a list of numbers, or one of the op's further forms."""
-    others = _tensors(shapes)
+    others = tensors_of(shapes)
     return draw.choice(others, others, number, (number,) * len(shapes), *more)
 
 
 def _sum(draw: Draw, *more: Any) -> Call:
-    shapes = _shapes(draw)
+    shapes = list_shapes(draw)
     other = _second(draw, shapes, NUMBER, *more)
     if isinstance(other, Operand):
         # Without `alpha`, torch treats this tensor as a number.
-        return call(_tensors(shapes), other, alpha=FACTOR)
+        return call(tensors_of(shapes), other, alpha=FACTOR)
     scalable = isinstance(other, tuple) and isinstance(other[0], Operand)
-    return call(_tensors(shapes), other, alpha=draw.maybe(FACTOR) if scalable else None)
+    return call(tensors_of(shapes), other, alpha=draw.maybe(FACTOR) if scalable else None)
 
 
 @_foreach("add", SCALED, EVERY, common=True)
@@ -87,52 +92,55 @@ def sub(draw: Draw) -> Call:
 @_foreach("mul", ROUNDED, EVERY)
 @_foreach("div", ROUNDED, EVERY)
 def product(draw: Draw) -> Call:
-    shapes = _shapes(draw)
-    return call(_tensors(shapes), _second(draw, shapes, NUMBER, tensor(), 0.999))
+    shapes = list_shapes(draw)
+    return call(tensors_of(shapes), _second(draw, shapes, NUMBER, tensor(), 0.999))
 
 
 @_foreach("maximum", EXACT, NUMBERS)
 def maximum(draw: Draw) -> Call:
-    shapes = _shapes(draw)
-    return call(_tensors(shapes), _second(draw, shapes, Scalar()))
+    shapes = list_shapes(draw)
+    return call(tensors_of(shapes), _second(draw, shapes, Scalar()))
 
 
 def _scaled_term(draw: Draw, input: Any, first: Any, second: Any) -> Call:
     if draw.choice(False, False, True):
-        return call(input, first, second, (FACTOR,) * len(input))
+        packed = Operand(
+            (len(input),), within=(1, 3), differentiable=False, host=True, contiguous=True
+        )
+        return call(input, first, second, draw.choice((FACTOR,) * len(input), packed))
     return call(input, first, second, value=draw.maybe(FACTOR))
 
 
 @_foreach("addcmul", ADDCMUL, SUBTRACTABLE, params="input first second scalars")
 def addcmul(draw: Draw) -> Call:
-    shapes = _shapes(draw)
-    first = _tensors(shapes)
-    return _scaled_term(draw, _tensors(shapes), first, draw.choice(_tensors(shapes), first))
+    shapes = list_shapes(draw)
+    first = tensors_of(shapes)
+    return _scaled_term(draw, tensors_of(shapes), first, draw.choice(tensors_of(shapes), first))
 
 
 @_foreach("addcdiv", ADDCDIV, INEXACT, params="input first second scalars")
 def addcdiv(draw: Draw) -> Call:
-    shapes = _shapes(draw)
+    shapes = list_shapes(draw)
     # Autograd's formula for the divisors raises an IndexError on most shapes.
-    divisors = _tensors(shapes, differentiable=False)
-    return _scaled_term(draw, _tensors(shapes), _tensors(shapes), divisors)
+    divisors = tensors_of(shapes, differentiable=False)
+    return _scaled_term(draw, tensors_of(shapes), tensors_of(shapes), divisors)
 
 
 @_foreach("lerp", LERP, INEXACT, params="input end weight")
 def lerp(draw: Draw) -> Call:
-    shapes = _shapes(draw)
-    weight = draw.choice(WEIGHT, 0.1, (WEIGHT,) * len(shapes), _tensors(shapes, usually=(0, 1)))
-    return call(_tensors(shapes), _tensors(shapes), weight)
+    shapes = list_shapes(draw)
+    weight = draw.choice(WEIGHT, 0.1, (WEIGHT,) * len(shapes), tensors_of(shapes, usually=(0, 1)))
+    return call(tensors_of(shapes), tensors_of(shapes), weight)
 
 
 @_foreach("sqrt", APPROXIMATED, EVERY)
 def sqrt(draw: Draw) -> Call:
-    return call(_tensors(_shapes(draw), usually=POSITIVE))
+    return call(tensors_of(list_shapes(draw), usually=POSITIVE))
 
 
 @_foreach("neg", EXACT, SUBTRACTABLE)
 def neg(draw: Draw) -> Call:
-    return call(_tensors(_shapes(draw)))
+    return call(tensors_of(list_shapes(draw)))
 
 
 @op(
@@ -144,10 +152,10 @@ def neg(draw: Draw) -> Call:
     backward=False,
 )
 def copy(draw: Draw) -> Call:
-    shapes = _shapes(draw)
+    shapes = list_shapes(draw)
     # Every dtype holds these, so the cast is defined.
     cast = {"dtype": draw.choice("float32", "float16"), "within": (0, 100)} if draw.flag() else {}
-    return call(_tensors(shapes), _tensors(shapes, **cast))
+    return call(tensors_of(shapes), tensors_of(shapes, **cast), non_blocking=draw.maybe(True))
 
 
 def _powers_beyond_range(
@@ -168,51 +176,9 @@ _NORM = Policy(
 @op(torch._foreach_norm, policy=_NORM, dtypes=INEXACT)
 def norm(draw: Draw) -> Call:
     order = draw.choice(None, 2, 1, math.inf, 3, 0.5)
-    shapes = _shapes(draw, least=int(order == math.inf))
+    shapes = list_shapes(draw, least=int(order == math.inf))
     if draw.choice(False, False, False, True):
         # It may only widen.
         wider = DTypeArgument(("float32", "float64"))
-        return call(_tensors(shapes, dtype="float16"), ord=order, dtype=wider)
-    return call(_tensors(shapes), ord=order)
-
-
-def fused_adam_step(
-    input: Any, gradient: Any, mean: Any, square: Any, peak: Any, *, step: int, **options: Any
-) -> list[torch.Tensor]:
-    # The kernel writes to all of these, and assumes that they have one layout.
-    state = [
-        [each.clone(memory_format=torch.contiguous_format) for each in tensors]
-        for tensors in (input, gradient, mean, square, peak)
-    ]
-    steps = [torch.full((), step, dtype=torch.float32, device=each.device) for each in input]
-    kernel: Any = torch._fused_adamw_ if options.pop("decoupled", False) else torch._fused_adam_
-    defaults = {"weight_decay": 0.0, "maximize": False}
-    kernel(*state, steps, amsgrad=bool(peak), **defaults | options)
-    return [*state[0], *state[2], *state[3], *state[4]]
-
-
-@op(
-    fused_adam_step,
-    name="_fused_adam",
-    policy=Policy(composite=True),
-    dtypes=FLOATS,
-    params="input gradient mean square peak",
-    backward=False,
-    aten="_fused_adamw",
-)
-def adam(draw: Draw) -> Call:
-    shapes = _shapes(draw)
-    return call(
-        *(_tensors(shapes, within=(-4, 4)) for _ in range(3)),
-        _tensors(shapes, within=POSITIVE),
-        _tensors(shapes, within=POSITIVE) if draw.flag() else (),
-        step=draw.choice(1, 2, 10, 1000),
-        lr=draw.choice(0.5, 0.125, 0.001),
-        # Float32 holds these, and 1 - beta**step cancels little.
-        beta1=draw.choice(0.875, 0.5, 0.0),
-        beta2=draw.choice(0.9375, 0.5),
-        eps=draw.choice(1e-8, 0.25),
-        weight_decay=draw.maybe(0.25, 0.01),
-        maximize=draw.maybe(True),
-        decoupled=draw.maybe(True),
-    )
+        return call(tensors_of(shapes, dtype="float16"), ord=order, dtype=wider)
+    return call(tensors_of(shapes), ord=order)

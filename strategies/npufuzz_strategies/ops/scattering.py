@@ -155,6 +155,36 @@ def scatter_reduce(draw: Draw) -> Call:
     )
 
 
+def _as_scatter_reduce(*args: Any, reduce: str) -> tuple[tuple[Any, ...], str]:
+    input, dim, index, src = args
+    if not isinstance(src, torch.Tensor):
+        src = input.new_full(index.shape, src)
+    return (input, dim, index, src), "sum" if reduce == "add" else "prod"
+
+
+def _older_reduce_length(*args: Any, reduce: str) -> Any:
+    return _most_writes(torch.scatter_add)(*_as_scatter_reduce(*args, reduce=reduce)[0])
+
+
+def _older_reduce_term(eps: float, *args: Any, reduce: str) -> Any:
+    args, reduce = _as_scatter_reduce(*args, reduce=reduce)
+    return _reduce_term(eps, *args, reduce=reduce)
+
+
+# Separate from `scatter`, which is exact and has a gradient.
+@op(
+    torch.scatter,
+    name="scatter_with_reduce",
+    policy=Policy(length=_older_reduce_length, term=_older_reduce_term),
+    dtypes=NUMBERS,
+    params="input dim index src",
+    backward=False,
+)
+def scatter_with_reduce(draw: Draw) -> Call:
+    *where, source = _scattered(draw)
+    return call(*where, draw.choice(source, Scalar()), reduce=draw.choice("add", "multiply"))
+
+
 def _put_adding(input: torch.Tensor, indices: Any, values: torch.Tensor) -> Any:
     return torch.ops.aten.index_put(input, indices, values, True)
 

@@ -80,7 +80,8 @@ def searchsorted(draw: Draw) -> Call:
 )
 def bucketize(draw: Draw) -> Call:
     boundaries, input, _ = _search(draw, (draw.size(),), draw.shape())
-    return call(input, boundaries, out_int32=draw.maybe(True), right=draw.maybe(True))
+    sought = draw.choice(*[input] * 7, Scalar(promoting=True))
+    return call(sought, boundaries, out_int32=draw.maybe(True), right=draw.maybe(True))
 
 
 def _repeating(draw: Draw) -> tuple[Operand, dict[str, Any]]:

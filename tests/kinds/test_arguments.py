@@ -84,11 +84,12 @@ def test_a_parameter_that_is_left_out_or_held_still_is_noticed(monkeypatch):
 
 
 @needs_sim
-def test_fused_adam_that_ignores_the_grad_scaler_is_found(cli):
-    fault = "adam_ignores_grad_scaler"
+@pytest.mark.parametrize("fault", ["adam_ignores_grad_scale", "adam_ignores_found_inf"])
+def test_fused_adam_that_ignores_the_grad_scaler_is_found(cli, fault):
     finding, case = found_and_replayed(cli, fault, "--op _fused_adam --max-cases 32")
     assert finding["kind"] == "wrong_value"
-    assert {"grad_scale", "found_inf"} & case["steps"][0]["kwargs"].keys()
+    given = {"grad_scale", "found_inf"} & case["steps"][0]["kwargs"].keys()
+    assert given == {fault.removeprefix("adam_ignores_")}
 
 
 @needs_sim

@@ -11,11 +11,20 @@ _LISTS = ("self", "grads", "exp_avgs", "exp_avg_sqs", "max_exp_avg_sqs", "state_
 
 @fault(
     *_FUSED_ADAM,
-    summary="Fused Adam ignores grad_scale and found_inf",
+    summary="Fused Adam does not divide the gradients by grad_scale",
     source=f"{PYTORCH}/pull/186360",
 )
-def adam_ignores_grad_scaler(kernel: Kernel, call: Call) -> Any:
-    return kernel(call.replace(grad_scale=None, found_inf=None))
+def adam_ignores_grad_scale(kernel: Kernel, call: Call) -> Any:
+    return kernel(call.replace(grad_scale=None))
+
+
+@fault(
+    *_FUSED_ADAM,
+    summary="Fused Adam takes a step that found_inf says to skip",
+    source=f"{PYTORCH}/pull/186360",
+)
+def adam_ignores_found_inf(kernel: Kernel, call: Call) -> Any:
+    return kernel(call.replace(found_inf=None))
 
 
 @fault(

@@ -56,6 +56,7 @@ class Shrinker:
         # A graph is built anew for each value of a constant.
         self._repeat(simplifications.without_graph_features)
         self._repeat(simplifications.shorter_lists)
+        self._repeat(simplifications.tiny_list_items)
         self._repeat(dimensions.ungroup)
         while any(map(self._attempt, leaps(self.best.case, self._roles))):
             pass

@@ -17,6 +17,7 @@ from npufuzz_strategies.model.layouts import LAYOUTS, Layout
 from npufuzz_strategies.model.values import values_of
 
 _DTYPE_ORDER = list(DTYPES)
+_LONG_LIST = 8
 _EACH_VALUE_UP_TO = 36
 
 
@@ -139,6 +140,21 @@ def shorter_lists(case: Case, roles: Roles) -> Iterator[Case]:
             if len(step.upstream) == length:
                 shorter = replace(shorter, upstream=step.upstream[part])
             yield case.with_step(shorter)
+
+
+def tiny_list_items(case: Case, roles: Roles) -> Iterator[Case]:
+    """A long list that cannot be cut takes hundreds of trials to shrink tensor by tensor."""
+    lists = (each for each in case.step.args if isinstance(each, tuple) and len(each) > _LONG_LIST)
+    listed = {
+        x.name: case.tensors.get(x.name) for each in lists for x in each if isinstance(x, Ref)
+    }
+    tiny = {
+        name: Tensor(() if tensor.elements else (0,), tensor.dtype, (1,))
+        for name, tensor in listed.items()
+        if tensor is not None
+    }
+    if tiny:
+        yield case.with_tensors(tiny)
 
 
 def simpler_placements(case: Case, roles: Roles) -> Iterator[Case]:

@@ -12,7 +12,7 @@ from tests.support import needs_sim
 @needs_sim
 def test_a_missing_term_in_the_gradient_of_a_complex_svd_is_found(cli):
     fault = "svd_grad_drops_phase"
-    options = "--op svd_sign_free --max-elements 16 --max-cases 64"
+    options = "--op svd_sign_free --max-elements 16 --max-cases 128"
     finding, case = found_and_replayed(cli, fault, options)
     assert finding["kind"] == "wrong_gradient"
     assert case["tensors"]["input"]["dtype"].startswith("complex")

@@ -186,14 +186,13 @@ class Loaded:
                 return call, lambda results, _: list(results[: 1 + asked])
             case "_fused_adam_" | "_fused_adamw_" as name:
                 options = {k: v for k, v in call.kwargs.items() if v is not None and k != "amsgrad"}
-                if any(isinstance(each, Operand) for each in options.values()):
-                    raise NotCovered("the catalogue does not draw its options as tensors")
                 options["step"] = int(self.operands[self._place[id(next(leaves(call.args[5])))]])
                 options["decoupled"] = name == "_fused_adamw_"
-                # It also lists the gradient among what it writes.
+                # It lists the gradient among what it writes, but only a scale changes it.
+                unscaled = slice(1, 2 if "grad_scale" in options else 1)
                 return (
                     Call("aten::_fused_adam", call.args[:5], options),
-                    lambda results, _: [results[0], *results[2:]],
+                    lambda results, _: [results[0], *results[2:], *results[unscaled]],
                 )
         return call, _as_they_are
 

@@ -1,6 +1,7 @@
 """Every parameter that an op declares is drawn, and a bug behind a rare one is found."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -32,6 +33,9 @@ NOT_DRAWN = {
         scatter.reduce bernoulli.p bernoulli.p:tensor circular_pad.value qr_sign_free.mode
         embedding.max_norm embedding.norm_type embedding_bag.max_norm embedding_bag.norm_type
         upsample_bilinear2d.antialias upsample_bicubic2d.antialias
+        _foreach_addcmul.scalars:tensor _foreach_addcdiv.scalars:tensor
+        _foreach_addcmul_tensor.scalars _foreach_addcmul_tensor.value
+        _foreach_addcdiv_tensor.scalars _foreach_addcdiv_tensor.value
         compute_uv compute_v forward onesided""",
     "torch refuses it in this mode": """
         upsample_nearest1d.align_corners upsample_nearest2d.align_corners
@@ -105,3 +109,18 @@ for found_inf in (0.0, 1.0):
 """
     # The first step is lr * g / (|g| + eps), with g = 8 / 4.
     assert printed_on_sim(script) == pytest.approx([0.75, 2, 1, 8])
+
+
+@needs_sim
+@pytest.mark.parametrize(("fault", "status"), [("--fault adam_ignores_grad_scale", 1), ("", 0)])
+def test_an_audit_judges_a_scaled_step(cli, fault, status):
+    Path("train.py").write_text("""import torch, torch_npu
+p = torch.ones(3).npu()
+p.grad = torch.full((3,), 8.0).npu()
+adam = torch.optim.Adam([p], lr=torch.tensor(0.5).npu(), fused=True)
+adam.grad_scale, adam.found_inf = torch.tensor(4.0).npu(), torch.tensor(0.0).npu()
+adam.step()
+""")
+    ran = cli(f"audit --json --target sim {fault} train.py")
+    assert ran.status == status, ran.err
+    assert ran.json["ops"]["_fused_adam"]["failed" if status else "passed"] == 1

@@ -52,12 +52,12 @@ def _for_each(callback: Function | None) -> Function | None:
     return answers
 
 
-def _foreach(name: str, policy: Policy, dtypes: tuple[str, ...], **options: Any) -> Function:
+def _foreach(kernel: str, policy: Policy, dtypes: tuple[str, ...], **options: Any) -> Function:
     return op(
-        getattr(torch, f"_foreach_{name}"),
+        getattr(torch, f"_foreach_{kernel}"),
         policy=replace(policy, term=_for_each(policy.term), undefined=_for_each(policy.undefined)),
         dtypes=dtypes,
-        inplace=getattr(torch, f"_foreach_{name}_"),
+        inplace=getattr(torch, f"_foreach_{kernel}_"),
         **options,
     )
 
@@ -104,10 +104,7 @@ def maximum(draw: Draw) -> Call:
 
 def _scaled_term(draw: Draw, input: Any, first: Any, second: Any) -> Call:
     if draw.choice(False, False, True):
-        packed = Operand(
-            (len(input),), within=(1, 3), differentiable=False, host=True, contiguous=True
-        )
-        return call(input, first, second, draw.choice((FACTOR,) * len(input), packed))
+        return call(input, first, second, (FACTOR,) * len(input))
     return call(input, first, second, value=draw.maybe(FACTOR))
 
 
@@ -124,6 +121,18 @@ def addcdiv(draw: Draw) -> Call:
     # Autograd's formula for the divisors raises an IndexError on most shapes.
     divisors = tensors_of(shapes, differentiable=False)
     return _scaled_term(draw, tensors_of(shapes), tensors_of(shapes), divisors)
+
+
+# Separate from those two, since these overloads have no gradient.
+_PACKED = {"params": "input first second scalars", "backward": False}
+
+
+@_foreach("addcdiv", ADDCDIV, INEXACT, name="_foreach_addcdiv_tensor", **_PACKED)
+@_foreach("addcmul", ADDCMUL, SUBTRACTABLE, name="_foreach_addcmul_tensor", **_PACKED)
+def scaled_by_a_tensor(draw: Draw) -> Call:
+    shapes = list_shapes(draw)
+    scalars = Operand((len(shapes),), within=(1, 3), host=True, contiguous=True)
+    return call(*(tensors_of(shapes) for _ in range(3)), scalars)
 
 
 @_foreach("lerp", LERP, INEXACT, params="input end weight")

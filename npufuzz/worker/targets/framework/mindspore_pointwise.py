@@ -25,6 +25,12 @@ def _arithmetic(entry: Entry) -> Entry:
     return only(entry, some_number, "MindSpore documents that not both operands may be bool")
 
 
+def _tensor_first(entry: Entry) -> Entry:
+    return only(
+        entry, lambda input, other: isinstance(input, Value), "its first operand is a number"
+    )
+
+
 def _with_numbers(entry: Entry) -> Entry:
     """Beside a Python number, a 0-d tensor takes the number's dtype, and not the reverse."""
 
@@ -84,20 +90,26 @@ _OF_SEVERAL: dict[str, Entry] = {
         for op in ("mul", "div", "floor_divide", "maximum", "minimum")
     },
     "div_rounding": like(OPS.div, "rounding_mode"),
-    "remainder": only(
-        like(OPS.remainder),
-        lambda input, other: not input.inexact and input.dtype != "int64",
-        "MindSpore documents that it is inaccurate above 2048",
+    "remainder": _tensor_first(
+        only(
+            like(OPS.remainder),
+            lambda input, other: not input.inexact and input.dtype != "int64",
+            "MindSpore documents that it is inaccurate above 2048",
+        )
     ),
     **alike(OPS, "fmod pow atan2 hypot logaddexp copysign fmax"),
     "xlogy": only(
-        like(OPS.xlogy),
+        _tensor_first(like(OPS.xlogy)),
         lambda input, other: isinstance(other, Value) or input.dtype != "float16",
         "it needs torch's type promotion",
     ),
     **alike(OPS, "eq ne le gt ge logical_and logical_or logical_xor logical_not"),
     "lt": like(OPS.less),
-    **alike(OPS, "bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift"),
+    **{
+        op: _tensor_first(like(getattr(OPS, op)))
+        for op in ("bitwise_and", "bitwise_or", "bitwise_xor")
+    },
+    **alike(OPS, "bitwise_left_shift bitwise_right_shift"),
     "bitwise_not": like(OPS.invert),
     **dict.fromkeys(("clamp", "clamp_min", "clamp_max"), like(OPS.clamp, "min", "max")),
     **alike(OPS, "where masked_fill"),

@@ -30,6 +30,7 @@ NOT_DRAWN = {
         max_pool2d_with_indices.return_indices max_pool3d_with_indices.return_indices""",
     "another op of the catalogue draws it": """
         round.decimals div.rounding_mode where.self where.other max.other:tensor min.other:tensor
+        remainder.self remainder_of_number.self:tensor remainder_of_number.other
         scatter.reduce bernoulli.p bernoulli.p:tensor circular_pad.value qr_sign_free.mode
         embedding.max_norm embedding.norm_type embedding_bag.max_norm embedding_bag.norm_type
         upsample_bilinear2d.antialias upsample_bicubic2d.antialias

@@ -24,7 +24,7 @@ def drawn(op, count):
 @needs_sim
 def test_an_empty_tensor_in_the_last_slot_of_a_launch_is_found(cli):
     fault = "adam_empty_in_last_slot"
-    options = "--op adamw_steps --max-cases 80"
+    options = "--op adamw_steps --max-cases 48"
     finding, case = found_and_replayed(cli, fault, options)
     (step,) = case["steps"]
     sizes = [math.prod(case["tensors"][each["tensor"]]["shape"]) for each in step["args"][0]]

@@ -31,4 +31,4 @@ def _drop_phase_gradient(vectors: Tensor, dim: int) -> None:
         along = (unit.conj() * gradient).sum(dim, keepdim=True)
         return gradient - unit * (along - along.conj()) / 2
 
-    vectors.register_hook(without_it)  # type: ignore[no-untyped-call]
+    vectors.register_hook(without_it)

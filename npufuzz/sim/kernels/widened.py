@@ -79,7 +79,7 @@ def _histogram(call: Call) -> Any:
 
 
 def _fused_sgd(call: Call) -> Any:
-    """In half precision, the CPU steps only the elements that do not fill a whole vector."""
+    """In half precision, the CPU leaves out the elements that fill whole vectors."""
     lists = {name: call[name] for name in call.operator.written}
     wide = {name: [widen(each) for each in tensors] for name, tensors in lists.items()}
     result = cpu_kernel(call.replace(**wide))

@@ -14,7 +14,7 @@ op = family("binary", out=True)
 NUMBER = Scalar(promoting=True)
 FACTOR = Scalar(within=(-256, 256))
 SUBTRACTABLE = NUMBERS + COMPLEX
-NUMBER_FIRST_SHARE = 0.1
+_NUMBER_FIRST_SHARE = 0.1
 _FORMS = (*["tensor"] * 4, "smaller first", "crossed", "0-d", "same", "scalar", "scalar")
 
 
@@ -82,7 +82,7 @@ def binary(
     @op(function, dtypes=dtypes, inplace=inplace, promotes=True, **options)
     def strategy(draw: Draw) -> Call:
         input, other = pair(draw, scalars=scalars, usually=usually)
-        if number_first and isinstance(other, Operand) and draw.chance(NUMBER_FIRST_SHARE):
+        if number_first and isinstance(other, Operand) and draw.chance(_NUMBER_FIRST_SHARE):
             return call(draw.choice(*scalars), other)
         return call(input, other)
 

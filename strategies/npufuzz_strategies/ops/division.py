@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from npufuzz_strategies.model.dtypes import EVERY, NUMBERS
-from npufuzz_strategies.ops.binary import NUMBER, NUMBER_FIRST_SHARE, binary, pair, wide, wraps
+from npufuzz_strategies.ops.binary import NUMBER, binary, pair, wide, wraps
 from npufuzz_strategies.registry import family
-from npufuzz_strategies.spec.draw import Call, Draw, Operand, Scalar, call
+from npufuzz_strategies.spec.draw import Call, Draw, Operand, Scalar, call, tensor
 from npufuzz_strategies.spec.policy import Policy
 
 op = family("division", dtypes=NUMBERS, inplace=True, out=True, promotes=True)
@@ -51,16 +51,16 @@ _REMAINDER = Policy(term=_remainder_error, undefined=wraps)
 
 
 @op(torch.fmod, policy=_REMAINDER)
+@op(torch.remainder, policy=_REMAINDER)
 @op(torch.floor_divide, policy=_QUOTIENT, backward=False)
 def whole_division(draw: Draw) -> Call:
     return call(*_operands(draw))
 
 
-@op(torch.remainder, policy=_REMAINDER)
-def remainder(draw: Draw) -> Call:
-    input, other = _operands(draw)
-    number_first = isinstance(other, Operand) and draw.chance(NUMBER_FIRST_SHARE)
-    return call(NUMBER if number_first else input, other)
+# Separate from `remainder`, since this overload has no gradient.
+@op(torch.remainder, name="remainder_of_number", policy=_REMAINDER, inplace=False, backward=False)
+def remainder_of_number(draw: Draw) -> Call:
+    return call(NUMBER, tensor(*draw.shape(), within=draw.choice(*_DIVISORS)))
 
 
 # Separate from `div`, which also takes booleans, complex numbers and integer zeros.

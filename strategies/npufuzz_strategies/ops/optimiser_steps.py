@@ -137,7 +137,7 @@ def _optimiser(steps: Function, kernel: str) -> Callable[[Strategy], Strategy]:
     return op(steps, policy=policy, params="input gradient", aten=kernel)
 
 
-def _iterations(draw: Draw, **options: Any) -> Call:
+def _iterations(draw: Draw, fused_dtype: str | None = None, **options: Any) -> Call:
     way = draw.choice(None, "foreach", "foreach", "fused", "fused", "fused")
     long = way is not None and draw.flag()
     shapes = list_shapes(draw, count=draw.integer(*draw.choice(*_LONG_LISTS)) if long else None)
@@ -148,10 +148,11 @@ def _iterations(draw: Draw, **options: Any) -> Call:
         options["grad_scale"] = draw.choice(None, None, None, 2.0, 128.0)
         # Fused SGD leaves its momentum unwritten if it skips the first step.
         options["overflow_at"] = draw.choice(None, None, draw.integer(1, iterations - 1))
+    dtype = fused_dtype if way == "fused" else None
     return call(
-        tensors_of(shapes, within=(-4, 4)),
+        tensors_of(shapes, dtype=dtype, within=(-4, 4)),
         # Away from 0, where a gradient's square underflows in float16.
-        tensors_of(shapes, within=draw.choice((0.5, 4), (-4, -0.5))),
+        tensors_of(shapes, dtype=dtype, within=draw.choice((0.5, 4), (-4, -0.5))),
         iterations=iterations,
         weight_decay=draw.maybe(0.03125),
         maximize=draw.maybe(True),
@@ -162,8 +163,9 @@ def _iterations(draw: Draw, **options: Any) -> Call:
 @_optimiser(sgd_steps, "_fused_sgd")
 def _sgd(draw: Draw) -> Call:
     momentum = draw.choice(None, 0.5, 0.875, 0.875)
-    more = draw.choice({}, {"nesterov": True}, {"dampening": 0.25}) if momentum else {}
-    return _iterations(draw, momentum=momentum, **more)
+    more: Any = draw.choice({}, {"nesterov": True}, {"dampening": 0.25}) if momentum else {}
+    # In half precision, the CPU's fused kernel skips most of a tensor of 16 elements or more.
+    return _iterations(draw, "float32", momentum=momentum, **more)
 
 
 @_optimiser(adamw_steps, "_fused_adamw")

@@ -90,12 +90,10 @@ _OF_SEVERAL: dict[str, Entry] = {
         for op in ("mul", "div", "floor_divide", "maximum", "minimum")
     },
     "div_rounding": like(OPS.div, "rounding_mode"),
-    "remainder": _tensor_first(
-        only(
-            like(OPS.remainder),
-            lambda input, other: not input.inexact and input.dtype != "int64",
-            "MindSpore documents that it is inaccurate above 2048",
-        )
+    "remainder": only(
+        like(OPS.remainder),
+        lambda input, other: not input.inexact and input.dtype != "int64",
+        "MindSpore documents that it is inaccurate above 2048",
     ),
     **alike(OPS, "fmod pow atan2 hypot logaddexp copysign fmax"),
     "xlogy": only(

@@ -57,8 +57,15 @@ def whole_division(draw: Draw) -> Call:
     return call(*_operands(draw))
 
 
-# Separate from `remainder`, since this overload has no gradient.
-@op(torch.remainder, name="remainder_of_number", policy=_REMAINDER, inplace=False, backward=False)
+# Separate from `remainder`, since this overload has no gradient and no `out`.
+@op(
+    torch.remainder,
+    name="remainder_of_number",
+    policy=_REMAINDER,
+    inplace=False,
+    out=False,
+    backward=False,
+)
 def remainder_of_number(draw: Draw) -> Call:
     return call(NUMBER, tensor(*draw.shape(), within=draw.choice(*_DIVISORS)))
 

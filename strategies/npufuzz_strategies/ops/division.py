@@ -9,7 +9,7 @@ import torch
 from npufuzz_strategies.model.dtypes import EVERY, NUMBERS
 from npufuzz_strategies.ops.binary import NUMBER, binary, pair, wide, wraps
 from npufuzz_strategies.registry import family
-from npufuzz_strategies.spec.draw import Call, Draw, Operand, Scalar, call
+from npufuzz_strategies.spec.draw import Call, Draw, Operand, Scalar, call, tensor
 from npufuzz_strategies.spec.policy import Policy
 
 op = family("division", dtypes=NUMBERS, inplace=True, out=True, promotes=True)
@@ -55,6 +55,19 @@ _REMAINDER = Policy(term=_remainder_error, undefined=wraps)
 @op(torch.floor_divide, policy=_QUOTIENT, backward=False)
 def whole_division(draw: Draw) -> Call:
     return call(*_operands(draw))
+
+
+# Separate from `remainder`, since this overload has no gradient and no `out`.
+@op(
+    torch.remainder,
+    name="remainder_of_number",
+    policy=_REMAINDER,
+    inplace=False,
+    out=False,
+    backward=False,
+)
+def remainder_of_number(draw: Draw) -> Call:
+    return call(NUMBER, tensor(*draw.shape(), within=draw.choice(*_DIVISORS)))
 
 
 # Separate from `div`, which also takes booleans, complex numbers and integer zeros.

@@ -15,9 +15,10 @@ from npufuzz.common.edits.tensors import resized, with_array
 from npufuzz.common.model.audit import Sample, Saved
 from npufuzz.common.model.captured_calls import Call, Contents, Opaque, Operand
 from npufuzz.worker.builders.captures.cases import case_and_operands, case_of
-from npufuzz.worker.builders.captures.contents import contents_of
+from npufuzz.worker.builders.captures.contents import contents_of, slices_of
 from npufuzz.worker.builders.captures.matching import BAND, NOISE, NotCovered, function_of, match
 from npufuzz.worker.builders.captures.privacy import blurred, without_data_integers
+from npufuzz.worker.builders.kernel_calls import results_of
 from npufuzz.worker.execution.kernel_hooks import kernel_named
 from npufuzz.worker.oracle.arrays import flat
 from npufuzz.worker.oracle.pieces import Piece
@@ -28,7 +29,7 @@ _MOST_RESIDENT = 1 << 26
 # These kernels also give what their backward kernels need, each in its own way.
 _ONLY_THE_FIRST = (
     *("nll_loss_forward", "nll_loss2d_forward", "log_sigmoid_forward", "_embedding_bag"),
-    *("_scaled_dot_product", "npu_fusion_attention"),
+    *("_scaled_dot_product", "npu_fusion_attention", "multilabel_margin_loss_forward", "rrelu"),
 )
 
 _Select = Callable[[Sequence[torch.Tensor], Sequence[torch.Tensor]], list[torch.Tensor]]
@@ -37,14 +38,6 @@ _Select = Callable[[Sequence[torch.Tensor], Sequence[torch.Tensor]], list[torch.
 
 def _as_they_are(results: Sequence[torch.Tensor], _: object) -> list[torch.Tensor]:
     return list(results)
-
-
-def _as_softmax(result: torch.Tensor, scores: torch.Tensor, dim: Any) -> torch.Tensor:
-    """For a row that is all masked, it gives 0 where `softmax` gives NaN."""
-    hidden = scores.amax(dim, keepdim=True).isneginf()
-    if not hidden.any():
-        return result
-    return result.masked_fill(hidden, 0).masked_fill_(hidden & (result == 0), torch.nan)
 
 
 @contextmanager
@@ -124,7 +117,7 @@ class Loaded:
         args, kwargs = arguments()
         with _default_dtype(TORCH_OBJECTS[self.sample.default_dtype]):
             result = kernel.run(*args, **kwargs)
-        results = flatten(kernel.written(args, kwargs) if result is None else result)
+        results = flatten(results_of(result, kernel.written(args, kwargs)))
         return self._select(results, operands), operands
 
     def invented(self) -> Case:
@@ -172,10 +165,14 @@ class Loaded:
             case "native_batch_norm":
                 running = [self._place[id(each)] for each in call.args[3:5] if each is not None]
                 return call, lambda results, after: [results[0], *(after[n] for n in running)]
-            case "_safe_softmax":
-                return call, lambda results, after: [
-                    _as_softmax(results[0], after[0], call.args[1])
-                ]
+            case "_prelu_kernel_backward":
+                shape = self.operands[2].shape
+                return call, lambda results, _: [results[0], results[1].sum_to_size(shape)]
+            case "_amp_foreach_non_finite_check_and_unscale_":
+                # This is one item of a list, and any of the others may have set the flag.
+                gradient, flag, _ = self.operands
+                must_be_set = flag.any() or not all(x.isfinite().all() for x in slices_of(gradient))
+                return call, lambda results, _: [results[0], results[1] if must_be_set else flag]
             case "native_batch_norm_backward":
                 return self._as_a_gradient_of_batch_norm(*call.args)
             case name if name.startswith(_ONLY_THE_FIRST):

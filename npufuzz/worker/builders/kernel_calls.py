@@ -5,7 +5,7 @@ A wrong `mul` makes a hundred gradients wrong. If one call fails alone, the bug 
 
 import contextlib
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -25,6 +25,7 @@ from npufuzz_strategies.model.case import (
     Tensor,
     Variant,
     View,
+    leaves,
 )
 from npufuzz_strategies.model.dtypes import DTYPES
 from npufuzz_strategies.model.layouts import Layout, dense_strides
@@ -112,6 +113,12 @@ class _KernelCall:
             raise ValueError("too large to spell out, and other indices may be out of range")
         # What only a large tensor sets off seldom depends on its values.
         return ordinary(tensor)
+
+
+def results_of(returned: Any, written: Sequence[torch.Tensor]) -> list[Any]:
+    """An in-place kernel may return nothing, or only the first of the tensors that it writes."""
+    in_place = returned is None or any(returned is each for each in written)
+    return [each for each in leaves(written if in_place else returned) if each is not None]
 
 
 def geometry_of(value: torch.Tensor) -> Tensor:

@@ -26,6 +26,7 @@ from npufuzz.common.model.error_text import error_text, shortened
 from npufuzz.common.model.target import AUTO, TargetRequest
 from npufuzz.common.protocol import audit_stream as stream
 from npufuzz.worker.builders.captures.matching import has_an_op
+from npufuzz.worker.builders.kernel_calls import results_of
 from npufuzz.worker.execution.heap import trim_heap_after
 from npufuzz.worker.execution.kernel_hooks import Kernel, OuterKernels, kernel_name, without_modes
 from npufuzz.worker.recorder.arguments import computes, described_call
@@ -270,7 +271,7 @@ class Sampler:
                 getattr(torch.get_device_module(device), "synchronize", lambda: None)()
             for each in begun:
                 own = result if each.item is None or result is None else result[each.item]
-                results = [x for x in leaves(each.written if own is None else own) if x is not None]
+                results = results_of(own, each.written)
                 samples.append((each, each.file.finished(each.sample, results)))
         self._board.leave(self._thread.slot)
         self._send_samples(samples)

@@ -45,7 +45,7 @@ def device_of(args: Sequence[Any], kwargs: Mapping[str, Any]) -> torch.device | 
 
 
 def is_on_lists(name: str) -> bool:
-    return name.startswith(("aten::_foreach_", "aten::_fused_adam"))
+    return name.startswith(("aten::_foreach_", "aten::_amp_foreach_", "aten::_fused_adam"))
 
 
 def items_of(name: str, args: Sequence[Any]) -> Iterator[tuple[int | None, Sequence[Any]]]:

@@ -12,7 +12,9 @@ from npufuzz_strategies.ops.binary import FACTOR, pair, wide
 from npufuzz_strategies.ops.running_totals import limits_of
 from npufuzz_strategies.ops.unary import marked
 from npufuzz_strategies.registry import family
+from npufuzz_strategies.spec.dimensions import extent
 from npufuzz_strategies.spec.draw import Call, Draw, DTypeArgument, Operand, Scalar, call, tensor
+from npufuzz_strategies.spec.index_operands import MOST_LITERALS
 from npufuzz_strategies.spec.policy import EXACT, Policy
 
 op = family("activations")
@@ -126,7 +128,7 @@ def leaky_relu(draw: Draw) -> Call:
     return call(tensor(*draw.shape()), negative_slope=draw.choice(None, 0.2, FACTOR, FACTOR))
 
 
-@op(torch.prelu, params="input weight", aten="_prelu_kernel")
+@op(torch.prelu, params="input weight")
 def prelu(draw: Draw) -> Call:
     shape = draw.shape()
     channels = shape[1:2] or (1,)
@@ -187,6 +189,22 @@ def along_a_dim(draw: Draw) -> Call:
     input = marked(draw, (-math.inf, -10000.0) if masked else (), None)
     dtype = draw.choice(None, None, None, DTypeArgument(FLOATS))
     return call(input, dim=draw.dim(input.shape), dtype=dtype)
+
+
+@op(aten._safe_softmax, policy=replace(_NORMALISED, tail=lambda *args, **kwargs: 1.0))
+def safe_softmax(draw: Draw) -> Call:
+    """A row that is all masked gives zeros, where `softmax` gives NaN."""
+    drawn = along_a_dim(draw)
+    (input,), dim = drawn.args, drawn.kwargs["dim"]
+    shape = input.shape
+    count, length = math.prod(shape), extent(shape, dim)
+    if count and length <= MOST_LITERALS and draw.flag():
+        step = math.prod(shape[dim:][1:])
+        first = draw.choice(0, count - 1 - (length - 1) * step)
+        row = tuple((first + place * step, -math.inf) for place in range(length))
+        input = Operand(shape, within=(-4, 4), planted=row)
+    # Autograd's formula does not undo the cast.
+    return call(replace(input, differentiable="dtype" not in drawn.kwargs), **drawn.kwargs)
 
 
 def _scaled_tail(grad_output: torch.Tensor, input: torch.Tensor, **kwargs: Any) -> torch.Tensor:
@@ -256,3 +274,33 @@ def softmax_backward(draw: Draw) -> Call:
 @op(aten._log_softmax_backward_data, policy=_SUMMED, params="grad_output output", backward=False)
 def log_softmax_backward(draw: Draw) -> Call:
     return _softmax_gradient(draw, draw.choice((-4, 0), (-20, 0)))
+
+
+# `prelu` gives these kernels a weight that broadcasts.
+@op(aten._prelu_kernel, params="input weight")
+def prelu_kernel(draw: Draw) -> Call:
+    shape, shared = draw.shape(), draw.choice(False, False, True)
+    slopes = (1 if shared or axis != 1 else size for axis, size in enumerate(shape))
+    return call(tensor(*shape), tensor(*slopes))
+
+
+def _prelu_kernel_backward(
+    grad_output: torch.Tensor, input: torch.Tensor, weight: torch.Tensor
+) -> list[torch.Tensor]:
+    of_input, of_weight = torch.ops.aten._prelu_kernel_backward(grad_output, input, weight)
+    # torch_npu sums the weight's gradient, and the CPU leaves that to autograd.
+    return [of_input, of_weight.sum_to_size(weight.shape)]
+
+
+@op(
+    _prelu_kernel_backward,
+    policy=Policy(
+        length=lambda grad_output, input, weight: input.numel() // max(weight.numel(), 1),
+        composite=True,
+    ),
+    params="grad_output input weight",
+    backward=False,
+)
+def prelu_backward(draw: Draw) -> Call:
+    input, weight = prelu_kernel(draw).args
+    return call(tensor(*input.shape), input, weight)

@@ -81,23 +81,31 @@ def adaptive_avg_pool2d_backward(draw: Draw) -> Call:
     return call(tensor(*leading, *output), tensor(*leading, *image, differentiable=False))
 
 
-def adaptive_winners(outputs: list[torch.Tensor], input: torch.Tensor, **options: Any) -> Any:
+def _adaptive_winners(outputs: list[torch.Tensor], input: torch.Tensor, rank: int) -> Any:
     if len(outputs) == 1:
         return outputs
     sides, places = input.shape, outputs[0].shape
-    starts = [torch.arange(places[n]) * sides[n] // places[n] for n in (-2, -1)]
-    ends = [-(-torch.arange(1, places[n] + 1) * sides[n] // places[n]) for n in (-2, -1)]
+    starts = [torch.arange(places[n]) * sides[n] // places[n] for n in range(-rank, 0)]
+    ends = [-(-torch.arange(1, places[n] + 1) * sides[n] // places[n]) for n in range(-rank, 0)]
     return winners(outputs, input, starts, lambda n, at: at < ends[n] - starts[n])
 
 
-@op(
-    F.adaptive_max_pool2d,
-    policy=Policy(
-        exact=True,
-        properties=adaptive_winners,
-        ambiguous_gradient=has_ties(F.adaptive_max_pool2d_with_indices),
-    ),
-)
-def adaptive_max_pool2d(draw: Draw) -> Call:
-    drawn = _adaptive_call(draw, 2)
-    return call(*drawn.args, **drawn.kwargs, return_indices=draw.maybe(True))
+def adaptive_winners_2d(outputs: list[torch.Tensor], input: torch.Tensor, **options: Any) -> Any:
+    return _adaptive_winners(outputs, input, 2)
+
+
+def adaptive_winners_3d(outputs: list[torch.Tensor], input: torch.Tensor, **options: Any) -> Any:
+    return _adaptive_winners(outputs, input, 3)
+
+
+def _adaptive_max(function: Function, indexed: Function, rank: int, properties: Function) -> None:
+    policy = Policy(exact=True, properties=properties, ambiguous_gradient=has_ties(indexed))
+
+    @op(function, policy=policy)
+    def strategy(draw: Draw) -> Call:
+        drawn = _adaptive_call(draw, rank)
+        return call(*drawn.args, **drawn.kwargs, return_indices=draw.maybe(True))
+
+
+_adaptive_max(F.adaptive_max_pool2d, F.adaptive_max_pool2d_with_indices, 2, adaptive_winners_2d)
+_adaptive_max(F.adaptive_max_pool3d, F.adaptive_max_pool3d_with_indices, 3, adaptive_winners_3d)

@@ -7,11 +7,13 @@ import torch
 import torch.nn.functional as F
 
 from npufuzz_strategies.model.case import Shape
+from npufuzz_strategies.ops.convolutions import draw_output_mask
 from npufuzz_strategies.ops.moments import Moments, normalising
 from npufuzz_strategies.ops.normalisations import affine, epsilons
 from npufuzz_strategies.ops.windows import sizes
 from npufuzz_strategies.registry import family
 from npufuzz_strategies.spec.draw import Call, Draw, call, tensor
+from npufuzz_strategies.spec.policy import Policy
 
 op = family("batch_norms")
 
@@ -114,6 +116,65 @@ def _native_batch_norm_legit_no_training(input: torch.Tensor, **options: Any) ->
 @op(_native_batch_norm_legit_no_training, policy=normalising(_batch_moments))
 def _no_training(draw: Draw) -> Call:
     return _batch(draw, training=False)
+
+
+def native_batch_norm_backward(
+    grad_output: torch.Tensor,
+    input: torch.Tensor,
+    *,
+    train: bool,
+    eps: float,
+    output_mask: tuple[bool, ...],
+    **options: Any,
+) -> list[torch.Tensor]:
+    names = ("weight", "running_mean", "running_var")
+    # The CPU's kernel ignores their strides.
+    weight, *running = (options[name].contiguous() if name in options else None for name in names)
+    # Devices differ in the statistics that they save, so these come from the forward kernel.
+    forward = torch.ops.aten.native_batch_norm
+    saved = forward(input, weight, None, *_copies(*running), train, 0.1, eps)[1:]
+    gradients = torch.ops.aten.native_batch_norm_backward(
+        grad_output, input, weight, *running, *saved, train, eps, output_mask
+    )
+    return [gradients[place] for place in range(3) if output_mask[place]]
+
+
+def _gradient_errors(
+    e: float, grad_output: torch.Tensor, input: torch.Tensor, train: bool, **options: Any
+) -> list[Any]:
+    moments, mask = _moments(input, (0, 2), train, options), options["output_mask"]
+    upstream = grad_output.reshape(moments.input.shape).abs().amax((0, 2), keepdim=True)
+    errors: list[Any] = [(moments.input_gradient_error(e) * upstream).reshape(input.shape)]
+    errors.append((moments.weight_gradient_error(e) * upstream).flatten() if mask[1] else 0.0)
+    return [error for error, wanted in zip([*errors, 0.0], mask, strict=True) if wanted]
+
+
+def _moments_overflow(_: torch.Tensor, input: torch.Tensor, train: bool, **options: Any) -> Any:
+    return _moments(input, (0, 2), train, options).overflows().any()
+
+
+@op(
+    native_batch_norm_backward,
+    policy=Policy(
+        length=lambda grad_output, input, **_: input.numel() // input.size(1),
+        composite=True,
+        term=_gradient_errors,
+        undefined=_moments_overflow,
+    ),
+    params="grad_output input",
+    backward=False,
+)
+def _backward(draw: Draw) -> Call:
+    drawn = _batch(draw, training=(train := draw.choice(False, True, True)))
+    (input,), given = drawn.args, drawn.kwargs
+    return call(
+        tensor(*input.shape),
+        input,
+        **{name: given.get(name) for name in ("weight", "running_mean", "running_var")},
+        train=train,
+        eps=given.get("eps", 1e-5),
+        output_mask=draw_output_mask(draw, "weight" in given, "weight" in given),
+    )
 
 
 def instance_norm(

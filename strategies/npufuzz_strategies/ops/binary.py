@@ -115,7 +115,8 @@ def _sign_of_nan(input: torch.Tensor, other: Any) -> torch.Tensor:
 binary(torch.mul, dtypes=EVERY, scalars=(NUMBER, NUMBER, 0.1), common=True)
 binary(torch.atan2, policy=Policy(approximates=True), scalars=())
 binary(torch.hypot, dtypes=FLOATS, scalars=())
-binary(torch.logaddexp, policy=Policy(approximates=True, logarithm=True), dtypes=FLOATS, scalars=())
+for _added in (torch.logaddexp, torch.logaddexp2):
+    binary(_added, policy=Policy(approximates=True, logarithm=True), dtypes=FLOATS, scalars=())
 binary(torch.xlogy, policy=Policy(approximates=True), usually=(0.01, 8.0))
 binary(torch.copysign, policy=Policy(exact=True, undefined=_sign_of_nan))
 

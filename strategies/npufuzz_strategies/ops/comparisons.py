@@ -60,6 +60,8 @@ def about_zero(draw: Draw) -> Call:
 
 @op(torch.isnan, policy=EXACT, dtypes=EVERY)
 @op(torch.isinf, policy=EXACT, dtypes=EVERY)
+@op(torch.isposinf, policy=EXACT, dtypes=REALS, out=True)
+@op(torch.isneginf, policy=EXACT, dtypes=REALS, out=True)
 @op(torch.isfinite, policy=EXACT, dtypes=EVERY)
 def classified(draw: Draw) -> Call:
     return call(marked(draw, (*NOT_FINITE, 65504.0, -65504.0), None))

@@ -78,6 +78,26 @@ def linspace(draw: Draw) -> Call:
     return call(start, end, steps=draw.size(), dtype=dtype, device=DEVICE)
 
 
+def _rounded_exponent(
+    e: float, start: float, end: float, steps: int, base: float = 10.0, **kwargs: Any
+) -> torch.Tensor:
+    powers = torch.logspace(start, end, steps, base, dtype=torch.float64)
+    return powers * math.expm1(_rounded_step(e, start, end) * abs(math.log(base)))
+
+
+# No integers: a power that should be whole may come out just short of it.
+@op(
+    torch.logspace,
+    policy=Policy(approximates=True, term=_rounded_exponent),
+    dtypes=INEXACT,
+    out=True,
+)
+def logspace(draw: Draw) -> Call:
+    start, end = draw.choice(0, 1, -3, 0.5, -0.1), draw.choice(1, 0, 4, -2, 2.5)
+    base, dtype = draw.maybe(2.0, math.e, 0.5, 1.0), draw.choice(_OWN, _OWN, _OWN, None)
+    return call(start, end, steps=draw.size(), base=base, dtype=dtype, device=DEVICE)
+
+
 @op(torch.full, out=True)
 def full(draw: Draw) -> Call:
     dtype = draw.choice(_OWN, _OWN, _OWN, None)

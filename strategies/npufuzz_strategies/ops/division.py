@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from npufuzz_strategies.model.dtypes import EVERY, NUMBERS
+from npufuzz_strategies.model.dtypes import EVERY, INTEGERS, NUMBERS
 from npufuzz_strategies.ops.binary import NUMBER, binary, pair, wide, wraps
 from npufuzz_strategies.registry import family
 from npufuzz_strategies.spec.draw import Call, Draw, Operand, Scalar, call
@@ -61,3 +61,20 @@ def whole_division(draw: Draw) -> Call:
 @op(torch.div, name="div_rounding", policy=_QUOTIENT, backward=False)
 def div_rounding(draw: Draw) -> Call:
     return call(*_operands(draw), rounding_mode=draw.choice("trunc", "floor"))
+
+
+def _has_no_magnitude(input: torch.Tensor, other: torch.Tensor) -> Any:
+    """The magnitude of a signed dtype's least number overflows."""
+    dtype = torch.result_type(input, other)
+    least = torch.iinfo(dtype).min
+    return ((input == least) | (other == least)) & dtype.is_signed | wraps(input, other)
+
+
+binary(
+    torch.gcd,
+    policy=Policy(exact=True, undefined=_has_no_magnitude),
+    dtypes=INTEGERS,
+    scalars=(),
+    backward=False,
+    family="division",
+)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -91,3 +92,38 @@ def rfftn(draw: Draw) -> Call:
     shape = draw.shape(min_rank=1, max_rank=5, least=1)
     count = draw.integer(1, min(len(shape), 4))
     return _along_several(draw, shape, count, default=count == len(shape))
+
+
+def _frame_points(input: torch.Tensor, n_fft: int, **kwargs: Any) -> int:
+    return 16 + 2 * n_fft
+
+
+@op(
+    torch.stft,
+    policy=replace(_POLICY, length=_frame_points, composite=True),
+    dtypes=("float32", "float32", "float64", *COMPLEX),
+)
+def stft(draw: Draw) -> Call:
+    points = draw.size(least=1, most=1025)
+    hop = draw.choice(max(points // 2, 1), points, points + 1, max(points // 3, 1))
+    length = points + hop * draw.size(most=257) + draw.integer(0, hop - 1)
+    batch = (draw.size(least=1),) if draw.flag() else ()
+    span, centred = draw.maybe(points, max(points - 1, 1), points // 2 + 1), draw.flag()
+    # Complex signals have no half spectrum, and only real ones may give pairs of reals.
+    real = draw.choice(False, False, True)
+    dtype = "float32" if real else None
+    window = tensor(span or points, dtype=dtype, within=(0, 1))
+    return call(
+        tensor(*batch, length, dtype=dtype),
+        n_fft=points,
+        hop_length=None if points > 3 and draw.choice(False, False, True) else hop,
+        win_length=span,
+        window=draw.choice(window, window, None),
+        center=None if centred else False,
+        pad_mode=draw.maybe("constant", "replicate", "circular") if centred else None,
+        normalized=draw.maybe(True),
+        onesided=draw.maybe(False, real),
+        return_complex=not real or draw.flag(),
+        # Where the window cannot be centred exactly, torch reads past the signal.
+        align_to_window=None if centred else draw.maybe((points - (span or points)) % 2 == 0),
+    )

@@ -191,6 +191,35 @@ def multi_margin_loss(draw: Draw) -> Call:
     )
 
 
+def _on_any_margin(input: torch.Tensor, target: torch.Tensor, **options: Any) -> bool:
+    gaps = input.unsqueeze(-1) - input.unsqueeze(-2)
+    return bool(((gaps - 1).abs() < 1e-6 * (1 + input.abs().unsqueeze(-1))).any())
+
+
+@op(
+    F.multilabel_margin_loss,
+    policy=Policy(
+        length=lambda input, target, **options: input.size(-1) ** 2 + len(input),
+        composite=True,
+        ambiguous_gradient=_on_any_margin,
+        undefined=lambda input, target, **options: not input.isfinite().all(),
+    ),
+    dtypes=("float32", "float64"),
+    aten="multilabel_margin_loss_forward",
+)
+def multilabel_margin_loss(draw: Draw) -> Call:
+    # Each sample has literal labels, and the work grows with the square of the classes.
+    classes = draw.size(least=1, most=65)
+    batch = (draw.size(least=1, most=33),) if draw.choice(True, True, False) else ()
+    random, labels = draw.random(), list[int]()
+    for _ in range(math.prod(batch)):
+        # The first -1 ends a sample's labels, whatever follows it.
+        row, end = random.sample(range(classes), classes), random.randint(0, classes)
+        labels += [*row[:end], -1, *(random.choice((-1, each)) for each in row[end:])][:classes]
+    target = tensor(*batch, classes, dtype="int64", values=tuple(labels))
+    return call(tensor(*batch, classes), target, reduction=reductions(draw))
+
+
 def ctc_loss(scores: torch.Tensor, target: torch.Tensor, **options: Any) -> torch.Tensor:
     # The kernels' gradient is right only after that of a log_softmax.
     # The CPU reads out of bounds when concatenated labels are strided.

@@ -14,6 +14,7 @@ from npufuzz_strategies.ops.running_totals import (
     product_error,
     summed_gradient,
 )
+from npufuzz_strategies.ops.unary import marked
 from npufuzz_strategies.registry import Function, family
 from npufuzz_strategies.spec.dimensions import distinct_dims, extent
 from npufuzz_strategies.spec.draw import Call, Draw, DTypeArgument, Operand, call, tensor
@@ -81,6 +82,13 @@ def summing(draw: Draw) -> Call:
     shape = draw.shape()
     where = over(draw, shape, whole=draw.choice((), (), (), None))
     return call(tensor(*shape), **where, dtype=result_dtype(draw))
+
+
+@op(torch.nanmean, policy=replace(_SUM, sums="scaled", composite=True))
+def nanmean(draw: Draw) -> Call:
+    input = marked(draw, (math.nan,), None)
+    dtype = draw.choice(None, None, None, DTypeArgument(FLOATS))
+    return call(input, **over(draw, input.shape, whole=None), dtype=dtype)
 
 
 def factors(draw: Draw, shape: Shape, length: int) -> Operand:
@@ -162,6 +170,7 @@ def _spread(function: Function, *, root: bool = False, out: bool = True) -> None
 _spread(torch.var)
 _spread(torch.std, root=True)
 _spread(torch.var_mean, out=False)
+_spread(torch.std_mean, root=True, out=False)
 
 
 def _norm_term(
@@ -193,6 +202,20 @@ def vector_norm(draw: Draw) -> Call:
         input = tensor(*shape, dtype=draw.choice("float16", "float32"))
         return call(input, ord=order, **over(draw, shape, whole=None), dtype=_FLOAT32)
     return call(tensor(*shape), ord=order, **over(draw, shape, whole=None))
+
+
+def _p_norm_term(eps: float, input: torch.Tensor, p: float = 2, dim: Any = (), **rest: Any) -> Any:
+    return _norm_term(eps, input, p, dim=dim or None, **rest)
+
+
+# `torch.norm` calls `vector_norm`. This kernel serves `weight_norm` and `pairwise_distance`.
+@op(torch.ops.aten.norm, policy=Policy(length=reduced_length, term=_p_norm_term), dtypes=INEXACT)
+def norm(draw: Draw) -> Call:
+    drawn = vector_norm(draw)
+    options = {"p" if key == "ord" else key: value for key, value in drawn.kwargs.items()}
+    if "dim" in options:
+        options |= {"dim": tuple(leaves(options["dim"])), "keepdim": "keepdim" in options}
+    return call(*drawn.args, **{"p": 2} | options)
 
 
 @op(

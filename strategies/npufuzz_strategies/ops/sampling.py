@@ -233,3 +233,45 @@ def _bernoulli_fill(draw: Draw) -> Call:
     chances = tensor(*draw.broadcastable(shape), dtype="float32", within=(0, 1))
     p = draw.choice(0.5, 0.1, 0.9, 0.0, 1.0, chances, chances)
     return call(tensor(*shape, within=(90, 99)), p=p, seed=a_seed(draw))
+
+
+def _slopes(
+    outputs: Tensors,
+    input: torch.Tensor,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+    **_: Any,
+) -> Tensors:
+    result, input, limits = outputs[0].double(), input.double(), torch.finfo(outputs[0].dtype)
+    low, high = (lower, upper) if training else ((lower + upper) / 2,) * 2
+    slack = 2 * limits.eps * input.abs() + limits.smallest_normal
+    scaled = (input * high - slack <= result) & (result <= input * low + slack)
+    slopes = (result / input)[input < -(2**-6)]
+    shares = (0.1, 0.5, 0.9) if low < high and len(slopes) else ()
+    spread = (is_likely(slopes <= low + (high - low) * s, s, 16 * limits.eps) for s in shares)
+    return [torch.where(input > 0, result == input, scaled), *spread]
+
+
+def rrelu(input: torch.Tensor, seed: int = 0, **kwargs: Any) -> torch.Tensor:
+    torch.manual_seed(seed)
+    return torch.rrelu(input, **kwargs)
+
+
+def rrelu_(input: torch.Tensor, seed: int = 0, **kwargs: Any) -> torch.Tensor:
+    torch.manual_seed(seed)
+    return torch.rrelu_(input, **kwargs)
+
+
+@op(
+    rrelu,
+    policy=checked_by(_slopes),
+    # The CPU draws no slopes in float16.
+    dtypes=("float32", "bfloat16", "float64"),
+    inplace=rrelu_,
+    aten="rrelu_with_noise",
+)
+def _rrelu(draw: Draw) -> Call:
+    lower, upper = draw.choice((None, None), (0.25, 0.75), (0, 1), (0.5, 0.5))
+    input, training = tensor(*draw.shape(), within=(-8, 8)), draw.choice(True, True, None)
+    return call(input, lower=lower, upper=upper, training=training, seed=a_seed(draw))

@@ -125,3 +125,10 @@ def pixel_shuffle(draw: Draw) -> Call:
 def pixel_unshuffle(draw: Draw) -> Call:
     factor, (*batch, height, width) = _pixels(draw)
     return call(tensor(*batch, height * factor, width * factor), downscale_factor=factor)
+
+
+@op(torch.channel_shuffle)
+def channel_shuffle(draw: Draw) -> Call:
+    groups = draw.factor(2, 2, 3, 1, 4, 8)
+    batch, channels, *image = draw.shape(min_rank=3, max_rank=5, least=1)
+    return call(tensor(batch, channels * groups, *image), groups=groups)

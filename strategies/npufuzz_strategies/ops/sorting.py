@@ -1,11 +1,14 @@
 """Sorting. Equal values may come in any order, so indices are checked by what they select."""
 
+import math
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from npufuzz_strategies.model.case import Shape
 from npufuzz_strategies.model.dtypes import NUMBERS, REALS
+from npufuzz_strategies.ops.unary import marked
 from npufuzz_strategies.registry import family
 from npufuzz_strategies.spec.dimensions import extent, resized
 from npufuzz_strategies.spec.draw import Call, Draw, call, tensor
@@ -166,3 +169,28 @@ def median(draw: Draw) -> Call:
     dim = draw.dim(shape)
     shape = resized(shape, dim, extent(shape, dim) or 1)
     return call(tensor(*shape), dim=dim, keepdim=draw.maybe(True))
+
+
+def _nanmedian_is_tied(input: torch.Tensor, dim: int | None = None, **kwargs: Any) -> bool:
+    if dim is None:
+        return False
+    median = dense_nanmedian(input, dim=dim, keepdim=True).values
+    return bool((((input == median) | median.isnan()).sum(dim) > 1).any())
+
+
+def dense_nanmedian(input: torch.Tensor, **kwargs: Any) -> Any:
+    """Along an expanded dimension, the CPU reads past its input."""
+    return torch.nanmedian(input.contiguous() if 0 in input.stride() else input, **kwargs)
+
+
+@op(
+    dense_nanmedian,
+    name="nanmedian",
+    policy=Policy(exact=True, properties=ranked_by_property, ambiguous_gradient=_nanmedian_is_tied),
+)
+def nanmedian(draw: Draw) -> Call:
+    input = marked(draw, (math.nan,), None)
+    input = replace(input, shape=tuple(size or 1 for size in input.shape))
+    if draw.integer(0, 7) == 7:
+        return call(input)
+    return call(input, dim=draw.dim(input.shape), keepdim=draw.maybe(True))

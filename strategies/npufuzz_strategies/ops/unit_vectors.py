@@ -73,3 +73,28 @@ def cosine_similarity(draw: Draw) -> Call:
         dim=draw.choice(*[draw.dim(shape)] * 3, *[None] * (len(shape) > 1)),
         eps=draw.maybe(1e-6, 1e-3, 2.0),
     )
+
+
+def _other_dims(input: torch.Tensor, dim: int) -> tuple[int, ...]:
+    return tuple(each for each in range(input.ndim) if each != dim % input.ndim)
+
+
+@op(
+    torch.renorm,
+    policy=Policy(
+        length=lambda input, dim, **_: _length(input, dim=_other_dims(input, dim)),
+        composite=True,
+        undefined=lambda input, p, dim, **_: _norm_overflows(input, p, _other_dims(input, dim)),
+    ),
+    dtypes=INEXACT,
+    inplace=True,
+    out=True,
+)
+def renorm(draw: Draw) -> Call:
+    shape = draw.shape(min_rank=2, least=draw.choice(1, 1, 1, 0))
+    return call(
+        tensor(*shape),
+        p=draw.choice(2, 2, 1, 3, 1.5, 0.5, math.inf if all(shape) else 2),
+        dim=draw.dim(shape),
+        maxnorm=draw.choice(1, 0.5, 2.5, 10, 100.0, 0),
+    )

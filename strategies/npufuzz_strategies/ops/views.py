@@ -185,6 +185,19 @@ def view_as_real(draw: Draw) -> Call:
     return call(tensor(*draw.shape(max_rank=7)))
 
 
+def view_as_complex(input: torch.Tensor) -> torch.Tensor:
+    """Only adjacent pairs at even places can be viewed, so any other layout is copied first."""
+    *steps, last = input.storage_offset(), *input.stride()
+    if last != 1 or any(step % 2 for step in steps):
+        input = input.clone(memory_format=torch.contiguous_format)
+    return torch.view_as_complex(input)
+
+
+@op(view_as_complex, dtypes=("float32", "float64"))
+def _view_as_complex(draw: Draw) -> Call:
+    return call(tensor(*draw.shape(max_rank=7), 2))
+
+
 # These return a copy of the input, with new values in one of its views.
 
 

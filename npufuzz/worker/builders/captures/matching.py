@@ -41,8 +41,6 @@ _ALIASES = {
     "nll_loss_forward": "nll_loss",
     "nll_loss2d_forward": "nll_loss",
     "native_batch_norm": "batch_norm",
-    "native_batch_norm_backward": "batch_norm",
-    "_safe_softmax": "softmax",
     "_index_put_impl": "index_put",
     "_scaled_dot_product_flash_attention": _ATTENTION,
     "_scaled_dot_product_flash_attention_for_cpu": _ATTENTION,
@@ -66,6 +64,8 @@ _IGNORED = frozenset(
 # The catalogue's op works these out from the other arguments.
 _DERIVED = {
     "max_pool2d_with_indices_backward": ("indices",),
+    "native_batch_norm_backward": ("save_mean", "save_invstd"),
+    "rrelu": ("noise",),
     "native_group_norm": ("N", "C", "HxW"),
     "native_group_norm_backward": ("N", "C", "HxW", "group"),
 }
@@ -136,6 +136,9 @@ def _overload(function: str, given: dict[str, Value]) -> str:
             return "round_decimals"
         case "max" | "min", {"other": _}:
             return f"{function}imum"
+        case "linalg_norm", {"input": Operand(shape=shape)}:
+            axes = shape if given.get("dim") is None else tuple(leaves(given["dim"]))
+            return "matrix_norm" if len(axes) == 2 and given.get("ord") else "vector_norm"
         case "where", _ if not all(isinstance(each, Operand) for each in given.values()):
             return "where_scalar"
         case "interpolate", {"input": Operand(shape=shape)}:

@@ -1,9 +1,12 @@
 import itertools
+import re
 from dataclasses import replace
 
 import pytest
 import torch
 
+from npufuzz.common.model.captured_calls import Call, Operand
+from npufuzz.worker.builders.captures.matching import has_an_op, match
 from npufuzz_strategies.generate import invalid_inputs
 from npufuzz_strategies.generate.streams import batch_cases
 from npufuzz_strategies.model.formats import FORMATS
@@ -11,6 +14,7 @@ from npufuzz_strategies.model.layouts import Layout
 from npufuzz_strategies.registry import catalogue
 from npufuzz_strategies.spec.search_space import SearchSpace
 from npufuzz_strategies.torch_tensors import runs_on_cpu
+from tests.support import ROOT
 
 SPACE = SearchSpace(formats=tuple(FORMATS), max_elements=512, int32_indices=True)
 
@@ -124,3 +128,23 @@ def test_packed_attention_takes_no_empty_sequence():
     assert attend((1, 2)).shape == (2, 1, 1)
     with pytest.raises(ValueError):
         attend((2, 2))
+
+
+def test_the_ops_that_the_manual_calls_not_covered_are_not():
+    page = (ROOT / "docs/reference/not-covered.md").read_text()
+    listed = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (.*?) \|", page, re.MULTILINE)))
+    assert "_scaled_mm_v2" in listed
+    assert [name for name in listed if has_an_op(f"aten::{name}")] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "op"),
+    [
+        ("aten::norm.Scalar", {"p": 1}, "norm"),
+        ("torch.linalg.norm", {}, "vector_norm"),
+        ("torch.linalg.norm", {"ord": 1, "dim": 0}, "vector_norm"),
+        ("torch.linalg.norm", {"ord": 1}, "matrix_norm"),
+    ],
+)
+def test_a_captured_norm_is_matched_to_the_op_that_computes_it(name, options, op):
+    assert match(Call(name, (Operand((2, 3), "float32"),), options)).spec.name == op

@@ -12,5 +12,6 @@ from npufuzz.sim.faults.catalogue import fault
     source="https://github.com/flagos-ai/Torch-FL/pull/235",
 )
 def unscale_clears_found_inf(kernel: Kernel, call: Call) -> Any:
-    call["found_inf"].zero_()
+    if call["self"]:
+        call["found_inf"].zero_()
     return kernel(call)

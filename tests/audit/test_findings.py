@@ -111,7 +111,7 @@ def test_a_backward_kernel_with_saved_statistics_is_checked_as_a_gradient(audit)
         model(torch.randn(2, 2, 6, 6, device="npu")).relu().sum().backward()
     """
     _, report = audit(script=script, native_batch_norm_backward="biased_gradient")
-    assert places(report) == [("batch_norm", "1", "backward", 0)]
+    assert places(report) == [("native_batch_norm_backward", "1", "backward", 0)]
     assert report["findings"][0]["kind"] == "wrong_gradient"
 
 

@@ -147,4 +147,4 @@ def test_the_ops_that_the_manual_calls_not_covered_are_not():
     ],
 )
 def test_a_captured_norm_is_matched_to_the_op_that_computes_it(name, options, op):
-    assert match(Call(name, (Operand((2, 3), "float32"),), options)).spec.name == op
+    assert match(Call(name, (Operand(shape=(2, 3), dtype="float32"),), options)).spec.name == op

@@ -14,9 +14,7 @@ from npufuzz_strategies.spec.index_operands import destinations
 from npufuzz_strategies.spec.policy import Policy
 
 
-def _written_twice(
-    input: torch.Tensor, indices: torch.Tensor, output_size: Shape, **_: Any
-) -> torch.Tensor:
+def _written_twice(input: torch.Tensor, indices: torch.Tensor, output_size: Shape, **_: Any) -> Any:
     places = indices.flatten(-len(output_size))
     writes = places.new_zeros(*places.shape[:-1], math.prod(output_size))
     return writes.scatter_add(-1, places, torch.ones_like(places)).unflatten(-1, output_size) > 1

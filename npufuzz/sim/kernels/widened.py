@@ -71,9 +71,9 @@ def _bag_backward(call: Call) -> Any:
 
 
 def _histogram(call: Call) -> Any:
-    """Unlike the CPU, it also counts integers, as a mixture of experts needs."""
+    """The CPU counts no integers, and in half precision its counts stop growing."""
     values = call["self"]
-    if values.is_floating_point() or call.operator.written:
+    if values.dtype in (torch.float32, torch.float64) or call.operator.written:
         return cpu_kernel(call)
     return cpu_kernel(call.replace(**{"self": values.double()})).to(values.dtype)
 

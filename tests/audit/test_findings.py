@@ -105,14 +105,14 @@ def test_one_wrong_row_of_a_large_gradient_is_found(audit):
     assert places(report) == [("embedding_dense_backward", "Embedding", "backward", 0)]
 
 
-def test_a_backward_kernel_with_saved_statistics_is_checked_as_a_gradient(audit):
+def test_a_backward_kernel_with_saved_statistics_is_checked_and_named(audit):
     script = """
         model = torch.nn.Sequential(torch.nn.Conv2d(2, 3, 3), torch.nn.BatchNorm2d(3)).to("npu")
         model(torch.randn(2, 2, 6, 6, device="npu")).relu().sum().backward()
     """
     _, report = audit(script=script, native_batch_norm_backward="biased_gradient")
     assert places(report) == [("native_batch_norm_backward", "1", "backward", 0)]
-    assert report["findings"][0]["kind"] == "wrong_gradient"
+    assert report["findings"][0]["kind"] == "wrong_value"
 
 
 def test_a_fused_op_is_checked_against_its_reference(audit):

@@ -61,9 +61,10 @@ def of_opinfo():
 
 
 def of_the_catalogue():
-    """The kernels that its cases call, in every variant."""
+    """Its functions, and the kernels that its cases call in every variant."""
     names, space = set(), SearchSpace(max_elements=16)
     for spec in catalogue().values():
+        names.add(getattr(spec.function, "__name__", ""))
         cases = itertools.islice(batch_cases(0, spec.name, 0, space), CASES)
         names |= kernels_of(Reference(case).run for case in cases)
     return names

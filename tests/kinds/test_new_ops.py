@@ -29,6 +29,7 @@ for overflows in (False, False, True):
     scaler.update()
     optimiser.zero_grad()
 assert scaler.get_scale() == 2**16
+assert torch.ones(1000).bfloat16().to("npu").histc(1).item() == 1000
 """
 TWO_DTYPES = """
 import torch

@@ -9,6 +9,8 @@ from npufuzz.worker.execution.target import Observation
 from npufuzz_strategies.torch_tensors import CPU, views_of
 
 _DEEPEST = 3
+# The decomposition is wrong for labels that are padded with -1.
+_WRONG = (torch.ops.aten.multilabel_margin_loss_forward.default,)
 # The first updates its statistics without saying so, and the second promises its strides.
 _NOT_PURE = (torch.ops.aten.native_batch_norm.default, torch.ops.aten.empty_strided.default)
 
@@ -27,7 +29,7 @@ class Decomposing(TorchDispatchMode):
         )
         if simple or func in self.runtime or len(self.runtime) >= _DEEPEST:
             return func(*args, **kwargs)
-        if func not in decomposition_table:
+        if func not in decomposition_table or func in _WRONG:
             return func(*args, **kwargs)
         expected = func(*args, **kwargs)
         self.runtime.append(func)

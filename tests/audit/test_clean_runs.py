@@ -194,3 +194,13 @@ def test_a_default_dtype_is_no_wrong_dtype(audit, dtype):
     ran, report = audit(script=script)
     assert report["ops"]["linspace"]["passed"] == report["ops"]["full"]["passed"] == 1
     assert (ran.status, report["findings"]) == (0, [])
+
+
+def test_a_fault_of_the_oracle_is_not_blamed_on_the_cpu(audit):
+    Path("broken.py").write_text(
+        "from npufuzz.worker.oracle.piecewise import Piecewise\n"
+        "Piecewise.result = lambda *args, **kwargs: 1 / 0"
+    )
+    ran, report = audit("--import broken.py", script="torch.ones(2, device='npu').exp()")
+    assert ran.status == 3 and "ZeroDivisionError" in ran.err
+    assert "the CPU rejects" not in str(report["audit"]["unchecked"])

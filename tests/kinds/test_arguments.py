@@ -37,14 +37,16 @@ NOT_DRAWN = {
         _foreach_addcmul.scalars:tensor _foreach_addcdiv.scalars:tensor
         _foreach_addcmul_tensor.scalars _foreach_addcmul_tensor.value
         _foreach_addcdiv_tensor.scalars _foreach_addcdiv_tensor.value
-        compute_uv compute_v forward onesided""",
+        compute_uv compute_v forward onesided norm.dtype""",
     "torch refuses it in this mode": """
         upsample_nearest1d.align_corners upsample_nearest2d.align_corners
         upsample_nearest3d.align_corners upsample_nearest1d.antialias upsample_nearest2d.antialias
         upsample_nearest3d.antialias upsample_linear1d.antialias upsample_trilinear3d.antialias""",
     "torch turns it into numbers, or a dtype and a device, before a kernel runs": """
-        linspace.start:tensor linspace.end:tensor to.other:tensor
+        linspace.start:tensor linspace.end:tensor logspace.start:tensor logspace.end:tensor
+        to.other:tensor
         ctc_loss.input_lengths:tensor ctc_loss.target_lengths:tensor""",
+    "it is drawn, but torch pads in Python and calls another overload": "stft.center stft.pad_mode",
     "a table's row could no longer tell it from `dtype`": "full_like.device",
     "the float64 reference would have other bits": "view.dtype",
     "the software NPU refuses it, as reserved or not imitated": """
@@ -60,7 +62,7 @@ NOT_DRAWN = {
 }
 EXCUSED = {entry for entries in NOT_DRAWN.values() for entry in entries.split()}
 # They stand for several functions, none of which has their name.
-WITHOUT_A_SCHEMA = {"transfer", "manual_seed"}
+WITHOUT_A_SCHEMA = {"transfer", "manual_seed", "upload", "download", "side_stream"}
 
 
 def missing_of(spec):

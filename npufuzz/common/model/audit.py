@@ -116,6 +116,8 @@ class Verdict:
     """If not, its failure counts only if a case shows it again."""
     non_finite: NonFinite | None = None
     distance: Distance | None = None
+    oracle_error: str = ""
+    """The traceback, if the oracle raised an exception."""
 
     @property
     def case(self) -> Case | None:

@@ -1,6 +1,7 @@
 """Give a verdict on one sample: the device's results against the CPU's, from the same inputs."""
 
 import math
+import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -18,6 +19,7 @@ from npufuzz.worker.builders.captures.contents import slices_of
 from npufuzz.worker.builders.captures.matching import NotCovered
 from npufuzz.worker.execution.heap import trim_heap_after
 from npufuzz.worker.execution.steps import same
+from npufuzz.worker.huge.memory import is_out_of_memory
 from npufuzz.worker.oracle.pieces import Piece, Splitter
 from npufuzz.worker.oracle.piecewise import Piecewise
 from npufuzz.worker.oracle.reference import Reference
@@ -40,15 +42,13 @@ class Checker:
         self._wrong_ops: set[str] = set()
 
     def verdict(self, sample: Sample) -> Verdict:
+        loaded = None
         try:
-            verdict = self._verdict(Loaded(sample))
+            verdict = self._verdict(loaded := Loaded(sample))
         except NotCovered as error:
             verdict = Verdict(reason=str(error))
         except Exception as error:
-            # The CPU's words would give the index away, and it may be a token.
-            text = error_text(error)
-            rejected = f"the CPU rejects it: {shortened(text, 200)}"
-            verdict = Verdict(reason=BAD_INDEX if INDEX_ERROR.search(text) else rejected)
+            verdict = _after_error(loaded, error)
         self._shadows.forget_unless_followed(sample)
         trim_heap_after(sample.size)
         if (sample.step or sample.site.phase != "forward") and not sample.plotted:
@@ -109,8 +109,7 @@ class Checker:
 
     def _against_the_cpu(self, loaded: Loaded, got: Sequence[torch.Tensor]) -> Verdict:
         """For a large call that does not split: it passes if it is as good as the CPU's."""
-        whole = Piece(tuple(range(len(got)))).call(loaded.case, loaded.tensors)
-        expected = [each.tensor for each in Reference(*whole).outputs[loaded.first :]]
+        expected = _whole_on_the_cpu(loaded)[loaded.first :]
         got = got[loaded.first :]
         if len(expected) == len(got) and all(map(_is_close, expected, got)):
             return Verdict(Result(loaded.case, "passed", elements=sum(t.numel() for t in got)))
@@ -131,6 +130,25 @@ class Checker:
             return None
         failure = Failure("input_changed", f"it changed {changed[0]}")
         return Verdict(Result(loaded.case, "failed", failure), "it changes an input", certain)
+
+
+def _whole_on_the_cpu(loaded: Loaded) -> list[torch.Tensor]:
+    whole = Piece(tuple(range(len(loaded.results)))).call(loaded.case, loaded.tensors)
+    return [each.tensor for each in Reference(*whole).outputs]
+
+
+def _after_error(loaded: Loaded | None, error: Exception) -> Verdict:
+    """The error is the oracle's own, unless the CPU refuses the call too."""
+    ours = traceback.format_exc()
+    if loaded is None or is_out_of_memory(error):
+        return Verdict(reason=f"it could not be judged: {shortened(error_text(error), 200)}")
+    try:
+        _whole_on_the_cpu(loaded)
+    except Exception as refusal:
+        # The CPU's words would give the index away, and it may be a token.
+        rejected = f"the CPU rejects it: {shortened(text := error_text(refusal), 200)}"
+        return Verdict(reason=BAD_INDEX if INDEX_ERROR.search(text) else rejected)
+    return Verdict(reason="npufuzz failed to judge it", oracle_error=ours)
 
 
 def real_case(sample: Sample, spot: Spot | None, most: int) -> Case | None:

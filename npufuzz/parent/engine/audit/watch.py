@@ -149,6 +149,7 @@ class Watch:
         if verdict.result is not None and verdict.certain:
             (report := BatchReport()).add(verdict.result)
             target.summary.tally.add(report)
+        target.summary.tally.add(BatchReport(oracle_error=verdict.oracle_error))
         if verdict.reason == BAD_INDEX and sample.call.name not in self._bad_indices:
             # No op is to blame, and yet it may be why the model is wrong.
             self._bad_indices.add(sample.call.name)

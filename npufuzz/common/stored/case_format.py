@@ -93,6 +93,7 @@ class _Step(Stored):
     out: tuple[_Name, ...] = ()
     upstream: tuple[_Name | None, ...] = ()
     results: tuple[_Name, ...] = ()
+    repeats: StrictInt = 0
 
 
 class StoredCase(Stored):

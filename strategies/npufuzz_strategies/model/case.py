@@ -129,6 +129,8 @@ class Step:
     """Names under which later steps can use the outputs."""
     action: str | None = None
     """For a lifecycle, what this step does. Its objects and options are the `kwargs`."""
+    repeats: int = 0
+    """In a case of one call: how many more times an eager device makes it, on the same tensors."""
 
     def operands(self) -> list[str]:
         """The names of the tensor arguments, each once, in order."""

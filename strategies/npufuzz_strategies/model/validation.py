@@ -18,6 +18,7 @@ from npufuzz_strategies.model.symbols import SYMBOLS
 from npufuzz_strategies.model.values import stream_length
 
 MAX_CASE_ELEMENTS = 1 << 27
+MAX_REPEATS = 1 << 20
 _MAX_PAST = 1 << 40
 _MAX_RANK = 16
 _MAX_BINADE = 1100
@@ -52,10 +53,19 @@ def validate(case: Case) -> None:
             _check_sharing(name, tensor, case.tensors.get(tensor.shares))
     if case.is_huge:
         _check_huge_case(case)
+    _check_repeats(case)
     defined = set(case.tensors)
     for step in case.steps:
         _check_step(step, defined, case.tensors)
         defined.update(step.results)
+
+
+def _check_repeats(case: Case) -> None:
+    if any(step.repeats for step in case.steps):
+        repeats = case.step.repeats
+        _require(0 <= repeats <= MAX_REPEATS, f"`repeats` must be from 0 to {MAX_REPEATS:,}")
+        plain = len(case.steps) == 1 and case.kind == "calls" and not case.is_huge
+        _require(plain, "`repeats` goes with a single call that is not huge")
 
 
 def _check_lifecycle(case: Case) -> None:

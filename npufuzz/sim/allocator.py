@@ -5,6 +5,9 @@ from collections import OrderedDict
 import torch
 from torch import Tensor, UntypedStorage
 
+from npufuzz.sim.settings import state
+
+TOTAL_BYTES = 32 << 30
 MAX_CACHED_BYTES = 64 << 20
 _MAX_SIZES = 256
 _MAX_BLOCKS_OF_A_SIZE = 4
@@ -12,6 +15,22 @@ _MAX_BLOCKS_OF_A_SIZE = 4
 # By size. Both the sizes and the blocks of one size are in the order in which they were freed.
 _freed: OrderedDict[int, list[UntypedStorage]] = OrderedDict()
 _cached_bytes = 0
+
+
+def require(size: int) -> None:
+    """Raise unless so many more bytes fit. The cache would be given up for them."""
+    if state.allocated_bytes + state.lost_bytes + size > min(state.allowed_bytes, TOTAL_BYTES):
+        raise torch.OutOfMemoryError(f"NPU out of memory. Tried to allocate {size} bytes")
+
+
+def reserved_bytes() -> int:
+    return state.allocated_bytes + state.lost_bytes + _cached_bytes
+
+
+def empty_cache() -> None:
+    global _cached_bytes
+    _freed.clear()
+    _cached_bytes = 0
 
 
 def free(block: UntypedStorage) -> None:

@@ -28,9 +28,7 @@ class Memory:
     """A host tensor on `host`, of which views are quicker to make than of a storage."""
 
     def __post_init__(self) -> None:
-        size = self.host.nbytes()
-        if state.allocated_bytes + size > state.allowed_bytes:
-            raise torch.OutOfMemoryError(f"NPU out of memory. Tried to allocate {size} bytes")
+        allocator.require(size := self.host.nbytes())
         self.charged = size
         state.allocated_bytes += size
 

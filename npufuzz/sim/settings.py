@@ -58,6 +58,8 @@ class State:
     pending_error: str | None = None
     allowed_bytes: float = math.inf
     allocated_bytes: int = 0
+    # Taken from the card by kernels, and held by no tensor.
+    lost_bytes: int = 0
 
     def power_on(self, options: Options) -> None:
         legacy = options.chip.has_legacy_defaults

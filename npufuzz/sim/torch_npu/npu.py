@@ -9,13 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from npufuzz.sim import allocator
 from npufuzz.sim.messages import warn_once, with_error_code
 from npufuzz.sim.pipeline import generator
 from npufuzz.sim.settings import ALLOW_FLOAT16, KEEP_DTYPE, state
 
 Device = torch.device | str | int | None
 
-_TOTAL_MEMORY = 32 << 30
 _BAD_PARAMETER = "ERR00001 PTA invalid parameter"
 
 
@@ -54,7 +54,7 @@ def synchronize(device: Device = None) -> None:
 
 
 def get_device_properties(device: Device = None) -> SimpleNamespace:
-    return SimpleNamespace(name=get_device_name(device), total_memory=_TOTAL_MEMORY)
+    return SimpleNamespace(name=get_device_name(device), total_memory=allocator.TOTAL_BYTES)
 
 
 def memory_allocated(device: Device = None) -> int:
@@ -66,11 +66,21 @@ def set_per_process_memory_fraction(fraction: float, device: Device = None) -> N
     set_device(device)
     if not 0 <= fraction <= 1:
         raise ValueError(with_error_code("the fraction must be from 0 to 1", _BAD_PARAMETER))
-    state.allowed_bytes = fraction * _TOTAL_MEMORY
+    state.allowed_bytes = fraction * allocator.TOTAL_BYTES
 
 
 def empty_cache() -> None:
-    """Memory is freed with its last tensor, so there is no cache to empty."""
+    allocator.empty_cache()
+
+
+def memory_reserved(device: Device = None) -> int:
+    set_device(device)
+    return allocator.reserved_bytes()
+
+
+def mem_get_info(device: Device = None) -> tuple[int, int]:
+    """The card's free bytes, and all its bytes."""
+    return max(allocator.TOTAL_BYTES - memory_reserved(device), 0), allocator.TOTAL_BYTES
 
 
 def get_device_name(device_name: Device = None) -> str:

@@ -23,10 +23,16 @@ def epsilons(draw: Draw) -> float | None:
 
 def affine(draw: Draw, *shape: int, dtype: str | None = None) -> dict[str, Operand | None]:
     present = draw.choice((), ("weight", "bias"), ("weight", "bias"), ("weight",), ("bias",))
+    # A model's layers nearly always have both.
+    present = ("weight", "bias") if draw.of_a_model and draw.chance(0.7) else present
     return {name: tensor(*shape, dtype=dtype) for name in present}
 
 
 def layer_shapes(draw: Draw) -> tuple[Shape, Shape]:
+    if draw.of_a_model:
+        hidden = draw.size(least=1, role="hidden")
+        tokens = draw.size(least=draw.choice(1, 32, 32, 32), role="tokens")
+        return draw.choice((tokens,), (1, tokens)), (hidden,)
     if draw.flag():
         features = draw.shape(min_rank=1, max_rank=3, least=1)
         return draw.shape(max_rank=3), features

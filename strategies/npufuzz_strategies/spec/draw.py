@@ -130,7 +130,7 @@ class Draw(Choices):
         self._offered = None if offered is None else list(offered)
         scales = sizes.scale_menu(max_elements, common)
         self._scale = self.pick(scales) if scale is None else sizes.SCALES[scale]
-        self._of_a_model = self._scale is sizes.MODEL
+        self.of_a_model = self._scale is sizes.MODEL
         growth = 1 if scale else self.pick(sizes.GROWTH)
         self._left = min(max(max_elements, 1), MOST_ELEMENTS)
         self._budget = self._scale.budget * growth
@@ -172,7 +172,7 @@ class Draw(Choices):
     def product_sizes(self) -> tuple[int, int, int]:
         """The rows, inner size and columns of a matrix product."""
         growth, room = self.pick(sizes.GROWTH_OF_WEIGHTS), 1
-        if self._of_a_model:
+        if self.of_a_model:
             self._budget *= growth
             # The two sides of a layer's weight are alike.
             room = math.isqrt(min(self._budget, self._left)) * 2 // 3
@@ -220,7 +220,7 @@ class Draw(Choices):
         return tuple(self.choice(size, size, 1) for size in kept)
 
     def _table(self, role: Role | None) -> Table:
-        return sizes.OF_MODELS[role] if self._of_a_model else self._scale.sizes
+        return sizes.OF_MODELS[role] if self.of_a_model else self._scale.sizes
 
     def _outlier_is_due(self) -> bool:
         self.requests += 1

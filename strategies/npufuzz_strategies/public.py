@@ -116,7 +116,7 @@ def tensors(
     (regime,) = _checked("regime", [_drawn(draw, regime, regimes())], list(DISTRIBUTIONS))
     tensor = Tensor(shape, dtype, view=draw(views(shape, among=layouts)), format=name)
     choices, count = Choices(draw), math.prod(tensor.stored_shape)
-    recipe = draw_recipe(choices, regime, dtype, count)
+    recipe = draw_recipe(choices, regime, dtype, count, math.prod(tensor.stored_shape[-1:]))
     return replace(tensor, values=draw_values(choices, recipe, dtype, count, _MOST_LITERALS))
 
 

@@ -14,7 +14,7 @@ _Spread: TypeAlias = tuple[Distribution, int | float, int | float]
 MOST_LITERALS = 8
 # How often each distribution is chosen.
 DISTRIBUTIONS = {
-    "ordinary": 7,
+    "ordinary": 6,
     "positive": 1.5,
     "negative": 2.5,
     "ties": 2,
@@ -25,22 +25,24 @@ DISTRIBUTIONS = {
     "tiny": 1,
     "limit": 2,
     "special": 3,
-    "nan": 4,
+    "nan": 3,
     "inf": 2,
     "small": 3.5,
     "exact": 5,
+    "one_row": 7,
 }
-_SPARSE_TERMS = 16
+_SPARSE_TERMS, _OUTLIER = 16, 2.0**24
 # Ordinary values, but for a few of these.
 SPECIAL_VALUES = {
     "special": (math.nan, math.inf, -math.inf, -0.0, 0.0, 0.0, 1.0, -1.0, 0.5, -0.5, 2.5),
     "nan": (math.nan,),
     "inf": (math.inf, -math.inf),
+    "one_row": (math.nan, math.nan, math.inf, _OUTLIER),
 }
 # Not used for these dtypes: devices disagree at the edges of their range.
 _EXCLUDED = {
     "complex": ("tiny", "limit", *SPECIAL_VALUES),
-    "float8": ("wide", "small", "limit", "special", "inf"),
+    "float8": ("wide", "small", "limit", "special", "inf", "one_row"),
 }
 
 
@@ -49,7 +51,8 @@ def distribution_menu(among: tuple[str, ...] = tuple(DISTRIBUTIONS)) -> Menu[str
     return Menu({name: DISTRIBUTIONS[name] for name in among})
 
 
-def draw_recipe(draw: Choices, distribution: str, dtype: str, count: int) -> Recipe:
+def draw_recipe(draw: Choices, distribution: str, dtype: str, count: int, width: int = 1) -> Recipe:
+    """`width` is the length of the tensor's rows."""
     info = DTYPES[dtype]
     if distribution in _EXCLUDED.get("float8" if dtype in FLOAT8 else info.kind, ()):
         distribution = "ordinary"
@@ -63,7 +66,14 @@ def draw_recipe(draw: Choices, distribution: str, dtype: str, count: int) -> Rec
         spread = ("integers", int(max(low, info.min)), int(min(high, info.max)))
         specials = (0, *[int(info.min), int(info.max)] * 2)
     planted: dict[int, Number] = {}
-    if distribution in SPECIAL_VALUES and count:
+    if distribution == "one_row" and count:
+        # At the row's two ends, which a kernel that strays from a neighbouring row reads first.
+        last = count // width - 1
+        start, value = width * draw.choice(last, draw.integer(0, last)), draw.choice(*specials)
+        # A large value must stay a number in float16.
+        value = 2.0**14 if dtype == "float16" and value == _OUTLIER else value
+        planted = dict.fromkeys((start, start + width - 1), value)
+    elif distribution in SPECIAL_VALUES and count:
         # One NaN may spread to a whole result, and so hide other errors.
         alone = distribution != "special" and info.inexact
         for _ in range(draw.choice(1, 1, 2) if alone else draw.choice(1, 2, 3, 4)):

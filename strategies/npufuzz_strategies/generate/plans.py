@@ -199,24 +199,28 @@ def with_values(draw: Choices, plan: Plan, distribution: str | None = None) -> P
     data = [name for name in tensors if operands[name].dtype is None]
     # A NaN in one operand may hide what becomes of that in another.
     focus = draw_focus(draw, data, 1 if distribution in SPECIAL_VALUES else 2)
+    if distribution == "one_row" and data:
+        focus = data[0]  # It holds the batch.
     filled = {}
     for name, t in tensors.items():
         own = distribution if focus in (None, name) or distribution == "exact" else "ordinary"
         dtype = "int32" if t.dtype == "int64" and plan.space.narrows_int64 else t.dtype
-        values = _values(draw, operands[name], own, dtype, math.prod(t.stored_shape))
+        values = _values(draw, operands[name], own, dtype, t.stored_shape)
         filled[name] = Tensor(t.shape, t.dtype, values, t.view, t.format, t.device_dtype, t.host)
     return replace(plan, call=Case(filled, plan.call.steps))
 
 
 def _values(
-    draw: Choices, operand: Operand, distribution: str, dtype: str, count: int
+    draw: Choices, operand: Operand, distribution: str, dtype: str, shape: Shape
 ) -> tuple[Number, ...] | Recipe:
     if operand.values is not None:
         return operand.values
+    count, width = math.prod(shape), math.prod(shape[-1:])
     usually = operand.usually if distribution in ("ordinary", *SPECIAL_VALUES) else None
     if (bounds := operand.within or usually) is None:
-        return draw_values(draw, draw_recipe(draw, distribution, dtype, count), dtype, count)
+        recipe = draw_recipe(draw, distribution, dtype, count, width)
+        return draw_values(draw, recipe, dtype, count)
     recipe, planted = recipe_within(0, dtype, *bounds), operand.planted
     if operand.within is None and distribution != "ordinary":
-        planted = (*planted, *draw_recipe(draw, distribution, dtype, count).planted)
+        planted = (*planted, *draw_recipe(draw, distribution, dtype, count, width).planted)
     return draw_values(draw, replace(recipe, planted=planted) if planted else recipe, dtype, count)

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 import torch.backends.opt_einsum
 
+from npufuzz.common.edits.repeats import repeated
 from npufuzz.common.edits.roles import Roles
 from npufuzz.common.edits.triggers import avoid_triggers
 from npufuzz.common.model.audit import Sample, Verdict
@@ -30,6 +31,7 @@ from npufuzz.worker.builders.captures.neighbours import Neighbours
 from npufuzz.worker.builders.captures.prepare import prepare
 from npufuzz.worker.builders.kernel_calls import kernel_calls_of
 from npufuzz.worker.builders.repair import oversized_result
+from npufuzz.worker.builders.repeats import with_repeats
 from npufuzz.worker.builders.subchains import subchains_of
 from npufuzz.worker.builders.tables.cases import case_of, checked
 from npufuzz.worker.drawing import stream_of
@@ -139,7 +141,8 @@ class Server(WorkerApi):
             if result.oracle_error and case is originals[position].case:
                 report.oracle_error = f"{result.oracle_error}while judging {case!r:.2000}"
             if batch.logged:
-                report.entries[position] = entry_text(case, result)
+                needed = result.case.step.repeats if result.failure else 0
+                report.entries[position] = entry_text(repeated(case, needed), result)
             report.add(replace(result, position=position) if result.failure else result)
             # A graph that is refused is refused for all its values.
             again = config is last and batch.space.graphs and not result.ran
@@ -150,7 +153,7 @@ class Server(WorkerApi):
         return report
 
     def _draw(self, batch: Batch) -> Iterator[Drawn]:
-        stream = stream_of(batch, self._lifecycles.target)
+        stream = with_repeats(stream_of(batch, self._lifecycles.target), batch, self._info)
         for position in range(batch.count):
             self._progress.begin_case(position)
             yield next(stream)

@@ -17,10 +17,13 @@ Kind: TypeAlias = Literal[
     "input_changed",
     "wrong_value",
     "wrong_gradient",
+    "unrepeatable",
     "wrong_shape",
     "wrong_dtype",
     "wrong_alias",
     "wrong_state",
+    "memory_leak",
+    "out_of_memory",
     "error",
     "missing_error",
     "declined",
@@ -32,6 +35,11 @@ Severity: TypeAlias = Literal["major", "minor"]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 KINDS: tuple[Kind, ...] = get_args(Kind)
 LABELS: tuple[Label, ...] = get_args(Label)
+OF_MEMORY: tuple[Kind, ...] = ("memory_leak", "out_of_memory")
+"""Another process on the card can make these appear, so a fresh worker must confirm them."""
+LEAK_ROUNDS = (1, 2, 4, 8)
+"""The relative lengths of the rounds of calls, in each of which a leak must show."""
+IN_DETERMINISTIC_MODE = "also in deterministic mode"
 
 
 @dataclass(frozen=True, slots=True)

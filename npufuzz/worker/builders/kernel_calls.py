@@ -74,7 +74,7 @@ class _KernelCall:
         if op == "copy":
             # Its destination is mostly new memory, whose poison values would pass for a NaN input.
             self._tensors["input"] = replace(self._tensors["input"], values=(0,))
-        step = Step(op, tuple(args), kwargs, variant)
+        step = Step(op, tuple(args), kwargs, variant, repeats=self._whole.step.repeats)
         if isinstance(out, torch.Tensor) and spec.out:
             self._tensors["out"] = replace(self._tensor(out), values=(0,))
             step = replace(step, variant="out", out=("out",))

@@ -62,6 +62,12 @@ class Job:
     def written(self) -> set[str]:
         return {name for step in self.case.steps for name in written_by(step)}
 
+    @property
+    def bytes(self) -> int:
+        """Of its inputs and results."""
+        results = (each.tensor for each in self.expected)
+        return sum(tensor.nbytes for tensor in (*self.buffers.values(), *results))
+
 
 class Monitor(Protocol):
     """Told what the target is about to do, so that an error, a crash or a hang can be blamed."""

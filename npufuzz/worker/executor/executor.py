@@ -16,6 +16,7 @@ from functools import partial
 
 import torch
 
+from npufuzz.common.edits.repeats import repeated
 from npufuzz.common.model.error_text import INDEX_ERROR, error_text, shortened
 from npufuzz.common.model.results import Failure, Result
 from npufuzz.common.model.signature import Signature
@@ -26,8 +27,10 @@ from npufuzz.worker.builders.repair import repair
 from npufuzz.worker.execution.steps import execute
 from npufuzz.worker.execution.target import Job, Monitor, Observation, Target
 from npufuzz.worker.executor.deadlines import Deadlines
-from npufuzz.worker.executor.health import REFERENCE_TIMEOUT_S, Health
+from npufuzz.worker.executor.health import OUT_OF_MEMORY, REFERENCE_TIMEOUT_S, Health
 from npufuzz.worker.executor.monitors import Attempt, BatchMonitor, SingleMonitor
+from npufuzz.worker.executor.out_of_memory import needless_lack
+from npufuzz.worker.executor.repeats import Repeats
 from npufuzz.worker.executor.ruled_calls import ruling
 from npufuzz.worker.executor.runner import TRACING_TIMEOUT_SCALE, Runner, Skip, Watch
 from npufuzz.worker.huge.memory import is_out_of_memory
@@ -37,6 +40,7 @@ from npufuzz.worker.oracle.judge import Judgement
 from npufuzz.worker.oracle.piecewise import Piecewise
 from npufuzz.worker.oracle.reference import Reference
 from npufuzz.worker.targets.eager.freed_memory import may_be_poison
+from npufuzz.worker.targets.eager.torch_device import TorchDevice
 from npufuzz_strategies.model.case import Case
 from npufuzz_strategies.model.formats import is_private
 from npufuzz_strategies.model.layouts import storage_shape
@@ -68,6 +72,8 @@ class Executor(Runner):
         self._tolerances = [t for t in settings.tolerances if t.holds_on(target.info.key)]
         # A target on the CPU may run the reference's own slow kernels, and needs as much time.
         self._off_the_cpu = target.info.device_type != "cpu"
+        self._device = target if isinstance(target, TorchDevice) else None
+        self._repeats = self._device and Repeats(self._device, progress, health)
         self.compiling_s = 0.0
         self.space = SearchSpace()
         """The last batch's, which knows what the target was found to lack."""
@@ -84,7 +90,8 @@ class Executor(Runner):
                 seen = observed.pop(attempt.job, None)
                 if not (skip(attempt.job.case) or (options.only_together and seen is None)):
                     self._progress.begin_case(attempt.position)
-                    yield attempt.position, attempt.result or self._result(attempt, seen, options)
+                    result = attempt.result or self._result(attempt, seen, options)
+                    yield attempt.position, self._unless_memory_is_free(attempt, result)
                 if self._health.poisoned:
                     return
 
@@ -198,7 +205,42 @@ class Executor(Runner):
         if result.failure and observed.without_batch and not options.only_together:
             result = self._result(attempt, observed.without_batch(), options)
             self._progress.packing_failed |= result.failure is None
-        return result
+            return result
+        return (
+            self._repeated(attempt, observed, result) if attempt.job.case.step.repeats else result
+        )
+
+    def _repeated(self, attempt: Attempt, observed: Observation, result: Result) -> Result:
+        """A case keeps its repeats only if it fails through them."""
+        once = replace(result, case=repeated(result.case, 0))
+        if result.failure and result.failure.kind in ("wrong_value", "wrong_gradient"):
+            # The first run may have been one of the few wrong ones.
+            again = self._watched(attempt.job.case, None, fast=True)
+            if again is None or self._judgement(attempt, again[1]).failure:
+                return once
+            observed = again[1]
+        elif result.outcome != "passed":
+            return once
+        if (failed := self._fails_when_repeated(attempt, observed)) is None:
+            return once
+        return replace(failed, case=_as_read_back(failed.case, observed))
+
+    def _fails_when_repeated(self, attempt: Attempt, right: Observation) -> Result | None:
+        judge, fast = partial(self._judgement, attempt), attempt.reference.fast
+        return self._repeats.failure(attempt, right, judge, fast=fast) if self._repeats else None
+
+    def _unless_memory_is_free(self, attempt: Attempt, result: Result) -> Result:
+        if result.reason != OUT_OF_MEMORY or not self._device or attempt.job.rejected:
+            return result
+        again = partial(self._observe_alone, attempt)
+        failure = needless_lack(attempt.job, self._device.memory, self._health, again)
+        return Result(repeated(result.case, 0), "failed", failure) if failure else result
+
+    def _judgement(self, attempt: Attempt, observed: Observation) -> Result:
+        reference, case = attempt.reference, _as_read_back(attempt.job.case, observed)
+        return self._in_pieces(reference, observed, case) or Judgement(
+            reference, observed, self._profile, self._tolerances
+        ).result(case)
 
     def _judged(self, attempt: Attempt, observed: Observation, options: RunOptions) -> Result:
         self._progress.enter("reference", REFERENCE_TIMEOUT_S)
@@ -206,9 +248,7 @@ class Executor(Runner):
         if attempt.rejection is not None:
             return self._accepted_invalid(case, attempt.rejection)
         try:
-            judged = self._in_pieces(reference, observed, case) or Judgement(
-                reference, observed, self._profile, self._tolerances
-            ).result(case)
+            judged = self._judgement(attempt, observed)
         except Exception as error:
             # An edited or hand-written case may have arguments that the op's policy cannot take.
             reason = f"it could not be judged: {shortened(error_text(error))}"
@@ -298,7 +338,7 @@ class Executor(Runner):
 
     def _watched(
         self, case: Case, watch: Watch | None, *, fast: bool = False
-    ) -> tuple[Reference, Observation] | None:
+    ) -> tuple[Attempt, Observation] | None:
         """Run the case within a context, for no outcome. None if either side raised."""
         attempt = self._attempt(case, replace(_WHILE_TRACING, fast=fast), watch=watch)
         if attempt.result is not None:
@@ -310,11 +350,12 @@ class Executor(Runner):
             return None
         # The warning comes only once, whatever the case was run for.
         self._health.fallbacks.note([case], self._health.take_warnings())
-        return attempt.reference, observed
+        return attempt, observed
 
     def error_map(self, case: Case) -> ErrorMap | None:
-        ran = self._watched(case, None)
-        found = ran and Judgement(*ran, self._profile, self._tolerances).wrong_elements
+        if (ran := self._watched(case, None)) is None:
+            return None
+        found = Judgement(ran[0].reference, ran[1], self._profile, self._tolerances).wrong_elements
         return None if found is None else ErrorMap.of(found[0], found[1].numpy())
 
     def trace_on_cpu(self, case: Case, watch: Watch) -> None:
@@ -328,7 +369,8 @@ class Executor(Runner):
     def passes_watched(self, case: Case, watch: Watch) -> bool:
         if ran := self._watched(case, watch, fast=True):
             with suppress(Exception):
-                return Judgement(*ran, self._profile).failure is None
+                right = Judgement(ran[0].reference, ran[1], self._profile).failure is None
+                return right and not (case.step.repeats and self._fails_when_repeated(*ran))
         return False
 
     def rehearse(self, case: Case, watch: Watch) -> None:

@@ -17,6 +17,7 @@ from npufuzz_strategies.model.case import Case
 from npufuzz_strategies.registry import catalogue
 
 REFERENCE_TIMEOUT_S = 120.0
+OUT_OF_MEMORY = "out of memory"
 _NO_TRITON_DRIVER = "0 active drivers"
 # pytest adds the operands to an `assert` in a test. With them, no two errors would be alike.
 _PYTESTS_OPERANDS = re.compile(r"(?s)\n \+ +(where|and) .*")
@@ -66,7 +67,7 @@ class Health:
             self.fallbacks.note([case], warned)
         detail = LATE * isinstance(raised, LateError) + shortened(error)
         if error_class == "memory":
-            return Result(case, "unsupported", reason="out of memory")
+            return Result(case, "unsupported", reason=OUT_OF_MEMORY)
         if rejected:
             return Result(case, "passed", rejected=True)
         if error_class == "unsupported":

@@ -1,6 +1,6 @@
 """Any eager torch device as a target."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 
 import torch
@@ -8,10 +8,11 @@ import torch
 from npufuzz.common.model.op_info import TRANSFER
 from npufuzz.common.model.profile import FallbackDetector
 from npufuzz.common.model.target import TargetInfo
-from npufuzz.worker.execution.steps import execute
+from npufuzz.worker.execution.steps import Output, execute, scratch_of
 from npufuzz.worker.execution.target import Job, LateError, Monitor, Observation, Target
 from npufuzz.worker.targets.eager.copies import Copies, PackedCopies, Placed, refusal
 from npufuzz.worker.targets.eager.freed_memory import poisoned_allocations
+from npufuzz.worker.targets.eager.memory_use import MemoryUse
 from npufuzz.worker.targets.eager.storage_formats import StorageFormats
 from npufuzz.worker.targets.eager.transfers import Transfers
 from npufuzz_strategies.registry import catalogue, is_users
@@ -34,7 +35,7 @@ class TorchDevice(Target):
         self.device, self.info = device, info
         self.formats, self._detect_fallback = formats, detect_fallback
         self._synchronize = getattr(getattr(torch, device.type, None), "synchronize", lambda: None)
-        self._transfers = Transfers(device)
+        self._transfers, self.memory = Transfers(device), MemoryUse(device, self._synchronize)
         self.short_cut: Callable[[], Transfers | None] = lambda: None
         """Quicker transfers, for as long as they do just what torch's would."""
         self.around_op: Callable[[Job], AbstractContextManager[Sequence[str]]] = _no_remarks
@@ -93,6 +94,19 @@ class TorchDevice(Target):
         for job, each in observed.items():
             each.remarks = remarks[job]
         return observed
+
+    def calls(self, job: Job) -> Generator[list[Output], None, None]:
+        """The results of ever more runs, on the host. Inputs are sent again only if written."""
+        transfers = (None if job.watch else self.short_cut()) or self._transfers
+        copies, tensors = Copies(transfers, self.info, self.formats), None
+        writes = job.written or any(map(scratch_of, job.case.steps))
+        while True:
+            if writes or tensors is None:
+                tensors = views_of(job.case, copies.place(job).storages)
+            with job.watch or nullcontext(), self.around_op(job):
+                outputs = execute(job.case, tensors, self.device)
+                outputs = [each.holding(transfers.fetch(each.tensor)) for each in outputs]
+            yield outputs
 
     def _allocations(self, job: Job) -> AbstractContextManager[None]:
         """On the CPU, only a kernel that is not torch's own can leave a result unwritten."""

@@ -1,0 +1,66 @@
+"""Make a call that has passed again and again, for results that change and memory that leaks."""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+
+from npufuzz.common.edits.repeats import repeated
+from npufuzz.common.model.results import Failure, Result
+from npufuzz.common.protocol.progress import Progress
+from npufuzz.worker.execution.steps import Output
+from npufuzz.worker.execution.target import Observation
+from npufuzz.worker.executor.health import REFERENCE_TIMEOUT_S, Health
+from npufuzz.worker.executor.leaks import leak
+from npufuzz.worker.executor.monitors import Attempt
+from npufuzz.worker.executor.races import Races
+from npufuzz.worker.targets.eager.torch_device import TorchDevice
+
+# Only a new process gets back what has leaked.
+_MOST_LOST = 1 << 30
+# Only a first look, after which the rounds follow.
+_REPEATS_OF_A_LEAK = 16
+
+
+class Repeats:
+    def __init__(self, target: TorchDevice, progress: Progress, health: Health) -> None:
+        self._target, self._progress, self._health = target, progress, health
+        self._lost = 0
+
+    def failure(
+        self,
+        attempt: Attempt,
+        right: Observation,
+        judge: Callable[[Observation], Result],
+        *,
+        fast: bool,
+    ) -> Result | None:
+        """`right` is a run that has passed. The case of a race has the repeats that it needs."""
+        job, memory = attempt.job, self._target.memory
+
+        def judged(outputs: list[Output]) -> Failure | None:
+            self._progress.enter("reference", REFERENCE_TIMEOUT_S)
+            return judge(replace(right, outputs=outputs)).failure
+
+        with closing(self._target.calls(job)) as calls:
+
+            def call() -> list[Output]:
+                self._progress.enter("op", attempt.allowed_s())
+                return next(calls)
+
+            try:
+                call()
+                before = memory.used()
+                if race := Races(job.case, call, fast=fast).find(right.outputs, judged):
+                    return Result(repeated(job.case, race.repeats), "failed", race.failure)
+                grew = any(size > before[name] for name, size in memory.used().items())
+                if grew and (failure := leak(memory, call, job.bytes)):
+                    self._lost += max(size - before[name] for name, size in memory.used().items())
+                    self._health.poisoned |= self._lost > _MOST_LOST
+                    return Result(repeated(job.case, _REPEATS_OF_A_LEAK), "failed", failure)
+            except Exception as error:
+                result = self._health.after_error(job.case, error)
+                return result if result.failure else None
+            finally:
+                self._progress.enter("reference", REFERENCE_TIMEOUT_S)
+                self._health.fallbacks.note([job.case], self._health.take_warnings())
+        return None

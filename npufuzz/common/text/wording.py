@@ -113,6 +113,7 @@ def _step_text(case: Case, step: Step) -> str:
     call = f"{step.op}{'_' * (step.variant == 'inplace')}({', '.join(arguments)})"
     if step.variant == "backward":
         call += f".backward({', '.join(text(Ref(name)) for name in step.companions())})"
+    call += f", repeated {step.repeats:,} times" * bool(step.repeats)
     return f"{', '.join(step.results)} = {call}" if step.results else call
 
 

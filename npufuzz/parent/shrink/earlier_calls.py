@@ -22,7 +22,7 @@ def joined(earlier: Sequence[Case], last: Case) -> Case:
     ]
     cases = [*renamed, last]
     tensors = {name: tensor for case in cases for name, tensor in case.tensors.items()}
-    return Case(tensors, tuple(step for case in cases for step in case.steps))
+    return Case(tensors, tuple(replace(step, repeats=0) for case in cases for step in case.steps))
 
 
 def last_call(case: Case) -> Case:

@@ -11,7 +11,7 @@ from npufuzz.common.edits.rescaling import leaps
 from npufuzz.common.edits.roles import Roles
 from npufuzz.common.edits.tensors import doubled
 from npufuzz.common.model.results import Result, is_as_bad
-from npufuzz.parent.shrink import huge, simplifications
+from npufuzz.parent.shrink import huge, races, simplifications
 from npufuzz.parent.shrink.simplifications import complexity
 from npufuzz.parent.shrink.trials import OverBudget, Trials
 from npufuzz_strategies.model.case import Case
@@ -195,4 +195,26 @@ class LifecycleShrinker(Shrinker):
         self._repeat(lambda case, roles: simpler_sequences(case, roles.table))
 
 
-SHRINKERS = {"calls": Shrinker, "lifecycle": LifecycleShrinker}
+class RaceShrinker(Shrinker):
+    def _one_round(self) -> None:
+        self._repeat(simplifications.simpler_steps)
+        self._repeat(simplifications.without_formats)
+        self._repeat(simplifications.simpler_placements)
+        self._repeat(races.plainer)
+        self._repeat(simplifications.fewer_keywords)
+        self._repeat(races.halved)
+        self._repeat(lambda c, r: (edited for _, edited in dimensions.lower_ranks(c, r)))
+
+    def shrink(self) -> Result:
+        """In one round, since each edit that passes has made all its calls."""
+        with contextlib.suppress(OverBudget):
+            self._one_round()
+        return self.best
+
+
+_SHRINKERS = {"calls": Shrinker, "lifecycle": LifecycleShrinker}
+
+
+def shrinker_for(start: Result) -> type[Shrinker]:
+    is_race = start.failure is not None and start.failure.kind == "unrepeatable"
+    return RaceShrinker if is_race else _SHRINKERS[start.case.kind]

@@ -8,6 +8,7 @@ import numpy as np
 
 from npufuzz.common.edits import tensors as edit
 from npufuzz.common.edits.dimensions import smaller_sizes
+from npufuzz.common.edits.repeats import repeated
 from npufuzz.common.edits.roles import Roles, as_functional, with_keyword
 from npufuzz.parent.shrink.huge import huge_cost
 from npufuzz_strategies.model.case import Argument, Case, Number, Recipe, Ref, Tensor, leaves
@@ -27,6 +28,7 @@ def complexity(case: Case) -> tuple[float, ...]:
     return (
         len(case.steps),
         huge_cost(case),
+        bool(case.step.repeats),
         sum(step.variant != "functional" for step in case.steps),
         len(refs := [arg for arg in case.step.args if isinstance(arg, Ref)]) - len(set(refs)),
         sum(math.prod(size or 1 for size in tensor.shape) for tensor in tensors),
@@ -87,6 +89,8 @@ def _all_then_each(case: Case, change: Callable[[Tensor], Tensor]) -> Iterator[C
 
 
 def simpler_steps(case: Case, roles: Roles) -> Iterator[Case]:
+    if case.step.repeats:
+        yield repeated(case, 0)
     for index, step in enumerate(case.steps):
         if case.is_chain:
             yield from _bypassed(case, index)

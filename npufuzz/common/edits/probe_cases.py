@@ -22,7 +22,7 @@ def transfer_of(tensor: Tensor) -> Case:
 
 def transfers_of(case: Case, failure: Failure) -> list[Case]:
     """The copies that a case relies on: of each whole storage, then of each view and result."""
-    if failure.kind in ("declined", "missing_error"):
+    if failure.kind in ("declined", "missing_error", "unrepeatable", "memory_leak"):
         return []
     inputs = [t for t in case.tensors.values() if not t.host and t.shares is None]
     inputs = inputs[:_MOST_TRANSFERS]

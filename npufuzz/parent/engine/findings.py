@@ -76,6 +76,13 @@ class Findings:
         """Its file stays."""
         del self._newest[finding.number]
 
+    def dismiss(self, finding: Finding) -> None:
+        """It was no bug. Its file goes too."""
+        with self.lock:
+            finding = self.newest(finding)
+            self.forget(finding)
+            self._withdraw(finding)
+
     def set_aside(self, finding: Finding) -> None:
         """It is still reported if it has failed, but it explains no other failure."""
         if finding.hits:

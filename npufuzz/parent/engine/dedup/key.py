@@ -13,7 +13,7 @@ from npufuzz.common.model.condition_overlap import (
 )
 from npufuzz.common.model.conditions import HISTORY, PARTICULAR, Condition
 from npufuzz.common.model.kernels import is_kernel
-from npufuzz.common.model.results import Failure, show_alike
+from npufuzz.common.model.results import OF_MEMORY, Failure, show_alike
 from npufuzz.parent.engine.dedup.shared_kernels import SHARED_KERNEL
 from npufuzz.parent.summary.finding import Finding
 
@@ -66,7 +66,12 @@ def _could_be_one(first: Finding, second: Finding) -> bool:
     # But an acceptance of a flaky bug must not cover a steady one, nor the other way round.
     steady = [each.explained and not each.needs_history for each in (first, second)]
     guarded = any(steady) and any(each.acceptance for each in (first, second))
-    return not guarded and bool(ops[0] & ops[1]) and show_alike(first.failure, second.failure)
+    # A race may also strike a call that is made only once.
+    flaky, other = sorted((first, second), key=lambda each: each.failure.kind == "unrepeatable")
+    wrong_once = flaky.flaky_rate is not None and flaky.failure.kind.startswith("wrong")
+    raced = wrong_once and other.failure.kind == "unrepeatable"
+    alike = raced or show_alike(first.failure, second.failure)
+    return not guarded and bool(ops[0] & ops[1]) and alike
 
 
 def _refuse_together(first: Finding, second: Finding) -> bool:
@@ -134,6 +139,9 @@ def _follow_one_action(first: Failure, second: Failure) -> bool:
 
 def _symptom_tells_all(failure: Failure) -> bool:
     """A module's keys are asked for after every step, so the steps are seldom to blame."""
+    # These seldom come twice in one kernel, and their conditions are coarse.
+    if failure.kind in (*OF_MEMORY, "unrepeatable"):
+        return True
     observed = failure.observed
     return observed is not None and (observed.aspect == "keys" or failure.kind == "error")
 

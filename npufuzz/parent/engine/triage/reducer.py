@@ -18,7 +18,7 @@ from npufuzz.common.protocol.api import WorkerApi
 from npufuzz.parent.engine.target_run import TargetRun
 from npufuzz.parent.pool.worker import WorkerLost
 from npufuzz.parent.shrink.explain import Explanation, explain
-from npufuzz.parent.shrink.search import SHRINKERS
+from npufuzz.parent.shrink.search import shrinker_for
 from npufuzz.parent.shrink.trials import OverBudget, Trials
 from npufuzz.parent.summary.finding import Finding
 from npufuzz.parent.summary.tally import as_failure
@@ -266,7 +266,7 @@ class Reducer:
                 findings.improve(finding, result)
                 saved_at = time.monotonic()
 
-        shrinker = SHRINKERS[start.case.kind](
+        shrinker = shrinker_for(start)(
             start,
             self._roles(finding.case.op),
             trials,
@@ -300,7 +300,7 @@ class Reducer:
         return Result(case, "failed", failure)
 
     def smallest(self, start: Result, trials: Trials) -> Result:
-        return SHRINKERS[start.case.kind](start, self._roles(start.case.op), trials).shrink()
+        return shrinker_for(start)(start, self._roles(start.case.op), trials).shrink()
 
     def explain(self, finding: Finding) -> Finding:
         explanation = self.conditions_of(Result(finding.case, "failed", finding.failure))
@@ -335,6 +335,7 @@ class Reducer:
         case, trials = failing.case, self.trials(failing.failure, setting=setting)
         expensive = self._capabilities.generates_code or setting is not _alone
         expensive |= failing.failure.fatal and not self.restarts_cheaply
+        expensive |= failing.failure.kind == "unrepeatable"
         result = failing.failure.result
         expensive |= max(case.elements, math.prod(result[0]) if result else 0) > LARGE
         # All that the target has, so that the conditions hold in a run with other flags too.

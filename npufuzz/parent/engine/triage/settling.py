@@ -6,7 +6,7 @@ from functools import partial
 
 from npufuzz.common.model.case_kinds import bucket_of
 from npufuzz.common.model.condition_overlap import is_within
-from npufuzz.common.model.results import Result
+from npufuzz.common.model.results import OF_MEMORY, Result
 from npufuzz.parent.engine.dedup.joining import duplicates_of
 from npufuzz.parent.engine.dedup.key import are_one_bug
 from npufuzz.parent.engine.target_run import TargetRun
@@ -16,6 +16,8 @@ from npufuzz.parent.engine.triage.reducer import Reducer
 from npufuzz.parent.shrink.trials import OverBudget
 from npufuzz.parent.summary.events import Activity
 from npufuzz.parent.summary.finding import Finding, State
+
+_MOSTLY = 0.5
 
 
 class Settler:
@@ -35,7 +37,7 @@ class Settler:
         self._known.refresh()
 
     def reduce(self, finding: Finding) -> Finding:
-        """Take it out of the state NEW, unless it shrinks to a known case."""
+        """Take it out of the state NEW, unless it shrinks to a known case or is dismissed."""
         findings, reducer = self._findings, self._reducer
         self._run.emit(Activity(f"shrinking a failure of {finding.case.op}"))
         triggers = [each for _, each in self._known.triggers(finding.case.op, finding.failure)]
@@ -43,12 +45,17 @@ class Settler:
         familiar = any(trigger.holds(finding.case) for trigger in triggers)
         cheap = reducer.restarts_cheaply and self._has_quick_kernels
         afresh = (cheap and not familiar) or self._pool.worker.fresh or finding.failure.fatal
+        of_memory = finding.failure.kind in OF_MEMORY
+        afresh |= of_memory
         if (rate := reducer.flaky_rate(finding, afresh=afresh)) is None:
             if not afresh:
                 self.unconfirmed.add(finding.number)
             finding = reducer.shrink(finding, triggers)
             is_known = any(each.explained for each in findings.with_its_case(finding))
             return finding if is_known else reducer.explain(finding)
+        if of_memory and rate < _MOSTLY and not finding.stored:
+            findings.dismiss(finding)
+            return finding
         finding = findings.save(findings.change(finding, lambda new: new.failing_at(rate)))
         alike = self._duplicates(finding)
         if rate and not alike:

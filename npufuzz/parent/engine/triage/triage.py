@@ -205,6 +205,8 @@ class Triage:
             self._count(suspect, match)
             return
         finding = self._settler.reduce(self._findings.newest(suspect.raw))
+        if finding not in self._findings:
+            return
         if finding.explained and (call := self._kernel_call_within(finding, suspect)):
             self._go_on_with(call)
             return

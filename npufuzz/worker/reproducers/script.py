@@ -9,6 +9,7 @@ from jinja2 import Environment, FunctionLoader, StrictUndefined
 
 from npufuzz.common.model.error_text import LATE, error_text, shortened
 from npufuzz.common.model.errors import CannotExpress, UsageError
+from npufuzz.common.model.results import IN_DETERMINISTIC_MODE, LEAK_ROUNDS
 from npufuzz.common.stored.records import Record
 from npufuzz.common.text.wording import printable
 from npufuzz.worker.execution.steps import scratch_of, written_by
@@ -18,6 +19,7 @@ from npufuzz.worker.reproducers.huge_lines import huge_lines
 from npufuzz.worker.reproducers.lifecycle_steps import lifecycle_context
 from npufuzz.worker.reproducers.sources import Sources
 from npufuzz.worker.targets.eager.kernel_targets import KernelTarget
+from npufuzz.worker.targets.eager.memory_use import STATISTICS, WHOLE_CARD
 from npufuzz.worker.targets.eager.plugin import DevicePlugin, device_plugin
 from npufuzz.worker.targets.factory import plugin_named
 from npufuzz.worker.targets.framework.calls import spell
@@ -33,7 +35,7 @@ from npufuzz_strategies.registry import catalogue, is_users
 
 _OWN_NAMES = "F torch_npu copy float run device on_target results outputs storages before self"
 _TAKEN = {*vars(helpers), *_OWN_NAMES.split(), "model", "examples", "dynamic", "settings", "sent"}
-_TAKEN |= {"npufuzz", "contextlib"}
+_TAKEN |= {"npufuzz", "contextlib", "gc", "calls", "used", "lost", "count", "total"}
 _TAKEN |= {"far_view", "padded", "shifted", "far_end", "small", "ends", "shapes"}
 _HOW_TO_LOAD = "give --import with its module, or --target NAME if it has an entry point"
 
@@ -52,12 +54,16 @@ _TEMPLATES = Environment(
 )
 _TEMPLATES.filters.update(literal=spell, printable=printable)
 _TEMPLATES.globals.update(vars(expressions), LATE=LATE, GUARD=GUARD)
+_TEMPLATES.globals.update(IN_DETERMINISTIC_MODE=IN_DETERMINISTIC_MODE, LEAK_ROUNDS=LEAK_ROUNDS)
+_TEMPLATES.globals.update(STATISTICS=STATISTICS, WHOLE_CARD=WHOLE_CARD)
 _FUNCTIONS = (as_example, catalogue, graph_inputs, huge_lines, storage_shape, written_by)
 _TEMPLATES.globals.update({each.__name__: each for each in _FUNCTIONS})
 
 
 def reproducer(case: Case, case_id: str, record: Record) -> str:
-    return script_of(case.kind, case, case_id, record)
+    eager = plugin_named(record.runtime or record.device_type).kind == "eager"
+    repeats = case.step.repeats and eager and record.device_type != "cpu"
+    return script_of("repeated_calls" if repeats else case.kind, case, case_id, record)
 
 
 def script_of(template: str, case: Case, case_id: str, record: Record, **more: Any) -> str:

@@ -44,3 +44,19 @@ def test_the_oldest_blocks_are_dropped():
     for count in range(5, 1000):
         free(count, 1)
     assert (allocate(5)[0].item(), allocate(999)[0].item()) == (0, 1)
+
+
+@pytest.mark.on_device(faults=["max_pool_leaks"])
+def test_the_statistics_tell_tensors_from_the_cache_and_from_a_leak():
+    def used():
+        free, total = torch.npu.mem_get_info()
+        return torch.npu.memory_allocated(), torch.npu.memory_reserved(), total - free
+
+    x = torch.ones(1, 4, 4, device="npu")
+    torch.npu.empty_cache()
+    assert used() == (64, 64, 64)
+    x.neg()
+    assert used() == (64, 128, 128)
+    torch.nn.functional.max_pool2d(x, 2)
+    torch.npu.empty_cache()
+    assert used() == (64, 128, 128)

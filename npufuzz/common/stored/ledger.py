@@ -9,18 +9,22 @@ import json
 import threading
 import zlib
 from collections.abc import Collection, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from pydantic import TypeAdapter
 
 from npufuzz.common.model.results import Measure, Outcome, Result
 from npufuzz.common.stored.case_format import StoredCase, encode
-from npufuzz_strategies.model.case import Case
+from npufuzz_strategies.model.case import Case, Mode
 
-FORMAT_VERSION = 2
-# The first version is written if it will do, so that earlier releases still open the report.
-_FIRST_VERSION = 1
-_SINCE_THE_FIRST = ('"huge":{"how"', ',"waived",')
+FORMAT_VERSION = 3
+# What each version added. The oldest that will do is written, so that earlier releases open it.
+_ADDED = {
+    ',"waived",': 2,
+    '"huge":{"how"': 2,
+    **{f'"mode":"{mode}"': 3 for mode in get_args(Mode)},
+    '"repeats":': 3,
+}
 MOST_CASES = 100_000
 
 
@@ -48,7 +52,7 @@ class Ledger:
     """A line for each batch of cases that ran together."""
 
     def __init__(self) -> None:
-        self._cases, self._version = 0, _FIRST_VERSION
+        self._cases, self._version = 0, 1
         self._packer, self._packed = zlib.compressobj(), bytearray()
         self._lock = threading.Lock()
 
@@ -60,9 +64,9 @@ class Ledger:
         with self._lock:
             if texts and not self.is_full:
                 self._cases += len(texts)
-                if any(mark in text for text in texts for mark in _SINCE_THE_FIRST):
-                    self._version = FORMAT_VERSION
-                self._packed += self._packer.compress(f"{','.join(texts)}\n".encode())
+                line = f"{','.join(texts)}\n"
+                self._version = max([self._version, *(n for k, n in _ADDED.items() if k in line)])
+                self._packed += self._packer.compress(line.encode())
 
     def add_packed(self, packed: str) -> None:
         for line in _lines(packed):

@@ -117,6 +117,7 @@ def _step_text(case: Case, step: Step) -> str:
     if step.mode in HALVES:
         call += f" under autocast to {HALVES[step.mode]}"
     call += ", and the second derivative" * (step.mode == "second_derivative")
+    call += f", repeated {step.repeats:,} times" * bool(step.repeats)
     return f"{', '.join(step.results)} = {call}" if step.results else call
 
 

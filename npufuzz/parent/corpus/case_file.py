@@ -8,24 +8,32 @@ from pathlib import Path
 from typing import Any
 
 from npufuzz.common.stored.base import Stored
-from npufuzz.common.stored.case_format import StoredCase, case_id, encode
+from npufuzz.common.stored.case_format import StoredCase, case_id, encode, stored
 from npufuzz.common.stored.records import Record
 from npufuzz.parent.corpus.files import DamagedFile, check_version, read_json, reading
 from npufuzz_strategies.model.case import Case
 
-FORMAT_VERSION = 4
-_OLDEST_WRITTEN = 3
+FORMAT_VERSION = 5
+_FEATURES_SINCE_4 = ("call_mode", "view_write")
+_KINDS_SINCE_4 = ("unrepeatable", "memory_leak", "out_of_memory")
 _LINE_WIDTH = 100
 
 
 def version_for(case: Case, records: Collection[Record] = ()) -> int:
     """The oldest that can hold them, so that earlier releases still open most files."""
-    others = (each.case for record in records for each in record.also if each.case)
-    huge = case.is_huge or any(t.huge for other in others for t in other.tensors.values())
-    newer = any(
-        record.widened or record.kernel or record.accepted_as or record.also for record in records
-    )
-    return FORMAT_VERSION if huge or newer else _OLDEST_WRITTEN
+    others = [each for record in records for each in record.also]
+    cases = [stored(case), *(each.case for each in others if each.case)]
+    conditions = (each for owner in (*records, *others) for each in owner.conditions or ())
+    kinds = (kind for record in records for kind in (record.kind, *(record.accepted_as or ())))
+    if (
+        any(step.mode or step.repeats for each in cases for step in each.steps)
+        or any(each.feature in _FEATURES_SINCE_4 for each in conditions)
+        or any(kind in _KINDS_SINCE_4 for kind in kinds)
+    ):
+        return 5
+    huge = any(tensor.huge for each in cases for tensor in each.tensors.values())
+    newer = any(each.widened or each.kernel or each.accepted_as or each.also for each in records)
+    return 4 if huge or newer else 3
 
 
 @dataclass(frozen=True)

@@ -135,6 +135,8 @@ class Step:
     mode: Mode | None = None
     """How it differs from a plain call of its variant. With `cast_out`, the `out=` tensor has
     another dtype than the result. With `aliased_out`, it is one of the arguments."""
+    repeats: int = 0
+    """In a case of one call: how many more times an eager device makes it, on the same tensors."""
 
     def operands(self) -> list[str]:
         """The names of the tensor arguments, each once, in order."""

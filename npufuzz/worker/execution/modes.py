@@ -35,11 +35,11 @@ def two_derivatives(inputs: Any, outputs: Any, upstream: Any) -> Any:
     loss: Any = sum((output * each).sum() for output, each in fed)
     first = torch.autograd.grad([loss], inputs, create_graph=True, materialize_grads=True)
     sources = [*inputs, *(each for _, each in fed)]
-    weights = [(torch.arange(each.numel()) % 7 / 2 - 1.25).view(each.shape) for each in first]
-    total: Any = sum(
-        (each * weight.to(each.dtype).to(each.device)).sum()
-        for each, weight in zip(first, weights, strict=True)
-    )
+    total: Any = 0
+    for each in first:
+        weights = [place % 7 / 2 - 1.25 for place in range(each.numel())]
+        weight = torch.tensor(weights, dtype=each.dtype).view(each.shape).to(each.device)
+        total = total + (each * weight).sum()
     second = [torch.zeros_like(each) for each in sources]
     if total.requires_grad:
         second = list(torch.autograd.grad([total], sources, materialize_grads=True))

@@ -2,8 +2,6 @@
 
 import functools
 
-import torch
-
 from npufuzz_strategies.generate.templates import CallTemplate
 from npufuzz_strategies.model.autocast import AUTOCAST_OPS, CAST_DTYPES, HALVES
 from npufuzz_strategies.model.case import Mode, Variant
@@ -56,6 +54,8 @@ def _is_twice_differentiable(spec: OpSpec) -> bool:
 @functools.cache
 def _is_pointwise(spec: OpSpec) -> bool:
     """Only such ops promise to cast to `out=`, and to take an input as `out=`."""
+    import torch  # The parent imports this module, and must not load torch.
+
     packet = None if is_users(spec) else getattr(torch.ops.aten, spec.function.__name__, None)
     if packet is None or spec.name in _ALSO_REDUCING:
         return False

@@ -124,7 +124,7 @@ class KnownFindings:
         likely = self.likely_cause(case, failure)
         if likely is not None and likely.goes_by_message:
             return Match(likely)
-        if (stale := self._with_history(case, failure)) is not None:
+        if (stale := self.with_history(case, failure)) is not None:
             return Match(stale)
         unproven = None
         for finding, trigger in self.triggers(case.op, failure):
@@ -155,7 +155,7 @@ class KnownFindings:
         """For a bucket of failures that a rerun does not clear, though a fresh worker does."""
         self._need_history.add(bucket)
 
-    def _with_history(self, case: Case, failure: Failure) -> Finding | None:
+    def with_history(self, case: Case, failure: Failure) -> Finding | None:
         """To ablate an earlier call, the case runs again, or the CPU runs the stale kernel."""
         worker = self._pool.worker
         if failure.kind != "wrong_gradient" and case.step.variant == "backward":

@@ -214,8 +214,8 @@ class Triage:
         self._confirmation.add(kept)
         if kept.number != finding.number:
             self.known.note_duplicate(suspect.case, suspect.failure, kept)
-        if kept.number == finding.number and kept.needs_history:
-            self._examine_unsteady_again()
+        if kept.needs_history:
+            self._examine_again_for_stale_kernels()
 
     def _known_match(self, suspect: _Suspect) -> Match | None:
         """Where there is no condition to ablate, only shrinking can tell."""
@@ -292,18 +292,25 @@ class Triage:
             self._findings.improve(reopened, Result(nearer.case, "failed", nearer.failure))
         self._add(nearer)
 
-    def _examine_unsteady_again(self) -> None:
-        """A stale kernel that has just been found may be why they came and went."""
+    def _examine_again_for_stale_kernels(self) -> None:
+        """One may be why a finding came and went. So may a gradient fail that calls it twice."""
         for finding in self._findings:
-            if finding.state in UNSTEADY and not finding.stored:
+            steady = finding.explained and not finding.needs_history
+            of_gradient = steady and finding.failure.kind == "wrong_gradient"
+            if (of_gradient or finding.state in UNSTEADY) and not finding.stored:
                 suspect = _Suspect(finding.case, finding.failure, card=finding.card, raw=finding)
                 self.queue.add(self._job(self._recheck, suspect, _RECHECK))
 
     def _recheck(self, suspect: _Suspect) -> None:
         assert suspect.raw is not None
-        if suspect.raw in self._findings and (
-            match := self.known.match(suspect.case, suspect.failure)
-        ):
+        if suspect.raw not in self._findings:
+            return
+        if suspect.raw.state in UNSTEADY:
+            match = self.known.match(suspect.case, suspect.failure)
+        else:
+            stale = self.known.with_history(suspect.case, suspect.failure)
+            match = Match(stale) if stale else None
+        if match:
             self._count(suspect, match)
 
 

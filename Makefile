@@ -11,7 +11,7 @@ BIN := $(VENV)/bin
 OLDEST := .venv-oldest
 
 .PHONY: demo docs test test-graphs test-frameworks test-kernels test-audit test-fused test-browser test-scale test-verdicts
-.PHONY: test-kinds lint smoke test-oldest
+.PHONY: test-kinds test-unattended lint smoke test-oldest
 .PHONY: bench bench-long bench-alarms bench-blind bench-recall bench-verdicts bench-runtimes bench-models
 .PHONY: bench-kernels bench-audit
 
@@ -73,6 +73,9 @@ test-fused: $(VENV)/.installed
 
 test-kinds: $(VENV)/.installed
 	$(BIN)/python -m pytest -n 2 --dist worksteal tests/kinds
+
+test-unattended: $(VENV)/.installed
+	$(BIN)/python -m pytest -n 2 --dist worksteal tests/unattended
 
 # Needs chromium on the PATH.
 test-browser: $(VENV)/.browser

@@ -303,7 +303,7 @@ def _has_gradients(case: Case) -> bool:
                 result, *_ = torch_tensors.flatten(torch_tensors.call_on_cpu(step, tensors))
             tensors.update(dict.fromkeys(step.results, result))
         result.sum().real.backward()
-    except RuntimeError:
+    except Exception:
         return False
     return True
 

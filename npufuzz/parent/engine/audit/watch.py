@@ -3,8 +3,8 @@
 import signal
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from npufuzz.common.model.audit import BAD_INDEX, Sample, Verdict
@@ -14,6 +14,7 @@ from npufuzz.common.model.target import TargetRequest
 from npufuzz.common.protocol import audit_stream as stream
 from npufuzz.common.protocol.api import WorkerApi, WorkerSettings
 from npufuzz.common.protocol.batch import BatchReport
+from npufuzz.common.protocol.stop_signals import STOP_SIGNALS, on_stop_signal
 from npufuzz.common.text.audit import place_text
 from npufuzz.parent.engine.audit.records import Records, WrongCall, place_of
 from npufuzz.parent.engine.audit.reproduction import Reproduction
@@ -28,7 +29,7 @@ from npufuzz.parent.summary.events import Activity, Note
 _SCRIPTS_SHARE = 0.7
 # A model's op is far larger than a drawn case, and may wait for many others.
 _TIMEOUT_SCALE, _SECONDS_AN_ELEMENT = 10, 1e-6
-_FROM_OUTSIDE = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL, signal.SIGHUP)
+_FROM_OUTSIDE = (*STOP_SIGNALS, signal.SIGKILL)
 
 
 class Watch:
@@ -65,7 +66,8 @@ class Watch:
         run, reproduction = self._run, Reproduction(target, self._records)
         run.emit(Activity("checking the script's calls"))
         try:
-            with self._stopping_only_the_script():
+            # People end a long run with Ctrl-C, and still want its findings shrunk.
+            with on_stop_signal(lambda _: setattr(self, "_interrupted", True)):
                 self._follow(target)
             self._note_the_ending()
             reproduction.run()
@@ -95,17 +97,6 @@ class Watch:
     def _stop(self, *, grace: bool = False) -> None:
         self._stopped = True
         self._script.stop(grace=grace)
-
-    @contextmanager
-    def _stopping_only_the_script(self) -> Iterator[None]:
-        """People end a long run with Ctrl-C, and still want its findings shrunk."""
-        numbers = (signal.SIGINT, signal.SIGTERM)
-        before = [signal.signal(n, lambda *_: setattr(self, "_interrupted", True)) for n in numbers]
-        try:
-            yield
-        finally:
-            for number, handler in zip(numbers, before, strict=True):
-                signal.signal(number, handler)
 
     def _take(self, message: stream.Message) -> None:
         records = self._records

@@ -1,7 +1,5 @@
 """Run a script under the recorder, in a process of its own."""
 
-import signal
-import subprocess
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +9,7 @@ from npufuzz.common.model.captured_calls import Call, distinct, on_the_device
 from npufuzz.common.model.errors import UsageError
 from npufuzz.common.model.target import TargetRequest
 from npufuzz.common.protocol.journal import Journal
+from npufuzz.common.protocol.stop_signals import wait_for_script
 from npufuzz.parent.importers.script_process import start_script
 
 
@@ -27,23 +26,10 @@ def record(
 ) -> Recording:
     with tempfile.TemporaryDirectory(prefix="npufuzz-") as name:
         folder = Path(name)
-        status = _wait_for(
+        status = wait_for_script(
             start_script("capture", argv, folder, request, most_values, stdout=stdout)
         )
         calls, facts = Journal(folder / "journal").read()
     if "error" in facts:
         raise UsageError(facts["error"])
     return Recording(on_the_device(distinct(calls)), facts, status)
-
-
-def _wait_for(script: "subprocess.Popen[bytes]") -> int:
-    """People end a long training run with Ctrl-C. It must stop the script, and not us."""
-    before = {
-        signal.SIGINT: signal.signal(signal.SIGINT, signal.SIG_IGN),
-        signal.SIGTERM: signal.signal(signal.SIGTERM, lambda *_: script.terminate()),
-    }
-    try:
-        return script.wait()
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

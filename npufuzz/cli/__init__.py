@@ -16,7 +16,9 @@ from npufuzz.cli import (
     run_commands,
 )
 from npufuzz.cli.command import Command, with_groups
-from npufuzz.cli.output import print_error
+from npufuzz.cli.output import print_error, print_own_fault
+from npufuzz.cli.report_paths import remove_older_reports
+from npufuzz.cli.streams import guarded_streams
 from npufuzz.common.model.errors import UsageError
 
 app = typer.Typer(
@@ -71,11 +73,13 @@ def _options(
 
 
 def main() -> None:
-    try:
-        app(prog_name="npufuzz")
-    except UsageError as error:
-        print_error(str(error))
-        sys.exit(2)
-    except Exception:
-        print_error(f"a fault in npufuzz itself; please report it\n{traceback.format_exc()}")
-        sys.exit(3)
+    with guarded_streams():
+        try:
+            remove_older_reports(sys.argv[1:])
+            app(prog_name="npufuzz")
+        except UsageError as error:
+            print_error(str(error))
+            sys.exit(2)
+        except Exception:
+            print_own_fault(traceback.format_exc())
+            sys.exit(3)

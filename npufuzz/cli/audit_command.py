@@ -85,12 +85,4 @@ def audit(
             replay_all=False,
         )
         targets = o.TargetFlags(target, target_option, fault, imports, case_timeout=case_timeout)
-        launch(
-            ctx.obj,
-            targets,
-            results,
-            plan,
-            max_time=max_time,
-            inputs=[script],
-            save_to=results.corpus,
-        )
+        launch(ctx.obj, targets, results, plan, max_time=max_time, save_to=results.corpus)

@@ -57,7 +57,6 @@ def capture(
     if others or request.name not in ("sim", AUTO) or (request.options and request.name == AUTO):
         raise UsageError("the script chooses its own device: the only --target here is sim")
     check_writable(out)
-    check_writable(json)
 
     argv = [str(script), *(args or ())]
     recording = record(argv, request, keep_values, stdout=2 if json == STDOUT else None)

@@ -7,13 +7,19 @@ from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
+from typer import Exit
 from typer.core import TyperCommand
 
 from npufuzz.cli.options import SECTIONS, SettingsFlags
 from npufuzz.cli.parsing import target_requests
+from npufuzz.cli.report_paths import check_report_paths
 from npufuzz.cli.settings import Config
+from npufuzz.cli.streams import stdout_error
+from npufuzz.common.model.errors import UsageError
 
 _RUN_CASES = ("fuzz", "smoke", "replay", "check", "shrink", "audit")
+# What these print is their result. For the others, it is only a log.
+_PRINT_RESULTS = ("list", "show", "ops")
 
 
 def with_groups(command: Callable[..., None], *, settings: bool) -> Callable[..., None]:
@@ -63,6 +69,19 @@ class Command(TyperCommand):
                 f"--target-option={each}" for each in ctx.default_map.pop("target_option", ())
             ] + args
         return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> None:
+        check_report_paths(ctx.params | {"config": ctx.obj and ctx.obj.path})
+        status = 0
+        try:
+            super().invoke(ctx)
+        except Exit as ending:
+            status = ending.exit_code
+        error = stdout_error() if self.name in _PRINT_RESULTS else None
+        # A reader such as `head` has had all that it wanted.
+        if error and not isinstance(error, BrokenPipeError):
+            raise UsageError(f"cannot write to standard output: {error.strerror}")
+        raise Exit(status)
 
     def _warm_up(self, values: Mapping[str, Any]) -> None:
         if self.name in _RUN_CASES and not values.get("cluster"):

@@ -1,20 +1,19 @@
 """Join the engine to the corpus, the terminal and the exit status."""
 
 import math
-import signal
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
-from npufuzz.cli.finish import check_report_files, conclude
+from npufuzz.cli.finish import conclude
 from npufuzz.cli.options import ResultFlags, SearchFlags, SelectionFlags, TargetFlags
 from npufuzz.cli.output import console_for
-from npufuzz.cli.parsing import hardware, seconds
+from npufuzz.cli.parsing import failing_kinds, hardware, seconds
 from npufuzz.cli.settings import Config
 from npufuzz.common.model.errors import UsageError
 from npufuzz.common.model.target import KernelRequest
+from npufuzz.common.protocol.stop_signals import on_stop_signal
 from npufuzz.parent.corpus.acceptances import Acceptances, read_acceptances
 from npufuzz.parent.corpus.store import Corpus
 from npufuzz.parent.engine.context import RunContext
@@ -24,20 +23,6 @@ from npufuzz.parent.report.progress import ProgressDisplay
 from npufuzz.parent.report.rows import RowListing
 from npufuzz.parent.summary.clock import Clock
 from npufuzz.parent.summary.run import Summary
-
-
-@contextmanager
-def _interruptible(clock: Clock) -> Iterator[None]:
-    """End the run in order on Ctrl-C, and on the SIGTERM with which CI cancels a job."""
-    before = {
-        number: signal.signal(number, lambda *_: setattr(clock, "interrupted", True))
-        for number in (signal.SIGINT, signal.SIGTERM)
-    }
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
 
 
 def search_plan(chosen: SelectionFlags, how: SearchFlags, search: Search) -> Plan:
@@ -53,18 +38,17 @@ def launch(
     *,
     max_time: str | None = None,
     names: Sequence[str] = (),
-    inputs: Sequence[str | Path] = (),
     save_to: Path | None = None,
     rows: RowListing | None = None,
     kernel: KernelRequest | None = None,
 ) -> NoReturn:
-    """`names` choose among the stored cases, and `inputs` are the other files that it reads."""
+    """`names` choose among the stored cases."""
     clock, search = Clock(seconds("--max-time", max_time)), plan.search
     settings = targets.settings(config.tolerances if config else (), batched=plan.batched)
     settings = [replace(each, target=replace(each.target, kernel=kernel)) for each in settings]
     for each in settings:
         plan.hardware.check(each.target)
-    check_report_files(results, [*names, *inputs])
+    failing_kinds(results.fail_on)
     stored = Corpus(results.corpus).select(names)
     if search is None and not stored.files:
         where = ", ".join(names) or results.corpus
@@ -80,8 +64,9 @@ def launch(
     acceptances = _acceptances(results.corpus, names)
     context = RunContext(clock, summary, display, acceptances, Corpus(save_to) if save_to else None)
     logged = results.json is not None and search is not None and rows is None and not audits
+    stopping = on_stop_signal(lambda _: setattr(clock, "interrupted", True))
     # A live line would garble what a script prints.
-    with _interruptible(clock), display.showing(live=not audits):
+    with stopping, display.showing(live=not audits):
         if config is not None:
             context.note(f"settings from {config.path}")
         if search and plan.replay_all and not stored.files:
@@ -91,9 +76,7 @@ def launch(
     flags += ["--config", str(config.path)] if config and config.tolerances else []
     flags += ["--case-timeout", f"{timeout:g}"] if (timeout := settings[0].case_timeout) else []
     flags += ["--huge-memory", targets.huge_memory] if targets.huge_memory else []
-    if rows is not None:
-        rows.print(console)
-    conclude(summary, results, flags, {} if rows is None else {"rows": rows.document()})
+    conclude(summary, results, flags, {} if rows is None else {"rows": rows.document()}, rows)
 
 
 def _acceptances(corpus: Path, names: Sequence[str]) -> Acceptances:

@@ -16,6 +16,7 @@ from npufuzz.cli.output import STDOUT, console_for, print_error, write_json
 from npufuzz.cli.parsing import Names, selection, target_requests
 from npufuzz.common.model.errors import UsageError
 from npufuzz.common.model.runtimes import RUNTIMES
+from npufuzz.common.protocol.stop_signals import wait_for_script
 
 _USUAL_TARGETS = ["npu", "sim", "cpu", "cuda", "xpu", "mps", *RUNTIMES]
 
@@ -88,7 +89,8 @@ def sim(
     environment = {**os.environ, "TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
     if json is None:
         os.execve(sys.executable, command, environment)
-    status = subprocess.call(command, env=environment, stdout=2 if json == STDOUT else None)
+    stdout = 2 if json == STDOUT else None
+    status = wait_for_script(subprocess.Popen(command, env=environment, stdout=stdout))
     if status < 0:
         print_error(f"the script died with signal {-status} ({signal.strsignal(-status)})")
         status = 128 - status

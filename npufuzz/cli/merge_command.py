@@ -9,6 +9,7 @@ import typer
 
 from npufuzz.cli import options as o
 from npufuzz.cli.output import console_for
+from npufuzz.cli.parsing import failing_kinds
 from npufuzz.common.model.errors import UsageError
 
 
@@ -21,7 +22,7 @@ def merge(
     imports: o.Imports = None,
 ) -> None:
     """Add other runs' cases to the corpus, and join their reports, without duplicates."""
-    from npufuzz.cli.finish import check_report_files, conclude
+    from npufuzz.cli.finish import conclude
     from npufuzz.common.protocol.api import WorkerApi
     from npufuzz.common.text.wording import counted
     from npufuzz.parent.corpus.store import Corpus
@@ -30,7 +31,7 @@ def merge(
     from npufuzz.parent.pool.local import cpu_worker
     from npufuzz.parent.report.cards import say
 
-    check_report_files(results, sources)
+    failing_kinds(results.fail_on)
     given, corpus = read_sources(sources), results.corpus
     if not given.reports and not (given.files or given.acceptances):
         where = ", ".join(map(str, sources))

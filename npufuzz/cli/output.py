@@ -2,9 +2,14 @@
 
 import json
 import os
+import stat
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from npufuzz.cli.streams import stdout_error
 from npufuzz.common.model.errors import UsageError
 
 if TYPE_CHECKING:
@@ -30,30 +35,47 @@ def print_error(text: str) -> None:
     say_lines(console_for(stderr=True), f"error: {text}", "red")
 
 
-def check_writable(path: Path | None) -> None:
-    """Refuse a report's path before a long run, not after it."""
-    if path is None or path == STDOUT:
-        return
-    nearest = next(each for each in path.absolute().parents if each.exists())
-    if (
-        path.is_dir()
-        or not nearest.is_dir()
-        or not os.access(path if path.exists() else nearest, os.W_OK)
-    ):
-        raise UsageError(f"cannot write the report to {path}")
+def print_own_fault(traceback: str) -> None:
+    print_error(f"a fault in npufuzz itself; please report it\n{traceback}")
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        where = "standard output" if path == STDOUT else path
+        raise UsageError(f"cannot write the report to {where}: {error.strerror}") from None
+
+
+def check_writable(path: Path) -> None:
+    """Try it, and change nothing. Only the system knows of a full disk or a read-only mount."""
+    with _writing(path):
+        try:
+            if path == STDOUT:
+                write_text(path, "")
+            # To open a named pipe would end its reader's input.
+            elif not stat.S_ISFIFO(path.stat().st_mode):
+                with path.open("ab", buffering=0) as file:
+                    file.write(b"")
+        except FileNotFoundError:
+            nearest = next(each for each in Path(os.path.realpath(path)).parents if each.exists())
+            with tempfile.TemporaryFile(dir=nearest, buffering=0) as trial:
+                trial.write(b"0")
 
 
 def write_json(path: Path | None, document: object) -> None:
     """The path is that of `--json`: None if the flag was not given."""
-    if path == STDOUT:
-        print(json.dumps(document, indent=2))
-    elif path is not None:
+    if path is not None:
         write_text(path, json.dumps(document, indent=2) + "\n")
 
 
 def write_text(path: Path, text: str) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise UsageError(f"cannot write the report to {path}: {error.strerror}") from None
+    with _writing(path):
+        if path != STDOUT:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8", errors="backslashreplace")
+            return
+        print(text, end="")
+        if error := stdout_error():
+            raise error

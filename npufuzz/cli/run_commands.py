@@ -82,7 +82,6 @@ def _search(
         results,
         plan,
         max_time=_DEFAULT_TIME if unlimited else how.max_time,
-        inputs=[*captures, *([kernel.path] if kernel and kernel.path else [])],
         kernel=kernel,
         save_to=results.corpus,
     )

@@ -96,7 +96,7 @@ def test_a_bad_path_is_refused_before_the_run(cli, options, cause):
 def test_one_report_that_cannot_be_written_spares_the_others(tmp_path):
     flags = ResultFlags(junit=Path("/dev/full"), markdown=tmp_path / "s.md")
     (error,) = write_report_files(flags, run_of(target()), {})
-    assert "No space left" in error
+    assert "No space left" in str(error)
     assert "Passed" in (tmp_path / "s.md").read_text()
 
 

@@ -82,7 +82,6 @@ def check(
         results,
         plan,
         max_time=max_time,
-        inputs=sources,
         save_to=results.corpus,
         rows=RowListing(checker.checked),
     )

@@ -23,9 +23,14 @@ def error_text(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"
 
 
+def encodable(text: str) -> str:
+    """Python keeps a byte that is not UTF-8 as a lone surrogate, which no file can hold."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def shortened(text: str, most: int = _MOST_SHOWN) -> str:
     """The device's own words, on one line."""
-    line = " ".join((_ADVICE.sub("", _STAMP.sub("", text)) or text).split())
+    line = encodable(" ".join((_ADVICE.sub("", _STAMP.sub("", text)) or text).split()))
     return line if len(line) <= most else line[: most - 3] + "..."
 
 

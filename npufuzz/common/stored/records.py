@@ -8,7 +8,7 @@ from pydantic import Field
 
 from npufuzz.common.model.conditions import Condition
 from npufuzz.common.model.results import Failure, Kind, Label, Observed, Severity, Spot
-from npufuzz.common.stored.base import Stored
+from npufuzz.common.stored.base import Stored, StoredWithText
 from npufuzz.common.stored.case_format import StoredCase
 
 TARGET_FIELDS = {"runtime", "device_type", "device", "versions", "settings", "simulated", "faults"}
@@ -31,7 +31,7 @@ class Occurrence(Stored):
     """Kept where one cause is likely but not proven, and replayed once the finding's own passes."""
 
 
-class Record(Stored):
+class Record(StoredWithText):
     kind: Kind
     label: Label = "wrong"
     detail: str = ""

@@ -13,7 +13,7 @@ from pydantic import StringConstraints
 from npufuzz.common.model.results import Failure, Kind, Severity
 from npufuzz.common.model.runtimes import key_of
 from npufuzz.common.model.target import TargetInfo
-from npufuzz.common.stored.base import Stored
+from npufuzz.common.stored.base import Stored, StoredWithText
 from npufuzz.common.stored.records import Record
 from npufuzz.parent.corpus.files import (
     changing,
@@ -34,7 +34,7 @@ format_version = {FORMAT_VERSION}
 _Word = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True, min_length=1)]
 
 
-class Acceptance(Stored):
+class Acceptance(StoredWithText):
     id: _Word
     op: str | None = None
     """Only for the reader."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from npufuzz.parent.corpus.acceptances import Acceptances
+from npufuzz.parent.corpus.files import WriteError
 from npufuzz.parent.corpus.store import Corpus
 from npufuzz.parent.summary.clock import Clock
 from npufuzz.parent.summary.events import Listener, Note
@@ -20,6 +21,9 @@ class RunContext:
     def note(self, text: str) -> None:
         self.summary.notes.append(text)
         self.emit(Note(text))
+
+    def not_saved(self, error: WriteError) -> None:
+        self.problem(f"{error}; findings are printed, but not saved")
 
     def problem(self, text: str) -> None:
         if text not in self.summary.problems:

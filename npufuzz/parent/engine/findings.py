@@ -111,8 +111,9 @@ class Findings:
                 last = finding.path if corpus.holds(finding.path) else None
                 path = corpus.save(finding.as_file(), self._info.key, replacing=last)
             except WriteError as error:
-                self._run.problem(f"{error}; findings are printed, but not saved")
-                return finding
+                self._run.not_saved(error)
+                # Its file holds an older case, or is gone. Without one, reports give the case.
+                return self.change(finding, partial(replace, path=None))
             return self.change(finding, partial(replace, path=path))
 
     def improve(self, finding: Finding, better: Result) -> Finding:
@@ -192,4 +193,4 @@ class Findings:
             try:
                 corpus.withdraw(finding.path, self._info.key)
             except WriteError as error:
-                self._run.problem(str(error))
+                self._run.not_saved(error)

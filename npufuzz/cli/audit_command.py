@@ -47,6 +47,7 @@ def audit(
     case_timeout: Annotated[
         str | None, o.flag("--case-timeout", "TIME", o.LIMITS, "A longer op is a hang.")
     ] = None,
+    start_timeout: o.StartTimeout = None,
     max_time: o.MaxTime = None,
     attach: Annotated[tuple[int, Path] | None, typer.Option(hidden=True)] = None,
 ) -> None:
@@ -84,5 +85,12 @@ def audit(
             work=watch,
             replay_all=False,
         )
-        targets = o.TargetFlags(target, target_option, fault, imports, case_timeout=case_timeout)
+        targets = o.TargetFlags(
+            target,
+            target_option,
+            fault,
+            imports,
+            case_timeout=case_timeout,
+            start_timeout=start_timeout,
+        )
         launch(ctx.obj, targets, results, plan, max_time=max_time, save_to=results.corpus)

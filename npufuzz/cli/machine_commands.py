@@ -13,7 +13,7 @@ import typer
 
 from npufuzz.cli import options as o
 from npufuzz.cli.output import STDOUT, console_for, print_error, write_json
-from npufuzz.cli.parsing import Names, selection, target_requests
+from npufuzz.cli.parsing import Names, selection, start_seconds, target_requests
 from npufuzz.common.model.errors import UsageError
 from npufuzz.common.model.runtimes import RUNTIMES
 from npufuzz.common.protocol.stop_signals import wait_for_script
@@ -26,15 +26,16 @@ def ops(
     exclude_op: o.ExcludedOps = None,
     dtype: o.DTypes = None,
     imports: o.Imports = None,
+    start_timeout: o.StartTimeout = None,
     json: o.Json = None,
 ) -> None:
     """List the ops that can be fuzzed, and what each one covers."""
+    from npufuzz.cli.waiting import worker_on_cpu
     from npufuzz.common.protocol.api import WorkerApi
-    from npufuzz.parent.pool.local import cpu_worker
     from npufuzz.parent.report.machine import print_ops
 
     wanted = selection(op, exclude_op, dtype, None)
-    with cpu_worker(imports) as worker:
+    with worker_on_cpu(imports, start_timeout) as worker:
         chosen = wanted.choose(worker.ready().ops)
         arguments = {
             each.name: worker.call(WorkerApi.roles, each.name).schema.names for each in chosen
@@ -50,19 +51,22 @@ def doctor(
     target: o.Targets = None,
     target_option: o.TargetOptions = None,
     imports: o.Imports = None,
+    start_timeout: o.StartTimeout = None,
     json: o.Json = None,
 ) -> None:
     """Say which targets work on this machine, and why the others do not."""
     from concurrent.futures import ThreadPoolExecutor
 
+    from npufuzz.cli.waiting import stage_log
     from npufuzz.common.model.entry_points import installed_targets
     from npufuzz.parent.engine.diagnosis import diagnose
     from npufuzz.parent.report.machine import print_diagnoses
 
     names = target or [*_USUAL_TARGETS, *installed_targets()]
     requests = target_requests(names, target_option, None, imports)
+    limit = start_seconds(start_timeout)
     with ThreadPoolExecutor(2) as threads:
-        diagnoses = list(threads.map(diagnose, requests))
+        diagnoses = list(threads.map(lambda each: diagnose(each, limit, stage_log()), requests))
     write_json(json, [asdict(each) for each in diagnoses])
     if json != STDOUT:
         print_diagnoses(console_for(), diagnoses)

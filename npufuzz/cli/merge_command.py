@@ -20,15 +20,16 @@ def merge(
     ],
     results: o.ResultFlags,
     imports: o.Imports = None,
+    start_timeout: o.StartTimeout = None,
 ) -> None:
     """Add other runs' cases to the corpus, and join their reports, without duplicates."""
     from npufuzz.cli.finish import conclude
+    from npufuzz.cli.waiting import worker_on_cpu
     from npufuzz.common.protocol.api import WorkerApi
     from npufuzz.common.text.wording import counted
     from npufuzz.parent.corpus.store import Corpus
     from npufuzz.parent.engine.merge import join
     from npufuzz.parent.engine.merge.sources import read_sources
-    from npufuzz.parent.pool.local import cpu_worker
     from npufuzz.parent.report.cards import say
 
     failing_kinds(results.fail_on)
@@ -38,7 +39,7 @@ def merge(
         raise UsageError("\n".join(given.problems) or f"there are no cases or reports in {where}")
     if not given.reports and (results.junit or results.markdown or results.html):
         raise UsageError("a report needs the runs' own: give the files that their --json wrote")
-    with cpu_worker(imports) as worker:
+    with worker_on_cpu(imports, start_timeout) as worker:
         ops = worker.ready().ops
         roles = cache(lambda op: worker.query(WorkerApi.roles, op) if op in ops else None)
         merged = join.merge(given, Corpus(corpus), roles, with_support=results.html is not None)

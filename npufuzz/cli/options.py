@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from npufuzz.cli.parsing import Names, seconds, selection, shard_of, size_in_bytes, target_requests
+from npufuzz.cli.parsing import (
+    Names,
+    seconds,
+    selection,
+    shard_of,
+    size_in_bytes,
+    start_seconds,
+    target_requests,
+)
 from npufuzz.common.model.tolerances import Tolerance
 
 if TYPE_CHECKING:
@@ -60,6 +68,9 @@ MaxCases = Annotated[
 MaxTime = Annotated[
     str | None, flag("--max-time", "TIME", LIMITS, "90, 90s, 10m or 2h, shrinking included.")
 ]
+StartTimeout = Annotated[
+    str | None, flag("--start-timeout", "TIME", LIMITS, "For a worker to start. Default: 10m.")
+]
 Devices = Annotated[
     str | None, flag("--devices", "CARDS", SCALE, "Use these cards: 0-7, 0,2,5 or all.")
 ]
@@ -100,6 +111,7 @@ class TargetFlags:
         str | None,
         flag("--case-timeout", "TIME", LIMITS, "A longer case is a hang. On a card: 10s."),
     ] = None
+    start_timeout: StartTimeout = None
     device_memory: Annotated[
         str | None, flag("--device-memory", "SIZE", LIMITS, "For each worker. Default: 8G.")
     ] = None
@@ -117,8 +129,18 @@ class TargetFlags:
         memory = size_in_bytes("--device-memory", self.device_memory)
         huge = size_in_bytes("--huge-memory", self.huge_memory) or DEFAULT_HUGE_MEMORY
         huge = min(huge, memory or huge)
+        start = start_seconds(self.start_timeout)
         return [
-            WorkerSettings(each, timeout, self.invalid_inputs, tolerances, batched, memory, huge)
+            WorkerSettings(
+                each,
+                timeout,
+                self.invalid_inputs,
+                tolerances,
+                batched,
+                memory,
+                huge,
+                start_timeout=start,
+            )
             for each in target_requests(self.target, self.target_option, self.fault, self.imports)
         ]
 

@@ -38,6 +38,12 @@ def seconds(flag: str, text: str | None) -> float | None:
     return float(parts[1]) * _SECONDS[parts[2]]
 
 
+def start_seconds(text: str | None) -> float:
+    from npufuzz.common.protocol.api import DEFAULT_START_TIMEOUT
+
+    return seconds("--start-timeout", text) or DEFAULT_START_TIMEOUT
+
+
 def size_in_bytes(flag: str, text: str | None) -> int | None:
     if text is None:
         return None

@@ -55,6 +55,7 @@ class Config:
         size_in_bytes("device-memory", settings.device_memory)
         size_in_bytes("huge-memory", settings.huge_memory)
         seconds("case-timeout", settings.case_timeout)
+        seconds("start-timeout", settings.start_timeout)
         failing_kinds(settings.fail_on)
         for entry in settings.tolerances:
             selection(None, None, entry.dtypes, None)
@@ -64,6 +65,7 @@ class Config:
         settings, folder = self.settings, self.path.parent
         imports = [str(folder / i) if i.endswith(".py") else i for i in settings.imports or ()]
         values: dict[str, Any] = {"corpus": folder / settings.corpus, "imports": imports or None}
+        values |= {"start_timeout": settings.start_timeout}
         if command not in _WITHOUT_A_RUN:
             values |= settings.model_dump(
                 include={

@@ -17,7 +17,7 @@ from pydantic import (
 from npufuzz.common.model.errors import unknown_name
 from npufuzz.parent.corpus.files import DamagedFile, cause_of, check_version, read_text, reading
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _OWN_FILE, _PYPROJECT = "npufuzz.toml", "pyproject.toml"
 # A key may be singular, like its flag, or plural.
 _PLURALS = ("target", "target_option", "fault", "import", "op", "exclude_op", "dtype", "format")
@@ -91,6 +91,8 @@ class Settings(SearchSettings):
     imports: _Names | None = None
     invalid_inputs: bool | None = None
     case_timeout: _Text | None = None
+    start_timeout: _Text | None = None
+    """Since format 2."""
     device_memory: _Text | None = None
     huge_memory: _Text | None = None
     corpus: _Text = "corpus"

@@ -16,6 +16,7 @@ from npufuzz.common.model.runtimes import TELEMETRY_OFF
 from npufuzz.common.model.target import AUTO
 from npufuzz.common.protocol.api import WorkerSettings
 from npufuzz.common.protocol.progress import Progress
+from npufuzz.common.protocol.stop_signals import STOP_SIGNALS
 
 # Each of these hides the warning that shows an op ran on the host, or the code of an error.
 _SILENCERS = (
@@ -70,6 +71,10 @@ def main(
 def _detach(lifeline: Connection, log: Path) -> None:
     """Leave the terminal to the parent, and die with it."""
     os.setsid()
+    # They were blocked until now. To ignore one drops it, if it came for the parent's group.
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.signal(number, signal.SIG_IGN))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     descriptor = os.open(log, os.O_WRONLY | os.O_APPEND)
     os.dup2(descriptor, 1)

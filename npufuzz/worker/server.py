@@ -76,7 +76,7 @@ def _set_up_the_reference() -> None:
 class Server(WorkerApi):
     def __init__(self, settings: WorkerSettings, progress: Progress, log: Path) -> None:
         _set_up_the_reference()
-        target = open_target(settings.target)
+        target = open_target(settings.target, progress.note_stage)
         self._info, self._settings, self._progress = target.info, settings, progress
         limit_memory(self._info.device_type, settings.memory_budget, settings.huge_memory)
         torch.autograd.set_multithreading_enabled(False)

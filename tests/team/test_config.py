@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from npufuzz.cli.settings_file import read_settings
+from npufuzz.testing.open_target import Setup
 from npufuzz_strategies.model.case import Tensor
 from tests.support import ROOT, needs_sim, one_step, plugin, write_case
 
@@ -36,6 +37,11 @@ def test_a_file_as_people_type_it_reads_like_a_clean_one(tmp_path):
     assert read_settings(clean) == read_settings(typed)
 
 
+def test_the_sample_of_format_2_sets_the_limit_for_a_start():
+    (target,) = Setup.of({}, ROOT / "tests/samples/config-2").targets
+    assert (target.target.name, target.start_timeout) == ("cpu", 120)
+
+
 def test_another_projects_broken_pyproject_is_left_alone(cli):
     Path("pyproject.toml").write_text("[tool.other\n")
     assert cli("list").status == 0
@@ -49,11 +55,12 @@ def test_another_projects_broken_pyproject_is_left_alone(cli):
         ("op = 'a'\nops = ['b']", "ops is given twice"),
         ("max-cases = 0", "max_cases: Input should be greater"),
         ("max-time = 'soon'", "max-time takes a time"),
+        ("start-timeout = 0", "start-timeout takes a time"),
         ("dtypes = ['flaot32']", "did you mean float32"),
         ("[[tolerances]]\nop = 'gelu'\nrtol = 0.1", "tolerances.0.reason: Field required"),
         ("[[tolerances]]\nop = 'gelu'\nreason = 'x'", "needs an rtol or an atol"),
         ("targets = npu", "not valid TOML"),
-        ("format-version = 2", "newer than this npufuzz"),
+        ("format-version = 3", "newer than this npufuzz"),
     ],
 )
 def test_a_mistake_is_named_with_its_file(cli, text, cause):

@@ -23,6 +23,7 @@ from npufuzz_strategies.spec.search_space import SearchSpace
 
 # Three tensors of 2^31 bytes fit, and with its processes a run stays under 8 GB.
 DEFAULT_HUGE_MEMORY = 25 << 28
+DEFAULT_START_TIMEOUT = 600.0
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class WorkerSettings:
     """In bytes, for one huge case."""
     seconds_per_element: float = 0.0
     """The time that a case is allowed for its size, as a kernel's example has shown."""
+    start_timeout: float = DEFAULT_START_TIMEOUT
 
 
 @dataclass(frozen=True)

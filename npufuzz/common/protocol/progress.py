@@ -13,7 +13,7 @@ from npufuzz_strategies.model.case import Case
 Phase: TypeAlias = Literal["reference", "transfer", "op", "graph", "queued", "packing"]
 PHASES: tuple[Phase, ...] = get_args(Phase)
 _NUMBERS = {phase: number for number, phase in enumerate(PHASES)}
-_CASE_BYTES = 1 << 23
+_CASE_BYTES, _STAGE_BYTES = 1 << 23, 1024
 
 
 class Progress:
@@ -21,6 +21,7 @@ class Progress:
         self._cells = multiprocessing.RawArray("d", 4)
         self._cases = multiprocessing.RawArray("B", _CASE_BYTES)
         self._packing_failed = multiprocessing.RawValue("b", 0)
+        self._stage = multiprocessing.RawArray("B", _STAGE_BYTES)
         self.first_calls = FirstCalls()
         self.reset()
 
@@ -38,6 +39,15 @@ class Progress:
         cells = self._cells
         cells[2] = time.monotonic() + allowed_s
         cells[1], cells[3] = _NUMBERS[phase], allowed_s
+
+    def note_stage(self, text: str) -> None:
+        encoded = text.encode(errors="backslashreplace")[:_STAGE_BYTES]
+        memoryview(self._stage).cast("B")[:] = encoded.ljust(_STAGE_BYTES)
+
+    @property
+    def stage(self) -> str:
+        """What it is doing while it starts, such as "importing torch"."""
+        return bytes(self._stage).decode(errors="replace").rstrip()
 
     @property
     def packing_failed(self) -> bool:

@@ -6,7 +6,7 @@ from npufuzz.parent.corpus.acceptances import Acceptances
 from npufuzz.parent.corpus.files import WriteError
 from npufuzz.parent.corpus.store import Corpus
 from npufuzz.parent.summary.clock import Clock
-from npufuzz.parent.summary.events import Listener, Note
+from npufuzz.parent.summary.events import Listener, Note, Starting
 from npufuzz.parent.summary.run import Summary
 
 
@@ -21,6 +21,9 @@ class RunContext:
     def note(self, text: str) -> None:
         self.summary.notes.append(text)
         self.emit(Note(text))
+
+    def starting(self, stage: str) -> None:
+        self.emit(Starting(stage))
 
     def not_saved(self, error: WriteError) -> None:
         self.problem(f"{error}; findings are printed, but not saved")

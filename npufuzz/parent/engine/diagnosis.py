@@ -1,5 +1,6 @@
 """Whether a target works on this machine."""
 
+from collections.abc import Callable
 from contextlib import closing
 
 from npufuzz.common.edits.probe_cases import addition, transfer_of
@@ -10,8 +11,11 @@ from npufuzz.parent.pool.local import LocalWorker
 from npufuzz.parent.summary.diagnosis import Diagnosis
 
 
-def diagnose(request: TargetRequest) -> Diagnosis:
-    with closing(LocalWorker(WorkerSettings(request))) as worker:
+def diagnose(
+    request: TargetRequest, start_timeout: float, on_stage: Callable[[str], None]
+) -> Diagnosis:
+    settings = WorkerSettings(request, start_timeout=start_timeout)
+    with closing(LocalWorker(settings, on_stage=on_stage)) as worker:
         try:
             info = worker.ready().target
         except UsageError as error:

@@ -38,7 +38,9 @@ def try_examples(context: RunContext, settings: WorkerSettings, hardware: Hardwa
     context.emit(Activity("trying the examples"))
     with ExitStack() as exits:
         one = replace(hardware, workers=None if hardware.cluster else 1)
-        worker = start_workers(patient, one, context.clock.should_stop, exits)[0][0]
+        worker = start_workers(patient, one, context.clock.should_stop, exits, context.starting)[0][
+            0
+        ]
         info, ops = worker.ready().target, worker.ready().ops
         op = worker.ready().kernel or ""
         kernel = ops[op].kernel

@@ -95,9 +95,9 @@ def _take_turn(
         hardware = plan.hardware if plan.search else replace(plan.hardware, workers=1)
         with opened(context, settings, hardware, plan.recorded) as target:
             work(target, plan)
-    except Stopped:
+    except Stopped as stopped:
         if if_late and not context.clock.interrupted:
-            context.problem(if_late)
+            context.problem(if_late + f" (it was {stopped})" * bool(stopped.args))
     except CardLost as error:
         context.problem(
             f"{settings.target.name} stopped working, and was left alone since: {error}"

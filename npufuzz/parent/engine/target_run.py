@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import TypeAlias
 
 from npufuzz.common.edits.roles import Roles
@@ -80,12 +80,15 @@ def opened(
 def _start(
     run: RunContext, settings: WorkerSettings, hardware: Hardware, exits: ExitStack
 ) -> TargetRun:
-    workers, set_aside = start_workers(settings, hardware, run.clock.should_stop, exits)
+    workers, set_aside = start_workers(
+        settings, hardware, run.clock.should_stop, exits, run.starting
+    )
     pool = Pool(workers)
     info = pool.worker.ready().target
     summary = TargetSummary(
         settings.target, info, set_aside=set_aside, elsewhere=hardware.cluster is not None
     )
+    probe = partial(cpu_worker, (), run.clock.should_stop, run.starting, settings.start_timeout)
     return TargetRun(
         run=run,
         settings=settings,
@@ -96,5 +99,5 @@ def _start(
         pool=pool,
         lost_cards=LostCards(run, summary, pool),
         findings=Findings(run, summary),
-        cpu_probe=cache(lambda: exits.enter_context(cpu_worker((), run.clock.should_stop))),
+        cpu_probe=cache(lambda: exits.enter_context(probe())),
     )

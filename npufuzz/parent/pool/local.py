@@ -7,7 +7,7 @@ import tempfile
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from multiprocessing.connection import Connection, wait
@@ -18,8 +18,15 @@ from typing import Any, Concatenate, cast
 from npufuzz.common.model.error_text import shortened
 from npufuzz.common.model.errors import UsageError
 from npufuzz.common.model.results import Failure, Result
+from npufuzz.common.model.runtimes import RUNTIMES
 from npufuzz.common.model.target import Capabilities, TargetRequest
-from npufuzz.common.protocol.api import Ready, RunOptions, WorkerApi, WorkerSettings
+from npufuzz.common.protocol.api import (
+    DEFAULT_START_TIMEOUT,
+    Ready,
+    RunOptions,
+    WorkerApi,
+    WorkerSettings,
+)
 from npufuzz.common.protocol.batch import Batch, BatchReport, SuspectCase
 from npufuzz.common.protocol.progress import Progress
 from npufuzz.common.stored.ledger import entry_text
@@ -28,7 +35,6 @@ from npufuzz.parent.pool.worker import CardLost, P, Stopped, T, Worker, WorkerLo
 from npufuzz_strategies.model.case import Case, Step
 
 _POLL_S = 0.02
-_START_TIMEOUT_S = 600.0
 _KILL_WAIT_S = 10.0
 _STARTS = 3
 _LEAST_LIFE_S, _STARTS_IN_A_LIFE = 120.0, 500
@@ -40,11 +46,15 @@ _REAPING = threading.Lock()
 
 class LocalWorker(Worker):
     def __init__(
-        self, settings: WorkerSettings, should_stop: Callable[[], bool] = lambda: False
+        self,
+        settings: WorkerSettings,
+        should_stop: Callable[[], bool] = lambda: False,
+        on_stage: Callable[[str], None] = lambda _: None,
     ) -> None:
+        """`on_stage` hears what a start is waiting for, again and again, and then an empty text."""
         super().__init__()
         self._settings = settings
-        self.should_stop = should_stop
+        self.should_stop, self._on_stage = should_stop, on_stage
         self._left = False
         self._lost: CardLost | None = None
         try:
@@ -83,8 +93,11 @@ class LocalWorker(Worker):
         their_lifeline, self._lifeline = context.Pipe(duplex=False)
         arguments = (self._settings, theirs, their_lifeline, self._progress, self._log)
         started = context.Process(target=spawn.enter_worker, args=arguments)
-        with _REAPING:
-            spawn.start(started, self._settings.target)
+        kind = self._settings.target.kind
+        self._progress.note_stage("importing torch" + f" and {kind}" * (kind in RUNTIMES))
+        self._progress.enter("reference", self._settings.start_timeout)
+        with _REAPING, self._starting():
+            spawn.start(started, self._settings.target, self._watch_the_start)
         self._process, self._ready, self._used = started, None, False
         self._launched_at = time.monotonic()
         self._batches.clear()
@@ -129,15 +142,36 @@ class LocalWorker(Worker):
 
     def _started(self) -> Ready:
         self.launch()
-        self._progress.enter("reference", _START_TIMEOUT_S)
-        try:
-            ready: Ready = self._receive()
-        except WorkerLost as lost:
-            name = self._settings.target.name
-            raise UsageError(f"target {name} failed to start: {lost.detail}") from None
+        with self._starting():
+            ready: Ready = self._receive(self._watch_the_start)
         self._ready, self._suspect, self._capabilities = ready, False, ready.target.capabilities
         self.start_s = min(self.start_s, time.monotonic() - self._launched_at)
         return ready
+
+    @contextlib.contextmanager
+    def _starting(self) -> Iterator[None]:
+        """Whatever ends a start, its error says how far the start had come."""
+        try:
+            yield
+        except Stopped:
+            raise Stopped(self._progress.stage) from None
+        except WorkerLost as lost:
+            failed = f"target {self._settings.target.name} failed to start: {lost.detail}"
+            remedy = "; --start-timeout allows more" * lost.hung
+            raise UsageError(f"{failed} (it was {self._progress.stage}){remedy}") from None
+        finally:
+            self._on_stage("")
+
+    def _watch_the_start(self) -> None:
+        self._on_stage(self._progress.stage)
+        self._watch()
+
+    def _watch(self) -> None:
+        if self.should_stop():
+            self.stop()
+            raise Stopped
+        if self._progress.overdue:
+            raise self._lose(hung=True)
 
     def call(
         self, method: Callable[Concatenate[WorkerApi, P], T], /, *args: P.args, **kwargs: P.kwargs
@@ -151,7 +185,7 @@ class LocalWorker(Worker):
             self._connection.send((method.__name__, args, kwargs))
         except OSError:
             raise self._lose(hung=False) from None
-        return cast(T, self._receive())
+        return cast(T, self._receive(self._watch))
 
     def result_of(self, case: Case, options: RunOptions) -> Result:
         try:
@@ -218,20 +252,18 @@ class LocalWorker(Worker):
         if not self.fresh:
             self.stop()
 
-    def _receive(self) -> Any:
+    def _receive(self, while_waiting: Callable[[], None]) -> Any:
         assert self._process is not None
         while not wait([self._connection, self._process.sentinel], _POLL_S):
-            if self.should_stop():
-                self.stop()
-                raise Stopped
-            if self._progress.overdue:
-                raise self._lose(hung=True)
+            while_waiting()
         try:
             if not self._connection.poll():
                 raise EOFError
             reply, poisoned = self._connection.recv()
         except (EOFError, OSError):
-            raise self._lose(hung=False) from None
+            lost = self._lose(hung=False)
+            # A job scheduler sends its signal to every process of a job, which is no crash.
+            raise Stopped if self.should_stop() else lost from None
         if poisoned:
             self.stop()
             self._suspect = True
@@ -247,7 +279,7 @@ class LocalWorker(Worker):
         code = self.stop()
         self._suspect = True
         if hung:
-            detail = f"no answer within {allowed:.2g} s"
+            detail = f"no answer within {float(f'{allowed:.2g}'):g} s"
         else:
             ending = f"exit status {code}" if code is None or code >= 0 else _signal_name(-code)
             printed = self._log.read_text(errors="replace").strip().splitlines()[-3:]
@@ -279,8 +311,12 @@ def _signal_name(number: int) -> str:
 
 
 def cpu_worker(
-    imports: Iterable[str] | None = None, should_stop: Callable[[], bool] = lambda: False
+    imports: Iterable[str] | None = None,
+    should_stop: Callable[[], bool] = lambda: False,
+    on_stage: Callable[[str], None] = lambda _: None,
+    start_timeout: float = DEFAULT_START_TIMEOUT,
 ) -> closing[LocalWorker]:
     """For questions that need torch, so that a broken back end cannot break a command."""
     request = TargetRequest(name="cpu", imports=tuple(imports or ()))
-    return closing(LocalWorker(WorkerSettings(request), should_stop))
+    settings = WorkerSettings(request, start_timeout=start_timeout)
+    return closing(LocalWorker(settings, should_stop, on_stage))

@@ -38,11 +38,15 @@ class Hardware:
 
 
 def start_workers(
-    settings: WorkerSettings, hardware: Hardware, should_stop: Callable[[], bool], exits: ExitStack
+    settings: WorkerSettings,
+    hardware: Hardware,
+    should_stop: Callable[[], bool],
+    exits: ExitStack,
+    on_stage: Callable[[str], None],
 ) -> StartedWorkers:
     def launched(card: int | None) -> LocalWorker:
         target = settings.target if card is None else replace(settings.target, card=card)
-        worker = LocalWorker(replace(settings, target=target), should_stop)
+        worker = LocalWorker(replace(settings, target=target), should_stop, on_stage)
         exits.callback(worker.close)
         worker.launch()
         return worker
@@ -50,7 +54,11 @@ def start_workers(
     if hardware.cluster is not None:
         from npufuzz.parent.pool.cluster import connect
 
-        return connect(hardware.cluster, settings, should_stop, exits), {}
+        on_stage(f"starting on the cluster {hardware.cluster}")
+        try:
+            return connect(hardware.cluster, settings, should_stop, exits), {}
+        finally:
+            on_stage("")
     if hardware.devices:
         return _on_cards(hardware, launched)
     # One for a card, which others may share.

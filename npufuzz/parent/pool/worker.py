@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 
 class Stopped(Exception):
-    """The run is out of time, or was interrupted."""
+    """The run is out of time, or was interrupted. If a worker was starting, it says its stage."""
 
 
 class CardLost(Exception):

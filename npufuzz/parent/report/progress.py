@@ -14,11 +14,15 @@ from npufuzz.common.text.limits import limits_text
 from npufuzz.common.text.wording import counted, printable
 from npufuzz.parent.report.cards import headline, say
 from npufuzz.parent.summary.clock import Clock
-from npufuzz.parent.summary.events import Activity, Event, Found, Inferred, Note, Started
+from npufuzz.parent.summary.events import Activity, Event, Found, Inferred, Note, Started, Starting
 from npufuzz.parent.summary.finding import Finding
 from npufuzz.parent.summary.run import TargetSummary
 
-_LOG_EVERY_S = 10.0
+LOG_EVERY_S = 10.0
+
+
+def waiting_text(stage: str) -> str:
+    return f"waiting for a worker, which is {stage}"
 
 
 class ProgressDisplay:
@@ -29,7 +33,7 @@ class ProgressDisplay:
         self._seed, self._expected_cases = seed, expected_cases
         self._target: TargetSummary | None = None
         self._started_s = 0.0
-        self._activity = "starting"
+        self._activity, self._stage = "starting", ""
 
     @contextmanager
     def showing(self, *, live: bool = True) -> Iterator[None]:
@@ -40,7 +44,7 @@ class ProgressDisplay:
         done = threading.Event()
 
         def log() -> None:
-            while not done.wait(_LOG_EVERY_S):
+            while not done.wait(LOG_EVERY_S):
                 say(self._console, f"[{self._clock.elapsed_s:4.0f} s] {self._status()}")
 
         threading.Thread(target=log, daemon=True).start()
@@ -58,6 +62,8 @@ class ProgressDisplay:
                 say(self._console, f"note: {text}", "yellow")
             case Activity(text):
                 self._activity = text
+            case Starting(stage):
+                self._stage = stage
             case Found(finding):
                 self._show(finding)
             case Inferred(op, limits):
@@ -87,14 +93,13 @@ class ProgressDisplay:
             say(self._console, f"  planted faults: {', '.join(info.faults)}", "dim")
 
     def _status(self) -> str:
+        activity = waiting_text(stage) if (stage := self._stage) else self._activity
         if self._target is None:
-            return self._activity
+            return activity
         compared = self._target.tally.compared
         rate = compared / max(self._clock.elapsed_s - self._started_s, 0.1)
         settled = sum(f.explained or f.stored for f in list(self._target.findings))
-        return (
-            f"{compared:,} compared, {rate:,.0f}/s, {counted(settled, 'finding')}; {self._activity}"
-        )
+        return f"{compared:,} compared, {rate:,.0f}/s, {counted(settled, 'finding')}; {activity}"
 
     def _live_line(self) -> RenderableType:
         clock, target = self._clock, self._target

@@ -27,6 +27,12 @@ class Activity:
 
 
 @dataclass(frozen=True)
+class Starting:
+    stage: str
+    """What a worker that is not ready is doing. Empty once it is ready, or has failed."""
+
+
+@dataclass(frozen=True)
 class Found:
     finding: Finding
 
@@ -37,7 +43,7 @@ class Inferred:
     limits: Mapping[str, Any]
 
 
-Event: TypeAlias = Started | Note | Activity | Found | Inferred
+Event: TypeAlias = Started | Note | Activity | Starting | Found | Inferred
 
 
 Listener: TypeAlias = Callable[[Event], None]

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -36,14 +36,23 @@ def plugin_named(name: str) -> TargetPlugin:
     return PLUGINS.get(name) or device_plugin(name)
 
 
-def open_target(request: TargetRequest) -> Target:
+def open_target(
+    request: TargetRequest, note_stage: Callable[[str], None] = lambda _: None
+) -> Target:
+    note_stage(f"loading the plug-in of {request.kind}")
     plugin_named(request.kind).prepare(request)
     own = request.kernel and request.kernel.path and Path(request.kernel.path).resolve()
-    import_modules(each for each in request.imports if Path(each).resolve() != own)
+    for module in (each for each in request.imports if Path(each).resolve() != own):
+        note_stage(f"importing {module}")
+        import_modules([module])
     if request.kernel is not None:
+        note_stage("loading the kernel")
         load(request.kernel)
+    note_stage("looking for an accelerator")
     # Looked up again, since the imports may have registered it.
     request = replace(request, name=_resolved(request))
+    card = "" if request.card is None else f", card {request.card}"
+    note_stage(f"opening the device {request.name}{card}")
     return plugin_named(request.kind).open(request)
 
 

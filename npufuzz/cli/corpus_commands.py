@@ -69,14 +69,15 @@ def show(
         str | None, typer.Option(metavar="NAME", help="The target that the script is for.")
     ] = None,
     imports: o.Imports = None,
+    start_timeout: o.StartTimeout = None,
     corpus: o.CorpusFolder = o.DEFAULT_CORPUS,
     json: o.Json = None,
 ) -> None:
     """Show one stored case, or print it as a standalone script or a bug report."""
+    from npufuzz.cli.waiting import worker_on_cpu
     from npufuzz.common.protocol.api import WorkerApi
     from npufuzz.parent.corpus.acceptances import read_acceptances
     from npufuzz.parent.corpus.store import Corpus
-    from npufuzz.parent.pool.local import cpu_worker
     from npufuzz.parent.report.bug_report import bug_report
     from npufuzz.parent.report.listing import print_case
 
@@ -90,7 +91,7 @@ def show(
         raise UsageError(f"{file.id} has failed on no target yet, so there is no bug to report")
     key = "unittest" if unittest else "script"
     if script or unittest or markdown:
-        with cpu_worker(imports) as worker:
+        with worker_on_cpu(imports, start_timeout) as worker:
             for step in file.case.steps:
                 if step.op not in (ops := worker.ready().ops):
                     raise unknown_name("op", step.op, ops)

@@ -184,7 +184,7 @@ class Findings:
         for duplicate in others:
             self.forget(duplicate)
             self._joined_to[duplicate.number] = kept.number
-            if duplicate.path != kept.path:
+            if duplicate.path not in (kept.path, old.path):
                 self._withdraw(duplicate)
         return kept
 

@@ -80,7 +80,7 @@ def _detach(lifeline: Connection, log: Path) -> None:
     os.dup2(descriptor, 1)
     os.dup2(descriptor, 2)
     # The console's encoding must not turn what a kernel prints into an error.
-    sys.stdout = sys.stderr = os.fdopen(descriptor, "w", 1, "utf-8", "backslashreplace")
+    sys.stdout = os.fdopen(1, "w", 1, "utf-8", "backslashreplace", closefd=False)
     if sys.platform == "linux":
         # The kernel kills our group when the parent's end closes, even if we are stuck in a kernel.
         fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())

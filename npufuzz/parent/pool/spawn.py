@@ -79,10 +79,10 @@ def _launching(request: TargetRequest) -> Iterator[_Server]:
     own = {RUNTIME_VARIABLE: runtime, DEFER_VARIABLE: "1" * defers}
     # A child inherits the mask, so the signals for our group reach neither it nor its server.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-    resource_tracker.ensure_running()
-    # Starting the tracker lifts a part of the mask.
-    signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
+        resource_tracker.ensure_running()
+        # Starting the tracker lifts a part of the mask.
+        signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         with patch.dict(os.environ, {**tuning, **os.environ, **own}):
             yield _server(runtime, defers)
     finally:

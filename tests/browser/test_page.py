@@ -165,3 +165,20 @@ def test_a_lifecycle_shows_its_steps_and_its_script(visit, cli):
     expect(finding.locator("dt", has_text="steps")).to_be_visible()
     expect(finding.get_by_role("button", name="Copy script")).to_be_visible()
     expect(finding.locator("figure")).to_have_count(0)
+
+
+@needs_sim
+def test_the_page_alone_says_which_widths_of_softmax_were_tried(visit, cli):
+    calls = ("softmax(float16[2, 256], dim=-1)", "softmax(float32[2, 257], dim=-1)")
+    assert cli("check --target sim --html r.html", *calls, "abs(float16[300])").status == 0
+    page = visit(Path("r.html").read_text())
+    page.get_by_role("link", name="What was tested").click()
+    page.get_by_label("Filter tested ops").fill("softmax")
+    (op := page.locator(".tested:visible")).locator("summary").click()
+    column = op.locator("thead th").all_inner_texts().index("257 to 1,024")
+    rows = op.locator("tbody", has_text="the last axis of input").locator("tr")
+    cells = [rows.filter(has_text=d).locator("> *").nth(column) for d in ("float16", "float32")]
+    assert [cell.inner_text() for cell in cells] == ["", "1"]
+    assert colour_at(cells[0], 0.15) != colour_at(cells[1], 0.15)
+    hole = "float16: no size of 1 to 64 or above 256 in the last axis of input"
+    expect(op.get_by_text(hole)).to_be_visible()

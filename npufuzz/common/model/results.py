@@ -133,6 +133,8 @@ class Result:
     """How many its results hold, if it passed or was waived."""
     waived: tuple[tuple[Waiver, int], ...] = ()
     """How many of those were excused, and why."""
+    caught: tuple[tuple[tuple[str, bool], float], ...] = ()
+    """For a few cases that passed: as in `OpCoverage`."""
     fallback_unknown: bool = False
     """It passed, but the target might not have warned if it ran on the host."""
     oracle_error: str = ""

@@ -1,18 +1,23 @@
 """A batch of cases as the parent asks for it, and the worker's report on it."""
 
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from random import Random
 from typing import NamedTuple
 
 from npufuzz.common.edits.triggers import Trigger
+from npufuzz.common.model.coverage import OpCoverage
+from npufuzz.common.model.error_text import shortened
 from npufuzz.common.model.results import Failure, Outcome, Result
 from npufuzz.common.model.signature import Signature
 from npufuzz.common.model.waivers import WaiverCounts
+from npufuzz.common.text.wording import call_text
 from npufuzz_strategies.model.case import Case
 from npufuzz_strategies.model.huge import HugeRequest
 from npufuzz_strategies.spec.search_space import SearchSpace
+
+_LONGEST_CALL = 300
 
 
 class SuspectCase(NamedTuple):
@@ -82,6 +87,7 @@ class BatchReport:
     """Counts by signature, outcome and the reason for it."""
     formats: Counter[str] = field(default_factory=Counter)
     """Compared cases, by the formats that were read back."""
+    coverage: defaultdict[str, OpCoverage] = field(default_factory=lambda: defaultdict(OpCoverage))
     notable: list[Result] = field(default_factory=list)
     """The cases that failed or were declined."""
     cpu_wrong: Counter[str] = field(default_factory=Counter)
@@ -121,6 +127,8 @@ class BatchReport:
         if result.fallback_unknown:
             self.fallback_unknown[case.op] += 1
         self.waivers.add(result.elements, result.waived)
+        if case.kind == "calls":
+            self._cover(result)
         if result.compared:
             self.digests.append(_digest(case))
             if case.is_chain:
@@ -130,6 +138,13 @@ class BatchReport:
                 self.formats[name] += 1
         if result.failure or result.decline:
             self.notable.append(result)
+
+    def _cover(self, result: Result) -> None:
+        case, coverage = result.case, self.coverage[result.case.op]
+        coverage.add(result)
+        alone = result.compared and not (result.rejected or case.is_chain)
+        if alone and (case.elements > coverage.largest[0] or not coverage.largest[1]):
+            coverage.largest = case.elements, shortened(call_text(case), _LONGEST_CALL)
 
     def recount(self, failed: Result, blamed: Result) -> None:
         """Count a failure under the op that turned out to cause it."""

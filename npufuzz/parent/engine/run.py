@@ -146,6 +146,7 @@ def _run_target(target: TargetRun, plan: Plan) -> None:
             if not finding.hits:
                 target.findings.forget(finding)
         summary.fuzz_s = context.clock.elapsed_s - began_s
+        summary.tally.note_offered(target.ops, target.info.capabilities)
     # Only now, so that one case that we cannot judge does not cost the rest of the run.
     context.summary.internal_error = summary.tally.oracle_error or None
     _note_acceptances_that_miss(target)

@@ -9,6 +9,7 @@ from npufuzz.common.model.runtimes import key_of
 from npufuzz.common.model.tolerances import Tolerance
 from npufuzz.common.model.waivers import Waiver
 from npufuzz.common.stored.case_format import StoredCase
+from npufuzz.common.stored.coverage import StoredCoverage
 from npufuzz.common.stored.records import Record
 from npufuzz.parent.corpus.acceptances import Acceptance
 
@@ -43,6 +44,7 @@ class TargetReport(BaseModel):
     chains: int = 0
     signatures: int = 0
     ops: dict[str, dict[Outcome, int]]
+    coverage: dict[str, StoredCoverage] = {}
     formats: dict[str, int]
     cards: dict[str, int] = {}
     set_aside: dict[str, str] = {}

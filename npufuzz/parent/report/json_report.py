@@ -12,6 +12,7 @@ from npufuzz.common.text.conditions import describe
 from npufuzz.common.text.limits import limits_text
 from npufuzz.parent.report.audit import audit_document, origin_document
 from npufuzz.parent.report.comparison import changes_document
+from npufuzz.parent.report.coverage import coverage_document
 from npufuzz.parent.report.disagreements import disagreements
 from npufuzz.parent.report.groups import groups_of
 from npufuzz.parent.report.overview import Overview
@@ -80,6 +81,7 @@ def _target(target: TargetSummary) -> dict[str, Any]:
         "settings": dict(info.settings),
         "fallback_checked": info.checks_fallback,
         "ops": _ops([target]),
+        "coverage": {op: coverage_document(each) for op, each in sorted(tally.coverage.items())},
         "formats": dict(tally.formats),
         "cards": dict(sorted(tally.cards.items())),
         "set_aside": target.set_aside,

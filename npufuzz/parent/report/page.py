@@ -11,10 +11,12 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from npufuzz.common.model.coverage import RANGES
 from npufuzz.common.text import wording
 from npufuzz.common.text.audit import kernel_text
 from npufuzz.parent.report import audit, overview
 from npufuzz.parent.report.comparison import comparison
+from npufuzz.parent.report.coverage import coverage_facts, range_text, size_tables
 from npufuzz.parent.report.disagreements import disagreements, verdict_text
 from npufuzz.parent.report.error_plot import error_plot
 from npufuzz.parent.report.heatmap import heatmap
@@ -100,6 +102,10 @@ def _environment() -> Environment:
         model_trees=model_trees,
         wording=wording,
         comparison=comparison,
+        coverage_facts=coverage_facts,
+        size_tables=size_tables,
+        range_text=range_text,
+        RANGES=RANGES,
         heatmap=heatmap,
         support_matrix=support_matrix,
         verdict_text=verdict_text,

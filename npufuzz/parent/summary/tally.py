@@ -1,15 +1,19 @@
 """Count what was compared and what was not."""
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
 
+from npufuzz.common.model.coverage import CONTIGUOUS, NOT_CAST, OpCoverage
 from npufuzz.common.model.error_text import normalised
-from npufuzz.common.model.op_info import CHAIN
+from npufuzz.common.model.op_info import CHAIN, OpInfo
 from npufuzz.common.model.results import Outcome, Result
 from npufuzz.common.model.signature import Signature
+from npufuzz.common.model.target import Capabilities
 from npufuzz.common.model.waivers import WaiverCounts
 from npufuzz.common.protocol.batch import BatchReport
 from npufuzz.parent.summary.distinct_counter import DistinctCounter
+from npufuzz_strategies.model.layouts import LAYOUTS
 
 # How many signatures are checked for one op and one reason of declining.
 _MOST_SUSPECTS = 6
@@ -21,6 +25,7 @@ class Tally:
         self.compared = 0
         self.chains = 0
         self.signatures = DistinctCounter()
+        self.coverage: defaultdict[str, OpCoverage] = defaultdict(OpCoverage)
         self.formats: Counter[str] = Counter()
         self.cards: Counter[str] = Counter()
         self.cpu_wrong: Counter[str] = Counter()
@@ -60,6 +65,8 @@ class Tally:
             if outcome in ("passed", "waived"):
                 self.note_ran(signature)
         self.signatures.update(report.digests)
+        for op, coverage in report.coverage.items():
+            self.coverage[op].update(coverage)
         self.chains += report.chains
         if report.card:
             self.cards[report.card] += len(report.digests)
@@ -88,6 +95,15 @@ class Tally:
             self.compared += count
         else:
             self.count_reason(signature.op, outcome, reason, count)
+
+    def note_offered(self, ops: Mapping[str, OpInfo], capabilities: Capabilities) -> None:
+        """So that what no case had shows as a hole."""
+        for op in (ops[name] for name in self.ops if name in ops and not ops[name].framework):
+            coverage = self.coverage[op.name]
+            coverage.offer("dtypes", op.dtypes)
+            coverage.offer("variants", (v for v in op.variants if v in capabilities.variants))
+            coverage.offer("formats", (NOT_CAST, *capabilities.formats))
+            coverage.offer("layouts", (CONTIGUOUS, *LAYOUTS * capabilities.views))
 
     def count_reason(self, op: str, outcome: Outcome, reason: str, count: int) -> None:
         example = self._examples.setdefault((op, normalised(reason)), reason)

@@ -39,6 +39,7 @@ from npufuzz.worker.oracle.floats import identical
 from npufuzz.worker.oracle.judge import Judgement
 from npufuzz.worker.oracle.piecewise import Piecewise
 from npufuzz.worker.oracle.reference import Reference
+from npufuzz.worker.oracle.resolution import Resolution
 from npufuzz.worker.targets.eager.freed_memory import may_be_poison
 from npufuzz.worker.targets.eager.torch_device import TorchDevice
 from npufuzz_strategies.model.case import Case
@@ -70,6 +71,7 @@ class Executor(Runner):
         self._target, self._profile, self._settings = target, target.info.profile, settings
         self._progress, self._health, self._deadlines = progress, health, deadlines
         self._tolerances = [t for t in settings.tolerances if t.holds_on(target.info.key)]
+        self._resolution = Resolution(self._profile, self._tolerances)
         # A target on the CPU may run the reference's own slow kernels, and needs as much time.
         self._off_the_cpu = target.info.device_type != "cpu"
         self._device = target if isinstance(target, TorchDevice) else None
@@ -256,6 +258,8 @@ class Executor(Runner):
             result = Result(case, "invalid", reason=reason, oracle_error=ours)
         else:
             result = self._checked(attempt, judged, observed)
+        if result.outcome == "passed" and not (options.valid_only or result.waived):
+            result = replace(result, caught=tuple(self._resolution.of(reference)))
         if options.measured and result.outcome == "passed":
             result = replace(result, measure=measure_of(reference, observed.outputs))
         again = partial(self._warnings_of_a_rerun, attempt)

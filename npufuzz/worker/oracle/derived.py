@@ -200,3 +200,8 @@ class DerivedBounds(Bounds):
         # Beside ordinary values, nobody would see less.
         unseen = self.limits.eps * (1 if self.limits.half else 8)
         return 2 * bound + 3 * first.maximum(second) + TF32_EPS / 2 * self.ref.abs() + unseen
+
+
+def bounds_of(reference: Reference, output: int, profile: Profile) -> Bounds:
+    derived = reference.policy_of(reference.outputs[output]).derived
+    return (DerivedBounds if derived else Bounds)(reference, output, profile)

@@ -16,8 +16,8 @@ from npufuzz.common.model.results import Label
 from npufuzz.common.model.waivers import Waiver
 from npufuzz.worker.execution.steps import same
 from npufuzz.worker.oracle.arrays import alike, flat, widened
-from npufuzz.worker.oracle.bounds import FACTORS, FLOAT16, FLOAT32, Bounds
-from npufuzz.worker.oracle.derived import DerivedBounds, largest_step
+from npufuzz.worker.oracle.bounds import FACTORS, FLOAT16, FLOAT32
+from npufuzz.worker.oracle.derived import bounds_of, largest_step
 from npufuzz.worker.oracle.reference import Reference, widen
 from npufuzz.worker.oracle.sensitivity import kinks
 from npufuzz_strategies.model.dtypes import DTYPES
@@ -74,8 +74,7 @@ class FloatCheck:
     ) -> None:
         self._reference, self._output, self._profile = reference, output, profile
         self._torch_dtype, self._dtype = got.dtype, DTYPES[DTYPE_NAMES[got.dtype]]
-        derived = reference.policy_of(reference.outputs[output]).derived
-        self._bounds = (DerivedBounds if derived else Bounds)(reference, output, profile)
+        self._bounds = bounds_of(reference, output, profile)
         self._result = got
         self._is_gradient = reference.outputs[output].gradient_of is not None
         self._wide_total = needs_wide_total(reference, output, profile)

@@ -95,6 +95,8 @@ def _add(target: TargetSummary, own: TargetReport) -> None:
         tally.compared += counts.get("passed", 0) + counts.get("failed", 0)
     for each in own.not_compared:
         tally.count_reason(each.op, each.outcome, each.reason, each.cases)
+    for op, coverage in own.coverage.items():
+        tally.coverage[op].update(coverage.decode())
     tally.chains += own.chains
     tally.signatures.counted_elsewhere += own.signatures
     tally.formats.update(own.formats)

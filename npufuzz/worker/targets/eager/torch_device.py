@@ -105,6 +105,8 @@ class TorchDevice(Target):
                 tensors = views_of(job.case, copies.place(job).storages)
             with job.watch or nullcontext(), self.around_op(job):
                 outputs = execute(job.case, tensors, self.device)
+                # A `non_blocking` copy to the host may still be under way.
+                self._synchronize()
                 outputs = [each.holding(transfers.fetch(each.tensor)) for each in outputs]
             yield outputs
 

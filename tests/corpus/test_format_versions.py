@@ -43,3 +43,13 @@ def test_version_1_acceptances_open():
 def test_cases_of_any_version_replay(cli, folder):
     report = cli("replay --target sim --json -", folder).json
     assert (report["compared"], report["exit_status"]) == (len(list(folder.glob("*.json"))), 0)
+
+
+@needs_sim
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_ledger_of_any_version_is_rerun_whole(cli, version):
+    path = SAMPLES.parent / f"ledger-{version}" / "report.json"
+    ledger = json.loads(path.read_text())["by_target"]["sim"]["ledger"]
+    ran = cli("fuzz --target sim --workers 1 --json - --baseline", path)
+    assert (ledger["format_version"], ran.status) == (version, 0)
+    assert ran.json["by_target"]["sim"]["baseline"]["rerun"] == ledger["cases"]

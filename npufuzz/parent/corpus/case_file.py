@@ -23,7 +23,8 @@ def version_for(case: Case, records: Collection[Record] = ()) -> int:
     """The oldest that can hold them, so that earlier releases still open most files."""
     others = [each for record in records for each in record.also]
     cases = [stored(case), *(each.case for each in others if each.case)]
-    conditions = (each for owner in (*records, *others) for each in owner.conditions or ())
+    conditions = [each for record in records for each in record.conditions or ()]
+    conditions += [each for other in others for each in other.conditions]
     kinds = (kind for record in records for kind in (record.kind, *(record.accepted_as or ())))
     if (
         any(step.mode or step.repeats for each in cases for step in each.steps)

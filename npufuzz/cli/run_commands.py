@@ -114,7 +114,7 @@ def kernel(
 ) -> None:
     """Fuzz your own kernel, from example calls. Unless --fail-on is given, minor findings pass."""
     if file.suffix != ".py" or not file.is_file():
-        raise UsageError(f"there is no Python file {file}")
+        raise UsageError(f"there is no Python file {file}: it must exist, and end in .py")
     stated = {key: value for key, value in {"rtol": rtol, "atol": atol}.items() if value}
     request = KernelRequest(path=str(file), stated=stated)
     chosen = o.SelectionFlags(dtype=dtype, storage_format=storage_format)

@@ -15,7 +15,14 @@ from pydantic import (
 )
 
 from npufuzz.common.model.errors import unknown_name
-from npufuzz.parent.corpus.files import DamagedFile, cause_of, check_version, read_text, reading
+from npufuzz.parent.corpus.files import (
+    DamagedFile,
+    cause_of,
+    check_version,
+    files_called,
+    read_text,
+    reading,
+)
 
 FORMAT_VERSION = 1
 _OWN_FILE, _PYPROJECT = "npufuzz.toml", "pyproject.toml"
@@ -103,12 +110,16 @@ class Settings(SearchSettings):
 def find_settings(start: Path) -> Path | None:
     """In the folder, or else in the nearest one above it."""
     for folder in (start, *start.parents):
-        if (own := folder / _OWN_FILE).is_file():
-            return own
-        # Somebody else's file is not parsed, so that it cannot stop a run.
-        ours = (shared := folder / _PYPROJECT).is_file() and b"tool.npufuzz" in shared.read_bytes()
-        if ours and "npufuzz" in _document(shared).get("tool", {}):
-            return shared
+        match [each for each in files_called(_OWN_FILE, folder) if each.is_file()]:
+            case [own]:
+                return own
+            case [own, other, *_]:
+                raise DamagedFile(own, f"{other.name} lies beside it: keep one of the two")
+        for shared in files_called(_PYPROJECT, folder):
+            # Somebody else's file is not parsed, so that it cannot stop a run.
+            ours = shared.is_file() and b"tool.npufuzz" in shared.read_bytes()
+            if ours and "npufuzz" in _document(shared).get("tool", {}):
+                return shared
     return None
 
 
@@ -118,11 +129,11 @@ def _document(path: Path) -> dict[str, Any]:
 
 
 def read_settings(path: Path) -> Settings:
-    table = _document(path)
+    table, name = _document(path), path.name.lower()
     match table:
-        case {"tool": {"npufuzz": dict(own)}} if len(table) == 1 or path.name != _OWN_FILE:
+        case {"tool": {"npufuzz": dict(own)}} if len(table) == 1 or name != _OWN_FILE:
             table = own
-        case _ if path.name == _PYPROJECT:
+        case _ if name == _PYPROJECT:
             raise DamagedFile(path, "it has no [tool.npufuzz] table")
     check_version(path, table.get("format-version", table.get("format_version", 1)), FORMAT_VERSION)
     try:

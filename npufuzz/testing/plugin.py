@@ -59,10 +59,10 @@ def _setup(config: pytest.Config) -> "Setup":
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> "CaseCollector | None":
-    if file_path.suffix != ".json" or file_path.name.startswith("."):
+    if file_path.suffix.lower() != ".json" or file_path.name.startswith("."):
         return None
     # A folder named `corpus` may hold other JSON. A damaged case is known by its file's name.
-    named = re.search(r"-[0-9a-f]{12}$", file_path.stem)
+    named = re.search(r"-[0-9a-f]{12}$", file_path.stem.lower())
     with file_path.open("rb") as file:
         if not (named or b'"format_version"' in file.read(1 << 16)):
             return None

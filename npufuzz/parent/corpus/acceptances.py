@@ -16,8 +16,10 @@ from npufuzz.common.model.target import TargetInfo
 from npufuzz.common.stored.base import Stored
 from npufuzz.common.stored.records import Record
 from npufuzz.parent.corpus.files import (
+    DamagedFile,
     changing,
     check_version,
+    files_called,
     read_text,
     reading,
     write_atomically,
@@ -107,14 +109,33 @@ def _read(path: Path) -> tuple[tomlkit.TOMLDocument, list[Acceptance]]:
         return document, _Document.model_validate(document.unwrap()).accepted
 
 
+def acceptances_in(path: Path) -> list[Acceptance]:
+    return _read(path)[1]
+
+
 def read_acceptances(folder: Path) -> Acceptances:
-    return Acceptances(_read(folder / FILE_NAME)[1])
+    paths = files_called(FILE_NAME, folder)
+    return Acceptances(entry for path in paths for entry in acceptances_in(path))
+
+
+def readable_acceptances(folder: Path, problems: list[str]) -> Acceptances:
+    """For a command that only shows them, and so can go on without."""
+    try:
+        return read_acceptances(folder)
+    except DamagedFile as error:
+        problems.append(f"{error} (so nothing is shown as accepted)")
+        return Acceptances()
+
+
+def acceptances_file(folder: Path) -> Path:
+    """The one to which entries are added."""
+    return next(iter(files_called(FILE_NAME, folder)), folder / FILE_NAME)
 
 
 def add_acceptances(folder: Path, new: Iterable[Acceptance]) -> None:
     """Add entries, or reword the ones that exist. People's comments and order are kept."""
     with changing(folder):
-        document, existing = _read(folder / FILE_NAME)
+        document, existing = _read(path := acceptances_file(folder))
         tables = document.setdefault("accepted", tomlkit.aot())
         places = {old.identity: place for place, old in reversed([*enumerate(existing)])}
         for entry in new:
@@ -122,4 +143,4 @@ def add_acceptances(folder: Path, new: Iterable[Acceptance]) -> None:
                 tables[places[entry.identity]]["reason"] = entry.reason
             else:
                 tables.append(entry.model_dump(exclude_defaults=True))
-        write_atomically(folder / FILE_NAME, tomlkit.dumps(document))
+        write_atomically(path, tomlkit.dumps(document))

@@ -1,8 +1,10 @@
 """Read and write the user's files. Each error names the file and the cause."""
 
 import fcntl
+import io
 import json
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +17,7 @@ from tomlkit.exceptions import TOMLKitError
 from npufuzz.common.model.errors import UsageError
 
 NOT_UTF8 = "not UTF-8 text; save it as UTF-8"
+_CONFLICT = re.compile(rb"^(\xef\xbb\xbf)?(<{7}|>{7})( .*)?\r?$", re.MULTILINE)
 
 
 class DamagedFile(UsageError):
@@ -44,19 +47,39 @@ def reading(path: Path, prefix: str = "") -> Iterator[None]:
         raise DamagedFile(path, prefix + cause_of(error)) from None
 
 
-def read_json(path: Path) -> Any:
+def any_case(pattern: str) -> str:
+    """A glob that ignores letter case, as the Windows that a team's files come from does."""
+    return re.sub("[a-z]", lambda letter: f"[{letter[0]}{letter[0].upper()}]", pattern)
+
+
+def files_called(name: str, folder: Path) -> list[Path]:
+    """In any letter case. The spelling that we write, in small letters, comes first."""
+    # A folder that may not be listed still gives a file by its name.
+    listed = sorted(folder.glob(any_case(name)), reverse=True)
+    return listed or [folder / name] * os.path.lexists(folder / name)
+
+
+def read_bytes(path: Path) -> bytes:
     with reading(path):
         content = path.read_bytes()
+    if mark := _CONFLICT.search(content):
+        line = content.count(b"\n", 0, mark.start()) + 1
+        cure = "keep the right lines, and delete the <<<<<<<, ======= and >>>>>>> lines"
+        raise DamagedFile(path, f"line {line}: an unresolved merge conflict; {cure}")
+    return content
+
+
+def read_json(path: Path) -> Any:
+    content = read_bytes(path)
     with reading(path, "not valid JSON: "):
         return json.loads(content)
 
 
 def read_text(path: Path) -> str:
-    with reading(path):
-        try:
-            return path.read_text("utf-8-sig")
-        except UnicodeDecodeError:
-            raise DamagedFile(path, NOT_UTF8) from None
+    try:
+        return io.TextIOWrapper(io.BytesIO(read_bytes(path)), "utf-8-sig").read()
+    except UnicodeDecodeError:
+        raise DamagedFile(path, NOT_UTF8) from None
 
 
 def check_version(path: Path, version: object, newest: int) -> None:

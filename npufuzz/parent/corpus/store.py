@@ -6,7 +6,13 @@ from pathlib import Path
 
 from npufuzz.common.model.errors import UsageError
 from npufuzz.parent.corpus.case_file import CaseFile, read_case_file
-from npufuzz.parent.corpus.files import DamagedFile, WriteError, changing, write_atomically
+from npufuzz.parent.corpus.files import (
+    DamagedFile,
+    WriteError,
+    any_case,
+    changing,
+    write_atomically,
+)
 
 
 @dataclass
@@ -25,6 +31,11 @@ class Loaded:
             unread = "".join(f"\n  could not read {problem}" for problem in self.problems)
             raise UsageError(f"no file or stored case is called {prefix!r}{unread}")
         return found[0]
+
+
+def files_under(folder: Path, *patterns: str) -> list[Path]:
+    found = (path for pattern in patterns for path in folder.rglob(any_case(pattern)))
+    return sorted(path for path in found if not path.name.startswith("."))
 
 
 def load(paths: Iterable[Path]) -> Loaded:
@@ -58,8 +69,7 @@ class Corpus:
         return path is not None and path.resolve().is_relative_to(self.folder.resolve())
 
     def load(self) -> Loaded:
-        paths = (path for path in self.folder.rglob("*.json") if not path.name.startswith("."))
-        loaded = load(sorted(paths))
+        loaded = load(files_under(self.folder, "*.json"))
         # A run that was killed between writing a smaller case and deleting its source leaves both.
         replaced = {(i, target) for f in loaded.files for i in f.former_ids for target in f.seen}
         loaded.files = [
@@ -98,6 +108,9 @@ class Corpus:
     def save(self, file: CaseFile, target: str, replacing: Path | None = None) -> Path:
         """Write the case, then withdraw the target's record from the file that it replaces."""
         path = self.folder / f"{file.case.op}-{file.id}.json"
+        # On some file systems, the two spellings are one file.
+        if replacing is not None and str(replacing).lower() == str(path).lower():
+            path = replacing
         with changing(self.folder):
             if path.exists():
                 try:

@@ -9,7 +9,7 @@ from npufuzz.common.model.case_kinds import kind_of_case
 from npufuzz.common.model.conditions import OUTSIDE, Condition
 from npufuzz.common.model.results import Result, same_way
 from npufuzz.common.text.wording import counted
-from npufuzz.parent.corpus.acceptances import FILE_NAME, add_acceptances
+from npufuzz.parent.corpus.acceptances import acceptances_file, add_acceptances
 from npufuzz.parent.corpus.case_file import CaseFile
 from npufuzz.parent.engine.findings import Findings
 from npufuzz.parent.engine.options import Search, Selection
@@ -186,7 +186,7 @@ class _Shrinking:
         if not replaces and (entries := findings.acceptances_of(file.ids)):
             copies = [entry.model_copy(update={"id": kept.id}) for entry in entries]
             add_acceptances(self._corpus.folder, copies)
-            note(f"its acceptance was copied in {self._corpus.folder / FILE_NAME}")
+            note(f"its acceptance was copied in {acceptances_file(self._corpus.folder)}")
 
 
 def _size(case: Case) -> str:

@@ -23,6 +23,8 @@ def _importing(what: object) -> Iterator[None]:
 def import_module(module: str) -> ModuleType:
     if module.endswith(".py"):
         return import_file(Path(module))
+    if module.lower().endswith(".py") and Path(module).is_file():
+        raise UsageError(f"cannot import {module}: Python needs .py in small letters; rename it")
     sys.path.append(os.curdir)
     with _importing(module):
         return importlib.import_module(module)

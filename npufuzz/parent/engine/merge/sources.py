@@ -10,6 +10,7 @@ from npufuzz.parent.corpus import acceptances
 from npufuzz.parent.corpus.acceptances import Acceptance
 from npufuzz.parent.corpus.case_file import CaseFile, read_case_file
 from npufuzz.parent.corpus.files import DamagedFile, check_version, read_json, reading
+from npufuzz.parent.corpus.store import files_under
 from npufuzz.parent.engine.merge.reports import findings_in
 from npufuzz.parent.importers.json_report import Report, is_report
 from npufuzz.parent.summary.run import SCHEMA_VERSION
@@ -28,8 +29,7 @@ def read_sources(named: Sequence[Path]) -> Sources:
     for path in named:
         if not path.exists():
             raise UsageError(f"there is no file or folder {path}")
-        inside = [*path.rglob("*.json"), *path.rglob(acceptances.FILE_NAME)]
-        paths += [each for each in sorted(inside) if not each.name.startswith(".")]
+        paths += files_under(path, "*.json", acceptances.FILE_NAME)
         paths += [path] * path.is_file()
     sources, seen = Sources(), set[bytes]()
     for path in paths:
@@ -46,8 +46,8 @@ def read_sources(named: Sequence[Path]) -> Sources:
 
 
 def _read(path: Path, sources: Sources, *, named: bool) -> None:
-    if path.name == acceptances.FILE_NAME:
-        sources.acceptances += acceptances.read_acceptances(path.parent)
+    if path.name.lower() == acceptances.FILE_NAME:
+        sources.acceptances += acceptances.acceptances_in(path)
     elif not is_report(document := read_json(path)):
         sources.files.append(read_case_file(path))
     # The report of an earlier merge already includes the other reports in its folder.

@@ -35,7 +35,7 @@ def list_cases(
     json: o.Json = None,
 ) -> None:
     """List the stored cases."""
-    from npufuzz.parent.corpus.acceptances import read_acceptances
+    from npufuzz.parent.corpus.acceptances import readable_acceptances
     from npufuzz.parent.corpus.store import Corpus
     from npufuzz.parent.report.listing import listing_rows, print_listing
 
@@ -45,7 +45,7 @@ def list_cases(
     if stored.files and chosen.ops and not files:
         known = sorted({file.case.op for file in stored.files})
         raise unknown_name("op in this corpus", chosen.ops[0], known)
-    rows = listing_rows(files, read_acceptances(corpus))
+    rows = listing_rows(files, readable_acceptances(corpus, stored.problems))
     rows = [row for row in rows if not keys or row["target"] in keys]
     write_json(json, rows)
     if json != STDOUT:
@@ -74,7 +74,7 @@ def show(
 ) -> None:
     """Show one stored case, or print it as a standalone script or a bug report."""
     from npufuzz.common.protocol.api import WorkerApi
-    from npufuzz.parent.corpus.acceptances import read_acceptances
+    from npufuzz.parent.corpus.acceptances import readable_acceptances
     from npufuzz.parent.corpus.store import Corpus
     from npufuzz.parent.pool.local import cpu_worker
     from npufuzz.parent.report.bug_report import bug_report
@@ -108,7 +108,9 @@ def show(
     if json != STDOUT and key in document:
         print(document[key], end="")
     elif json != STDOUT:
-        print_case(console_for(), file, read_acceptances(corpus))
+        problems: list[str] = []
+        print_case(console_for(), file, readable_acceptances(corpus, problems))
+        _finish(problems)
 
 
 def _seen_on(seen: Mapping[str, "Record"], target: str | None) -> str:
@@ -158,7 +160,7 @@ def accept(
     json: o.Json = None,
 ) -> None:
     """Mark findings as known, so that they no longer fail a run. New ones still do."""
-    from npufuzz.parent.corpus.acceptances import FILE_NAME, Acceptance, add_acceptances
+    from npufuzz.parent.corpus.acceptances import Acceptance, acceptances_file, add_acceptances
     from npufuzz.parent.corpus.store import Corpus
     from npufuzz.parent.report.cards import say
 
@@ -195,6 +197,6 @@ def accept(
     for entry in entries:
         simulated = " (simulated NPU)" * (entry.target == "sim")
         say(console, f"accepted {entry.op} {entry.id} on {entry.target}{simulated}")
-    say(console, f"review and commit {corpus / FILE_NAME}", "dim")
+    say(console, f"review and commit {acceptances_file(corpus)}", "dim")
     write_json(json, [entry.model_dump(exclude_defaults=True) for entry in entries])
     _finish(stored.problems if everything else [])

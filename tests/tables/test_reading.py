@@ -4,15 +4,13 @@ from npufuzz.common.model.errors import UsageError
 from npufuzz.common.model.rows import BadRow
 from npufuzz.common.text.wording import call_text
 from npufuzz.parent.importers.tables.instructions import (
-    Instructions,
     columns_from,
     settings_from,
     values_from,
 )
-from npufuzz.parent.importers.tables.read import read_entries
-from npufuzz.worker.builders.tables.cases import case_of
 from npufuzz_strategies import to_torch
 from tests.support import ROOT
+from tests.tables.support import calls, cases
 
 SAMPLES = ROOT / "tests/samples/table-1"
 ROWS = [
@@ -20,15 +18,6 @@ ROWS = [
     "nll_loss(float16[33, 10] NC1HWC0, int64[33], reduction='sum', ignore_index=2)",
     "nll_loss(bfloat16[12], int64[], reduction='none', ignore_index=-1)",
 ]
-
-
-def cases(source, **instructions):
-    entries = read_entries([str(source)], Instructions(**instructions))
-    return [case_of(entry.content) for entry in entries]
-
-
-def calls(source, **instructions):
-    return list(map(call_text, cases(source, **instructions)))
 
 
 @pytest.mark.parametrize("name", ["rows.txt", "rows.json"])
@@ -127,3 +116,65 @@ def test_values_keep_their_range_and_targets_stay_classes():
     scores, targets = (to_torch(case.tensors[name], "cpu") for name in ("input", "target"))
     assert 40 <= scores.min() < scores.max() <= 50
     assert set(targets.tolist()) == {-7, 0, 1, 2, 3, 4}
+
+
+FACTORS = "import itertools\ndtypes = [np.float16, np.float32]\nshapes = [[2], [3, 4]]\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "for item in itertools.product(dtypes, [-1], shapes):\n    run(item)",
+        "for dtype, shape in product(dtypes, shapes):\n    results.append(run(dtype, shape))",
+        "shape_format = list(itertools.product(dtypes, [-1], shapes))",
+        "rows = itertools.product(*[dtypes, shapes])\nfor row in rows:\n    run(row)",
+        "shape_format = [[d, -1, s] for d, s in itertools.product(dtypes, shapes)]",
+        "for d, s in itertools.product(dtypes, shapes):\n    shape_format = [[d, -1, s]]",
+        "rows = []\nfor d, s in itertools.product(dtypes, shapes):\n    rows.append([d, -1, s])",
+    ],
+)
+def test_a_product_gives_each_row_once(tmp_path, text):
+    (path := tmp_path / "test_abs.py").write_text(FACTORS + text)
+    assert calls(path, op="abs") == [
+        f"abs({dtype}{shape})" for dtype in ("float16", "float32") for shape in ([2], [3, 4])
+    ]
+
+
+def test_a_product_adds_columns_to_a_table(tmp_path):
+    table = "import itertools\nshape_format = [[[np.float32, -1, [3, 4]], 1]]\n"
+    loop = "for item, keep in itertools.product(shape_format, [True, False]):\n    run(item, keep)"
+    (path := tmp_path / "test_sum.py").write_text(table + loop)
+    assert calls(path, op="sum") == [
+        f"sum(float32[3, 4], dim=1, keepdim={keep})" for keep in (True, False)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("factors", "cause"),
+    [("dtypes, random_shapes()", "is code"), ("dtypes, shapes, repeat=40", "more than 500,000")],
+)
+def test_a_product_that_cannot_be_read_is_not_left_out(tmp_path, factors, cause):
+    loop = f"for item in itertools.product({factors}):\n    run(item)"
+    (path := tmp_path / "test_abs.py").write_text(FACTORS + loop)
+    with pytest.raises(UsageError, match=f"line 4: .*{cause}"):
+        calls(path, op="abs")
+
+
+@pytest.mark.parametrize(
+    ("op", "flags", "given"),
+    [
+        ("softmax", "--set dim=VALUE", ["dim=0"]),
+        ("topk", "--set k=VALUE", ["k=2"]),
+        ("layer_norm", "--set normalized_shape=VALUE", ["normalized_shape=[4]"]),
+        ("mm", "--set 'mat2=DTYPE[SHAPE]'", ["mat2=float32[4, 2]"]),
+    ],
+)
+def test_a_missing_argument_names_the_flag_that_supplies_it(op, flags, given):
+    with pytest.raises(BadRow) as raised:
+        calls("[np.float32, -1, [3, 4]]", op=op)
+    assert flags in str(raised.value)
+    assert calls("[np.float32, -1, [3, 4]]", op=op, settings=settings_from(given))
+
+
+def test_a_keyword_with_a_default_is_not_asked_for():
+    assert calls("cat([float32[2], float32[3]])") == ["cat([float32[2], float32[3]])"]

@@ -22,6 +22,16 @@ class Range:
     high: int | float
 
 
+@dataclass(frozen=True)
+class Option:
+    """A spreadsheet's cell under the name of a parameter. The op decides what it means."""
+
+    name: str
+    """In small letters, unless it ends in `=` and so is to be taken as it is."""
+    column: str
+    readings: tuple[Cell, ...]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Row:
     op: str
@@ -29,6 +39,7 @@ class Row:
     columns: tuple[str, ...] | None = None
     """The parameter that each cell is, if the user said."""
     named: Mapping[str, Cell] = field(default_factory=dict)
+    options: tuple[Option, ...] = ()
     variant: Variant = "functional"
     companions: tuple[Tensor, ...] = ()
     """`out=` tensors or upstream gradients, if they were written."""

@@ -5,7 +5,15 @@ from dataclasses import replace
 
 from npufuzz.common.model.errors import unknown_name
 from npufuzz.common.model.rows import BadRow, Cell
-from npufuzz.parent.importers.tables.literals import MODULES, Items, Typed, Value, Word, unset
+from npufuzz.parent.importers.tables.literals import (
+    MODULES,
+    Combination,
+    Items,
+    Typed,
+    Value,
+    Word,
+    unset,
+)
 from npufuzz.parent.importers.tables.views import view_of_kinds
 from npufuzz_strategies.model.case import Shape, Symbol, Tensor
 from npufuzz_strategies.model.dtypes import DTYPES
@@ -62,7 +70,7 @@ def _dtype_or_none(text: str) -> str | None:
     return name if name in DTYPES else _OF_A_LIBRARY.get(text) or _ALIASES.get(name)
 
 
-def _dtype(text: str) -> str:
+def dtype_named(text: str) -> str:
     if (dtype := _dtype_or_none(text)) is None:
         raise BadRow(str(unknown_name("dtype", text, DTYPES)))
     return dtype
@@ -101,6 +109,10 @@ def holds_tensor(value: Value) -> bool:
 def cells_of(row: Value) -> tuple[Cell, ...]:
     if not isinstance(row, Items) or is_tensor(row):
         return (cell_of(row),)
+    if isinstance(row, Combination) and not starts_with_tensor(row):
+        # One of its factors may be a whole table.
+        parts = (cells_of(each) if holds_tensor(each) else [cell_of(each)] for each in row)
+        return tuple(cell for part in parts for cell in part)
     if starts_with_tensor(row):
         return cell_of(Items(row[:3])), *map(cell_of, row[3:])
     return tuple(map(cell_of, row))
@@ -115,20 +127,20 @@ def cell_of(value: Value) -> Cell:
         case Items():
             return tuple(map(cell_of, value))
         case Word(text):
-            if (symbol := _symbol(text)) is None:
+            if (symbol := symbol_named(text)) is None:
                 raise unset(value)
             return symbol
         case str() if value.partition(".")[0] in MODULES:
-            return _symbol(value) or value
+            return symbol_named(value) or value
     return value
 
 
-def _symbol(text: str) -> Symbol | None:
+def symbol_named(text: str) -> Symbol | None:
     name = _dtype_or_none(text) or text.removeprefix("torch.")
     return Symbol(name) if name in SYMBOLS else None
 
 
-def _shape(value: Value) -> Shape:
+def shape_of(value: Value) -> Shape:
     sizes = []
     for size in value if isinstance(value, Items) else [value]:
         if isinstance(size, Word):
@@ -140,13 +152,17 @@ def _shape(value: Value) -> Shape:
 
 
 def _listed_tensor(items: Items) -> Tensor:
-    if isinstance(word := items[0], Word) and word.text.isidentifier() and not _symbol(word.text):
+    if (
+        isinstance(word := items[0], Word)
+        and word.text.isidentifier()
+        and not symbol_named(word.text)
+    ):
         raise BadRow(f"{unknown_name('dtype', word.text, DTYPES)} For a variable, use --set")
-    tensor = Tensor(_shape(items[-1]), _dtype(_text(items[0]) or ""))
-    return _in_format(tensor, _format(items[1]) if len(items) == 3 else None)
+    tensor = Tensor(shape_of(items[-1]), dtype_named(_text(items[0]) or ""))
+    return _in_format(tensor, format_of(items[1]) if len(items) == 3 else None)
 
 
-def _format(value: Value) -> str | None:
+def format_of(value: Value) -> str | None:
     if (text := _text(value)) is not None:
         name = text.strip().rpartition(".")[2].upper().removeprefix("ACL_FORMAT_")
         if name in FORMATS:
@@ -174,14 +190,14 @@ def _in_format(tensor: Tensor, name: str | None) -> Tensor:
 
 
 def _typed_tensor(typed: Typed) -> Tensor:
-    tensor = Tensor(_shape(typed.shape), _dtype(typed.dtype.text))
+    tensor = Tensor(shape_of(typed.shape), dtype_named(typed.dtype.text))
     for trait in typed.traits:
         if trait.upper() in FORMATS:
             tensor = _in_format(tensor, trait.upper())
         elif is_vendor_format(name := trait.replace(_DOT, ".", 1)):
             tensor = _in_format(tensor, name)
         elif trait.startswith("as_"):
-            tensor = replace(tensor, device_dtype=_dtype(trait.removeprefix("as_")))
+            tensor = replace(tensor, device_dtype=dtype_named(trait.removeprefix("as_")))
         elif trait not in _TRAITS:
             known = [each.replace("_host", " host") for each in _TRAITS]
             raise BadRow(str(unknown_name("word after a tensor", trait, known)))

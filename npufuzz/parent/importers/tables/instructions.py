@@ -25,11 +25,13 @@ class Instructions:
     values: Mapping[str | None, Range | tuple[Number, ...]] = field(default_factory=dict)
     variants: tuple[Variant, ...] = ()
     tests: tuple[str, ...] = ()
+    skipped_columns: tuple[str, ...] = ()
+    encoding: str | None = None
     seed: int = 0
 
     @property
     def shape_rows(self) -> bool:
-        return self != Instructions(seed=self.seed)
+        return self != Instructions(seed=self.seed, encoding=self.encoding)
 
 
 def columns_from(text: str | None) -> tuple[str, ...] | None:

@@ -1,6 +1,7 @@
 """What a piece of Python syntax spells out. Nothing is compiled, called or imported."""
 
 import ast
+import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Any, TypeAlias
 
 from npufuzz.common.model.rows import BadRow
 
-_MOST_ITEMS, _MOST_STEPS, _MOST_BITS = 500_000, 2_000_000, 128
+_MOST_ITEMS, _MOST_STEPS, _MOST_BITS, _MOST_REPEATS = 500_000, 2_000_000, 128, 64
 _ARITHMETIC: dict[type[ast.operator], Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -61,6 +62,10 @@ class Items(tuple["Value", ...]):
         return self
 
 
+class Combination(Items):
+    """One item of each factor of `itertools.product`."""
+
+
 Value: TypeAlias = bool | int | float | complex | str | Word | Typed | Items | None
 Names: TypeAlias = dict[str, "Value | Unreadable"]
 
@@ -102,11 +107,15 @@ class Resolver:
                     return -number if isinstance(sign, ast.USub) else number
             case ast.BinOp(left, _, right):
                 return _combined(node, self.value(left, names), self.value(right, names))
-            case ast.ListComp(element, loops):
+            case ast.ListComp(element, loops) | ast.GeneratorExp(element, loops):
                 turns = self._turns(loops, names)
                 return Items((self.value(element, each) for each in turns), node.lineno)
             case ast.Call(ast.Name("float"), [ast.Constant(str(text))], []) if text in _NOT_FINITE:
                 return float(text)
+            case ast.Call(ast.Name("list" | "tuple"), [inner], []):
+                return self.items(inner, names)
+            case ast.Call() if is_product(node):
+                return self._product(node, names)
             case ast.Call(ast.Name("range"), [_, *_] as bounds, []) if len(bounds) <= 3:
                 ends: list[Any] = [self.value(each, names) for each in bounds]
                 if all(isinstance(each, int) for each in ends) and ends[2:] != [0]:
@@ -122,6 +131,25 @@ class Resolver:
         if not isinstance(value := self.value(node, names), Items):
             raise unset(value) if isinstance(value, Word) else _is_code(node)
         return value
+
+    def _product(self, node: ast.Call, names: Names) -> Items:
+        factors = []
+        for factor in self._spread(node.args, names):
+            if not isinstance(factor, Items):
+                raise unset(factor) if isinstance(factor, Word) else _is_code(node)
+            factors.append(factor)
+        match [(each.arg, self.value(each.value, names)) for each in node.keywords]:
+            case []:
+                pass
+            case [("repeat", int(times))] if 0 <= times <= _MOST_REPEATS:
+                factors *= times
+            case _:
+                raise _is_code(node)
+        # One more than is allowed is enough for `Items` to refuse it.
+        rows = itertools.islice(
+            itertools.product(*factors), _MOST_ITEMS // max(len(factors), 1) + 1
+        )
+        return Items((Combination(each, node.lineno) for each in rows), node.lineno)
 
     def _named(self, name: str, line: int, names: Names) -> Value:
         self.used.add(name)
@@ -148,6 +176,15 @@ class Resolver:
             raise _is_code(condition)
         for item in self.items(loops[0].iter, names):
             yield from self._turns(loops[1:], names | unpacked(loops[0].target, item))
+
+
+def is_product(node: ast.expr) -> bool:
+    match node:
+        case ast.Call(ast.Name("product") | ast.Attribute(ast.Name("itertools" | "it"), "product")):
+            return True
+        case ast.Call(ast.Name("list" | "tuple"), [inner], []):
+            return is_product(inner)
+    return False
 
 
 def unpacked(target: ast.expr, value: Value) -> Names:

@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from npufuzz.common.model.rows import Option
 from npufuzz.parent.importers.tables.cells import (
     as_python,
     holds_tensor,
@@ -17,8 +18,10 @@ from npufuzz.parent.importers.tables.literals import (
     Unreadable,
     Value,
     Word,
+    is_product,
     unpacked,
 )
+from npufuzz_strategies.model.case import Variant
 
 _USUAL_NAME = "shape_format"
 _OF_A_PROGRAM = ast.Import | ast.ImportFrom | ast.FunctionDef | ast.ClassDef
@@ -34,6 +37,10 @@ class Written:
     keywords: dict[str, Value] = field(default_factory=dict)
     upstream: Items | None = None
     """The arguments of `.backward()`."""
+    within: str | None = None
+    """For a spreadsheet's row, where it is. Only such a row has the fields below."""
+    options: tuple[Option, ...] = ()
+    variant: Variant | None = None
 
 
 @dataclass
@@ -133,7 +140,7 @@ class _Walk:
         try:
             value = self._resolver.value(node, names)
         except Unreadable as error:
-            if not isinstance(node, ast.Call) and _looks_like_a_table(name, node):
+            if _looks_like_a_table(name, node):
                 self._table(test, name).error = error
             return error
         if isinstance(value, Items) and (_USUAL_NAME in name or _holds_dtype_and_shape(value)):
@@ -151,14 +158,16 @@ class _Walk:
             names[name] = Unreadable(node.lineno, f"the value of {name!r} depends on code")
 
     def _loop(self, loop: ast.For, names: Names, test: str) -> None:
+        # A loop over a table runs its rows, unless it builds another table of them.
+        builds = any(map(_adds_rows, ast.walk(loop)))
+        if is_product(loop.iter) and not builds:
+            self._resolve("", loop.iter, names, test)
         try:
             items = self._resolver.items(loop.iter, names)
             turns = [unpacked(loop.target, item) for item in items]
         except Unreadable:
             items, turns = Items(()), [{}]
             _forget(loop.target, names)
-        # A loop over a table runs its rows, unless it builds another table of them.
-        builds = any(getattr(each, "attr", "") == "append" for each in ast.walk(loop))
         if holds_tensor(items) and not builds:
             _forget(loop, names)
             return
@@ -166,15 +175,18 @@ class _Walk:
         for turn in turns:
             names.update(turn)
             self.through(loop.body, names, test)
-        if isinstance(loop.iter, ast.Name) and before < self._row_count():
-            self.ingredients.add((test, loop.iter.id))
+        if before < self._row_count():
+            used = (each.id for each in ast.walk(loop.iter) if isinstance(each, ast.Name))
+            self.ingredients |= {(test, each) for each in used}
+        elif is_product(loop.iter) and builds:
+            self._resolve("", loop.iter, names, test)
 
     def _bare(self, node: ast.expr, names: Names, *, alone: bool) -> None:
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
             return
         rows = self._table("", "").rows
         parts = node.elts if isinstance(node, ast.Tuple) else [node]
-        if parts and all(isinstance(part, ast.Call) for part in parts):
+        if parts and all(isinstance(part, ast.Call) and not is_product(part) for part in parts):
             rows += [self._call(part, names) for part in parts]
             return
         value = self._resolver.value(node, names)
@@ -203,6 +215,15 @@ class _Walk:
         return Written(node.lineno, arguments, function.text, keywords)
 
 
+def _adds_rows(node: ast.AST) -> bool:
+    match node:
+        case ast.Attribute(_, "append"):
+            return True
+        case ast.Assign([ast.Name(name)], ast.List() | ast.ListComp()):
+            return _USUAL_NAME in name
+    return False
+
+
 def _is_table_of_rows(value: Value) -> bool:
     return isinstance(value, Items) and not any(map(is_tensor, value))
 
@@ -224,6 +245,11 @@ def _lists_in(value: Value) -> Iterator[Items]:
 
 
 def _looks_like_a_table(name: str, node: ast.expr) -> bool:
+    if is_product(node):
+        text = f"{name} {ast.unparse(node)}"
+        return _USUAL_NAME in text or ("dtype" in text and "shape" in text)
+    if isinstance(node, ast.Call):
+        return False
     for each in ast.walk(node):
         match each:
             case ast.List([ast.Attribute(ast.Name("np" | "numpy" | "torch")), _, ast.List()]):

@@ -1,5 +1,6 @@
 """From a row to a case. Runs in workers only."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -7,7 +8,8 @@ from npufuzz.common.model.error_text import error_text, shortened
 from npufuzz.common.model.errors import unknown_name
 from npufuzz.common.model.rows import BadRow, Cell, Range, Row
 from npufuzz.worker.builders.repair import oversized_result
-from npufuzz.worker.builders.tables.columns import arguments_of
+from npufuzz.worker.builders.tables.columns import arguments_of, needs
+from npufuzz.worker.builders.tables.options import options_of
 from npufuzz.worker.builders.tables.values import filled, with_values
 from npufuzz.worker.oracle.reference import Reference
 from npufuzz_strategies.generate.schemas import schema_of
@@ -28,7 +30,10 @@ def case_of(row: Row) -> Case:
         raise BadRow(f"{row.op} is not an op that a row can call: write a case file")
     if row.variant not in (variants := catalogue()[row.op].variants):
         raise BadRow(f"{row.op} has no variant {row.variant}, only {', '.join(variants)}")
-    case = checked(_functional(row, schema_of(row.op)))
+    schema = schema_of(row.op)
+    row = replace(row, named={**row.named, **options_of(row, schema)})
+    case = checked(_functional(row, schema))
+    _check_keywords(case, schema)
     if row.variant == "inplace":
         return checked(Case(case.tensors, (replace(case.step, variant="inplace"),)))
     return case if row.variant == "functional" else checked(_with_companions(case, row))
@@ -50,6 +55,20 @@ def results_on_cpu(case: Case) -> list[tuple[Shape, str]]:
         return [(tuple(each.tensor.shape), DTYPE_NAMES[each.tensor.dtype]) for each in outputs]
     except Exception as error:
         raise BadRow(f"the CPU rejects it: {shortened(error_text(error))}") from None
+
+
+def _check_keywords(case: Case, schema: OpSchema) -> None:
+    """A keyword that every drawn call has may still have a default, which only the op knows."""
+    if not (missing := sorted(schema.required - case.step.kwargs.keys())):
+        return
+    try:
+        _ = Reference(case).outputs
+    except Exception as error:
+        if isinstance(error, TypeError | KeyError) or "missing value" in str(error):
+            # torch names what is missing, or else lists every signature.
+            said = str(error).partition("missing")[2]
+            named = [name for name in missing if re.search(rf"\b{name}\b", said)]
+            raise BadRow(needs(case.op, named or missing, schema)) from None
 
 
 def _functional(row: Row, schema: OpSchema) -> Case:

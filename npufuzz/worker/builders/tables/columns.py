@@ -1,5 +1,7 @@
 """Match each cell of a row to a parameter of its op."""
 
+from collections.abc import Sequence
+
 from npufuzz.common.model.rows import ALSO, SKIPPED, BadRow, Cell, Row
 from npufuzz.common.text.wording import counted, tensor_text
 from npufuzz_strategies.model.case import Symbol, Tensor
@@ -19,6 +21,7 @@ def arguments_of(row: Row, schema: OpSchema) -> dict[str, Cell]:
     for name in found.keys() & row.named.keys():
         raise BadRow(f"it gives {name} twice")
     found |= row.named
+    missing = []
     for name in schema.positional[: schema.min_positional]:
         scores = found.get(_scores_for(name, schema) or "")
         if name not in found and isinstance(scores, Tensor):
@@ -26,11 +29,23 @@ def arguments_of(row: Row, schema: OpSchema) -> dict[str, Cell]:
             places = (size for axis, size in enumerate(scores.shape) if axis != classes)
             found[name] = Tensor(tuple(places), "int64")
         elif name not in found and not schema.takes(name, None):
-            shared = f"or share a column, as in --columns {schema.positional[0]}{ALSO}{name}"
-            raise BadRow(
-                f"{row.op} needs {name}: add it, give it with --set {name}=VALUE, {shared}"
-            )
+            missing.append(name)
+    if missing:
+        first = schema.positional[0]
+        shares = first in found and schema.takes(missing[0], found[first])
+        shared = f", or share a column, as in --columns {first}{ALSO}{missing[0]}" if shares else ""
+        raise BadRow(needs(row.op, missing, schema) + shared)
     return found
+
+
+def needs(op: str, missing: Sequence[str], schema: OpSchema) -> str:
+    flags = " ".join(
+        f"--set '{name}=DTYPE[SHAPE]'"
+        if schema.kinds[name] == {"tensor"}
+        else f"--set {name}=VALUE"
+        for name in missing
+    )
+    return f"{op} needs {' and '.join(missing)}: add that to the row, or give {flags}"
 
 
 def _scores_for(name: str, schema: OpSchema) -> str | None:
@@ -39,7 +54,7 @@ def _scores_for(name: str, schema: OpSchema) -> str | None:
     return schema.positional[place - 1] if place and schema.is_class_target(name) else None
 
 
-def _fits(cell: Cell, name: str, schema: OpSchema) -> bool:
+def fits(cell: Cell, name: str, schema: OpSchema) -> bool:
     return schema.takes(name, cell) or (type(cell) is int and "float" in schema.kinds[name])
 
 
@@ -51,28 +66,28 @@ def _by_kind(row: Row, schema: OpSchema) -> dict[str, Cell]:
         if not waiting or name in row.named:
             continue
         required = place < schema.min_positional and not schema.takes(name, None)
-        if (required and not _scores_for(name, schema)) or _fits(waiting[0], name, schema):
+        if (required and not _scores_for(name, schema)) or fits(waiting[0], name, schema):
             found[name] = waiting.pop(0)
     for place, cell in enumerate(waiting, len(row.cells) - len(waiting) + 1):
         if cell is None:
             continue
         free = [name for name in schema.keywords if name not in found and name not in row.named]
-        fitting = [name for name in free if _fits(cell, name, schema)]
+        fitting = [name for name in free if fits(cell, name, schema)]
         fitting = [name for name in fitting if schema.takes(name, cell)] or fitting
         if len(fitting) != 1:
             could = f"could be {' or '.join(fitting)}" if fitting else "fits no parameter"
             known = ", ".join(schema.names)
             advice = f"name each with --columns, {SKIPPED} for one to skip, or by keyword in a call"
             raise BadRow(
-                f"column {place}, {_shown(cell)}, {could}; {row.op} takes {known}: {advice}"
+                f"column {place}, {shown(cell)}, {could}; {row.op} takes {known}: {advice}"
             )
         found[fitting[0]] = cell
     return found
 
 
-def _shown(cell: Cell) -> str:
+def shown(cell: Cell) -> str:
     if isinstance(cell, tuple):
-        return f"[{', '.join(map(_shown, cell))}]"
+        return f"[{', '.join(map(shown, cell))}]"
     if isinstance(cell, Tensor):
         return tensor_text(cell)
     return cell.name if isinstance(cell, Symbol) else repr(cell)

@@ -128,6 +128,7 @@ class Worker(ABC):
         hurried: bool = False,
         valid_only: bool = False,
         fast: bool = False,
+        measured: bool = False,
         switched: Mapping[str, str] = {},
     ) -> Result:
         options = RunOptions(
@@ -135,6 +136,7 @@ class Worker(ABC):
             hurried=hurried,
             valid_only=valid_only,
             fast=fast,
+            measured=measured,
             switched=tuple(switched.items()),
         )
         with turn_for([case]):

@@ -25,7 +25,8 @@ class RowListing:
         several = len({row.target for row in self.rows}) > 1
         heading = None
         for row in self.rows:
-            if brief and row.outcome == "passed":
+            changed = row.before not in (None, row.outcome)
+            if brief and row.outcome == "passed" and not changed:
                 continue
             if heading != (heading := row.entry.source + f" on {row.target}" * several):
                 console.print()
@@ -35,6 +36,7 @@ class RowListing:
             line.append(printable(call_text(row.case)) if row.case else "")
             remark = ", ".join(finding.id for finding in row.findings) or row.detail
             line.append(printable(f"{'  ' * bool(row.case)}{remark}" * bool(remark)), "cyan")
+            line.append(f"  (before: {row.before})" * changed, "bold")
             console.print(line, soft_wrap=True)
         if brief:
             say(console, f"{counted(passes, 'row')} passed; --json lists them", "green")
@@ -46,6 +48,7 @@ class RowListing:
                 "target": row.target,
                 "call": row.case and call_text(row.case),
                 "outcome": row.outcome,
+                "before": row.before,
                 "detail": row.detail,
                 "findings": [finding.id for finding in row.findings],
             }

@@ -90,3 +90,5 @@ class Checked:
     outcome: Outcome
     detail: str = ""
     findings: list[Finding] = field(default_factory=list)
+    before: Outcome | None = None
+    """In the baseline."""

@@ -79,7 +79,7 @@ def launch(
     display = ProgressDisplay(console, clock, summary.seed, expected)
     acceptances = _acceptances(results.corpus, names)
     context = RunContext(clock, summary, display, acceptances, Corpus(save_to) if save_to else None)
-    logged = results.json is not None and search is not None and rows is None and not audits
+    logged = results.json is not None and search is not None and not audits
     # A live line would garble what a script prints.
     with _interruptible(clock), display.showing(live=not audits):
         if config is not None:

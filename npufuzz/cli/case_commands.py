@@ -1,6 +1,8 @@
 """The commands that work on cases which the user names: check and shrink."""
 
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Annotated, cast, get_args
 
 import typer
@@ -16,7 +18,8 @@ def check(
         list[str],
         typer.Argument(
             metavar="FILE or CALL...",
-            help="A table, a test file, a case file, or a call such as 'abs(float16[17, 2] ND)'.",
+            help="A table (Python, JSON, CSV or .xlsx), a test file, a case file, or a call "
+            "such as 'abs(float16[17, 2] ND)'.",
         ),
     ],
     targets: o.TargetFlags,
@@ -27,6 +30,13 @@ def check(
     columns: Annotated[
         str | None,
         o.flag("--columns", "NAMES", o.WHAT, "The parameter of each column; _ skips one."),
+    ] = None,
+    skip_column: Annotated[
+        Names, o.flag("--skip-column", "NAME", o.WHAT, "Leave out this column of a spreadsheet.")
+    ] = None,
+    encoding: Annotated[
+        str | None,
+        o.flag("--encoding", "NAME", o.WHAT, "Of tables that are not Unicode, such as gbk."),
     ] = None,
     settings: Annotated[
         Names,
@@ -42,9 +52,18 @@ def check(
         Names, o.flag("--variant", "NAME", o.WHAT, "functional, inplace, out or backward.")
     ] = None,
     test: Annotated[
-        Names, o.flag("--test", "GLOB", o.WHAT, "Only the tables of these tests in a test file.")
+        Names, o.flag("--test", "GLOB", o.WHAT, "Only these tests of a test file, or these sheets.")
     ] = None,
-    seed: Annotated[int, o.flag("--seed", "N", o.WHAT, "Decides the values.")] = 0,
+    baseline: Annotated[
+        Path | None,
+        o.flag(
+            "--baseline", "OLD.json", o.WHAT, "Say what changed since an earlier --json report."
+        ),
+    ] = None,
+    seed: Annotated[
+        int | None,
+        o.flag("--seed", "N", o.WHAT, "Decides the values. Default: the baseline's, or 0."),
+    ] = None,
     max_time: o.MaxTime = None,
 ) -> None:
     """Run hand-written cases or a table's rows at full size, and shrink and save what fails."""
@@ -52,11 +71,17 @@ def check(
     from npufuzz.parent.engine.check import Checker, OnlyRecognising
     from npufuzz.parent.engine.options import Search
     from npufuzz.parent.engine.run import Plan
+    from npufuzz.parent.importers.baseline import Baseline
     from npufuzz.parent.importers.tables import instructions
     from npufuzz.parent.importers.tables.read import read_entries
     from npufuzz.parent.report.rows import RowListing
     from npufuzz_strategies.model.case import Variant
 
+    old = Baseline(baseline) if baseline else None
+    if seed is None:
+        seed = (old and old.seed) or 0
+    if old and not (targets.target or targets.fault):
+        targets = replace(targets, target=list(old.targets))
     how_to_read = instructions.Instructions(
         op=op,
         columns=instructions.columns_from(columns),
@@ -66,14 +91,18 @@ def check(
             tuple[Variant, ...], known_names("variant", items(variant), get_args(Variant))
         ),
         tests=items(test),
+        skipped_columns=items(skip_column),
+        encoding=encoding,
         seed=seed,
     )
-    entries = read_entries(sources, how_to_read)
+    notes: list[str] = []
+    entries = read_entries(sources, how_to_read, notes.append)
     plan = Plan(
         selection=OnlyRecognising(ops=tuple({name for each in entries for name in each.ops})),
         search=Search(seed=seed, max_cases=len(entries)),
         hardware=hardware(1, None),
-        work=(checker := Checker(entries)),
+        work=(checker := Checker(entries, old, notes)),
+        recorded=old.settings_on if old else None,
         replay_all=False,
     )
     launch(

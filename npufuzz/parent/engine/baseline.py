@@ -1,12 +1,15 @@
 """Run a baseline's cases again, and note what has changed."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeAlias
 
+from npufuzz.common.model.results import Outcome
 from npufuzz.common.protocol.api import WorkerApi
 from npufuzz.common.protocol.batch import Batch, BatchReport
+from npufuzz.common.stored.case_format import case_id
 from npufuzz.common.stored.ledger import Entry, entries_of
 from npufuzz.parent.engine.options import Search, Selection
 from npufuzz.parent.engine.replay import replay
@@ -24,6 +27,55 @@ from npufuzz_strategies.spec.search_space import SearchSpace
 _Pairs: TypeAlias = list[tuple[Case, Entry]]
 
 
+def begin_comparison(
+    target: TargetRun, baseline: Baseline, selection: Selection, *, dormant: bool = False
+) -> Changes:
+    """Note what differs about the target, and replay the old findings."""
+    old_name = baseline.counterpart(target.info.name)
+    old, info = baseline.targets[old_name], target.info
+    before = {"target": old_name, "device": old.device, **old.versions, **old.settings}
+    now = {"target": info.name, "device": info.device, **info.versions, **info.settings}
+    pairs = {key: (before.get(key, "none"), now.get(key, "none")) for key in before | now}
+    files = baseline.findings(old_name, info.key)
+    files = [file for file in files if selection.includes_case(file.case)]
+    # The corpus may have a smaller case of the same finding, which has been replayed.
+    newest = {old: each.id for each in target.findings for old in each.former_ids}
+    seen = {*target.summary.verdicts, *newest}
+    replay(target, [file for file in files if file.id not in seen], counted=False, dormant=dormant)
+    target.summary.changes = Changes(
+        versions={key: pair for key, pair in pairs.items() if pair[0] != pair[1]},
+        old_findings=[
+            OldFinding(newest.get(file.id, file.id), file.case.op, record.kind)
+            for file in files
+            for record in file.seen.values()
+        ],
+        old_cases=old.ledger.cases if old.ledger else 0,
+    )
+    return target.summary.changes
+
+
+class RowComparison:
+    """Finds a table's rows in a baseline by their cases, so that rows may be moved or added."""
+
+    def __init__(self, target: TargetRun, baseline: Baseline) -> None:
+        self._pool = target.pool
+        # As for stored findings, only a row that fails makes one count.
+        self._changes = begin_comparison(target, baseline, Selection(), dormant=True)
+        self._old: defaultdict[str, list[Entry]] = defaultdict(list)
+        for batch in baseline.batches(baseline.counterpart(target.info.name)):
+            for case, entry in batch:
+                self._old[case_id(case)].append(entry)
+
+    def add(self, case: Case, new: Entry) -> Outcome | None:
+        """Gives the case's outcome in the baseline, if it is there."""
+        if not (entries := self._old.get(case_id(case))):
+            return None
+        self._changes.add(case, old := entries.pop(0), new)
+        if drift := drift_of(self._pool.worker, case, old, new):
+            self._changes.add_drift(case, *drift)
+        return old.outcome
+
+
 @dataclass(frozen=True)
 class Rerun:
     baseline: Baseline
@@ -32,33 +84,12 @@ class Rerun:
 
     def __call__(self, target: TargetRun) -> None:
         old_name = self.baseline.counterpart(target.info.name)
-        changes = target.summary.changes = self._begin(target, old_name)
+        changes = begin_comparison(target, self.baseline, self.selection)
         triage, _, space = begin_triage(target, self.selection, self.search)
         try:
             triage.work(_Batches(target, triage, space, changes, self._batches(target, old_name)))
         finally:
             triage.close()
-
-    def _begin(self, target: TargetRun, old_name: str) -> Changes:
-        old, info = self.baseline.targets[old_name], target.info
-        before = {"target": old_name, "device": old.device, **old.versions, **old.settings}
-        now = {"target": info.name, "device": info.device, **info.versions, **info.settings}
-        pairs = {key: (before.get(key, "none"), now.get(key, "none")) for key in before | now}
-        files = self.baseline.findings(old_name, info.key)
-        files = [file for file in files if self.selection.includes_case(file.case)]
-        # The corpus may have a smaller case of the same finding, which has been replayed.
-        newest = {old: each.id for each in target.findings for old in each.former_ids}
-        seen = {*target.summary.verdicts, *newest}
-        replay(target, [file for file in files if file.id not in seen], counted=False)
-        return Changes(
-            versions={key: pair for key, pair in pairs.items() if pair[0] != pair[1]},
-            old_findings=[
-                OldFinding(newest.get(file.id, file.id), file.case.op, record.kind)
-                for file in files
-                for record in file.seen.values()
-            ],
-            old_cases=old.ledger.cases if old.ledger else 0,
-        )
 
     def _batches(self, target: TargetRun, old_name: str) -> Iterator[_Pairs]:
         left, unknown = self.search.max_cases, set[str]()
@@ -138,10 +169,16 @@ def _run_on(worker: Worker, pairs: _Pairs, space: SearchSpace) -> _Ran:
         cut_chains(report, worker)
         ran.reports.append(report)
     for case, old, new in ran.entries:
-        if old.measure and new.measure and old.measure.fingerprint != new.measure.fingerprint:
-            before, after = (
-                worker.query(WorkerApi.cpu_error, case, fingerprint) if error is None else error
-                for fingerprint, error in (old.measure, new.measure)
-            )
-            ran.drifts += [] if before is None or after is None else [(case, before, after)]
+        ran.drifts += [(case, *drift)] if (drift := drift_of(worker, case, old, new)) else []
     return ran
+
+
+def drift_of(worker: Worker, case: Case, old: Entry, new: Entry) -> tuple[float, float] | None:
+    """Its errors before and now, if it passed both times with different bits."""
+    if not (old.measure and new.measure) or old.measure.fingerprint == new.measure.fingerprint:
+        return None
+    before, after = (
+        worker.query(WorkerApi.cpu_error, case, fingerprint) if error is None else error
+        for fingerprint, error in (old.measure, new.measure)
+    )
+    return None if before is None or after is None else (before, after)

@@ -1,15 +1,18 @@
 """Run hand-written rows and cases at their full size, and triage those that fail."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from npufuzz.common.model.errors import UsageError, unknown_name
 from npufuzz.common.model.op_info import OpInfo
 from npufuzz.common.model.results import Result
-from npufuzz.common.model.rows import Entry
+from npufuzz.common.model.rows import Entry, Row
 from npufuzz.common.protocol.api import WorkerApi
 from npufuzz.common.protocol.batch import BatchReport
+from npufuzz.common.stored.ledger import entries_of, entry_text
+from npufuzz.common.text.wording import counted
 from npufuzz.parent.corpus.case_file import CaseFile
+from npufuzz.parent.engine.baseline import RowComparison
 from npufuzz.parent.engine.options import Search, Selection
 from npufuzz.parent.engine.probe import probe
 from npufuzz.parent.engine.replay import as_written
@@ -17,6 +20,7 @@ from npufuzz.parent.engine.reshrink import shrink_alone
 from npufuzz.parent.engine.target_run import TargetRun
 from npufuzz.parent.engine.triage.chains import cut_chains
 from npufuzz.parent.engine.triage.triage import Triage
+from npufuzz.parent.importers.baseline import Baseline
 from npufuzz.parent.pool.worker import Stopped, WorkerLost
 from npufuzz.parent.summary.events import Activity
 from npufuzz.parent.summary.finding import Finding
@@ -33,29 +37,36 @@ class OnlyRecognising(Selection):
     def includes_case(self, case: Case) -> bool:
         return False
 
+    def includes(self, op: str) -> bool:
+        return op.lower() in map(str.lower, self.ops)
+
     def choose(self, catalogue: Mapping[str, OpInfo]) -> list[OpInfo]:
         return []  # An unknown op is reported with its row.
 
 
 class Checker:
-    def __init__(self, entries: Sequence[Entry]) -> None:
-        self._entries = entries
+    def __init__(
+        self, entries: Sequence[Entry], baseline: Baseline | None = None, notes: Sequence[str] = ()
+    ) -> None:
+        self._entries, self._baseline, self._notes = entries, baseline, list(notes)
         self.checked: list[Checked] = []
 
     def __call__(self, target: TargetRun) -> None:
-        for entry in self._entries:
-            for op in (op for op in entry.ops if op not in target.ops):
-                problem = unknown_name("op", op, target.ops)
-                raise UsageError(f"{entry.place}: {problem} (a custom op needs its --import)")
-        triage = _triage(target, {op for entry in self._entries for op in entry.ops})
+        while self._notes:
+            target.run.note(self._notes.pop(0))
+        entries = [_with_known_ops(entry, target.ops) for entry in self._entries]
+        comparison = self._baseline and RowComparison(target, self._baseline)
+        triage = _triage(target, {op for entry in entries for op in entry.ops})
         rows: list[Checked] = []
         failures: list[tuple[Checked, Result]] = []
         try:
-            for number, entry in enumerate(self._entries, 1):
+            for number, entry in enumerate(entries, 1):
                 target.run.emit(Activity(f"checking row {number} of {len(self._entries)}"))
-                row, results = _check(target, entry)
+                row, results = _check(target, entry, comparison)
                 rows.append(row)
                 failures += [(row, result) for result in results if result.failure]
+            if comparison and (new := sum(bool(row.case and not row.before) for row in rows)):
+                target.run.note(f"the baseline lacks {new:,} of {counted(len(rows), 'row')}")
             # The smallest is the quickest to shrink, and the others then need only be matched.
             failures.sort(key=lambda pair: pair[1].case.elements)
             while failures:
@@ -76,6 +87,16 @@ class Checker:
             _name_invalid(target, rows)
 
 
+def _with_known_ops(entry: Entry, known: Collection[str]) -> Entry:
+    for op in (op for op in entry.ops if op not in known):
+        same = [each for each in known if each.lower() == op.lower()]
+        if len(same) == 1 and isinstance(entry.content, Row):
+            return replace(entry, content=replace(entry.content, op=same[0]))
+        problem = unknown_name("op", op, known)
+        raise UsageError(f"{entry.place}: {problem} (a custom op needs its --import)")
+    return entry
+
+
 def _triage(target: TargetRun, named: Iterable[str]) -> Triage:
     target.run.emit(Activity("probing"))
     ops = [op for op in target.ops.values() if target.info.capabilities.has(op.name)]
@@ -87,14 +108,21 @@ def _triage(target: TargetRun, named: Iterable[str]) -> Triage:
     return triage
 
 
-def _check(target: TargetRun, entry: Entry) -> tuple[Checked, list[Result]]:
+def _check(
+    target: TargetRun, entry: Entry, comparison: RowComparison | None
+) -> tuple[Checked, list[Result]]:
     try:
         case = target.pool.worker.query(WorkerApi.case_of_row, entry.content)
     except WorkerLost:
         case = "the CPU reference crashed or hung"
     if isinstance(case, str):
         return Checked(target.info.name, entry, None, "invalid", case), []
-    result = as_written(case, target.pool.worker.run(case))
+    ledger = target.summary.ledger
+    result = as_written(case, target.pool.worker.run(case, measured=bool(ledger or comparison)))
+    logged = [entry_text(case, result)] if ledger or comparison else []
+    if ledger:
+        ledger.add(logged)
+    before = comparison.add(case, *entries_of(logged)) if comparison else None
     detail = result.reason
     if failure := result.failure or result.decline:
         detail = f"{failure.kind.replace('_', ' ')}: {failure.detail}"
@@ -102,7 +130,8 @@ def _check(target: TargetRun, entry: Entry) -> tuple[Checked, list[Result]]:
     report.add(result)
     cut_chains(report, target.pool.worker)
     target.summary.tally.add(report)
-    return Checked(target.info.name, entry, case, result.outcome, detail), report.notable
+    row = Checked(target.info.name, entry, case, result.outcome, detail, before=before)
+    return row, report.notable
 
 
 def _examine_history(target: TargetRun, row: Checked, result: Result) -> None:

@@ -11,7 +11,7 @@ from npufuzz.parent.corpus.files import DamagedFile, check_version, read_json, r
 from npufuzz.parent.importers.json_report import Report, is_report
 from npufuzz_strategies.model.case import Case
 
-_HOW = "a baseline is what `fuzz --json` or `smoke --json` wrote"
+_HOW = "a baseline is what `--json` wrote for `fuzz`, `smoke`, `kernel` or `check`"
 
 
 class Baseline:

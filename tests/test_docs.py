@@ -12,6 +12,7 @@ import tomlkit
 from npufuzz.parent.corpus.acceptances import read_acceptances
 from tests.forked import run_alone
 from tests.support import ROOT, needs_sim, plugin
+from tests.tables.support import calls
 
 
 def example(page, language, place=0):
@@ -71,6 +72,14 @@ def test_the_table_examples_pass(cli):
     assert [(ran.status, ran.json["compared"]) for ran in runs] == [(0, 3), (0, 6), (0, 1)]
     page = (ROOT / "docs/guides/check-your-tables.md").read_text()
     assert [row["call"] for row in runs[0].json["rows"] if row["call"] not in page] == []
+
+
+def test_the_spreadsheet_example_opens(tmp_path):
+    (path := tmp_path / "rows.csv").write_text(example("guides/check-your-tables.md", "csv"))
+    assert calls(path) == [
+        "nll_loss(float32[512, 40] ND, int64[512], weight=float32[40] ND, reduction='sum')",
+        "softmax(float16[33, 1000] FRACTAL_NZ, dim=-1)",
+    ]
 
 
 @pytest.mark.parametrize("script", ["findings", "flags"])

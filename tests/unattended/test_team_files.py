@@ -10,11 +10,11 @@ from tests.support import ROOT, needs_sim, one_step, plugin, write_case
 
 FAULTY = ("--target", "cpu", "--import", plugin("faulty_ops"))
 UPGRADE = ("--import", plugin("upgraded_runtime"))
-TABLE = """op,dtype,shape,min,max
+TABLE = """op,dtype,shape,weight_shape
 exp,float32,40x7
 sin,float32,[9]
-neg,float32,[300]
-clamp,float32,[8],-1,1
+neg,float32,[2]
+nll_loss,float32,8x3,[3]
 abs,float32,[5]
 """
 
@@ -46,13 +46,12 @@ def test_a_workbook_and_its_csv_in_gbk_run_the_same_rows(cli):
 @needs_sim
 def test_a_checks_report_is_a_baseline_for_check_and_for_fuzz(cli):
     Path("rows.csv").write_text(TABLE)
-    values = "--values input=[0.3,1.7,nan,-0.9]"
-    cli(f"check rows.csv {values} --fault clamp_drops_nan --seed 4 --json old.json --corpus old")
+    cli("check rows.csv --fault nll_mean_ignores_weights --seed 4 --json old.json --corpus old")
     head, *rows = TABLE.splitlines()
     Path("rows.csv").write_text("\n".join([head, "tanh,float32,[3]", *reversed(rows)]))
-    expected = {"new": ["neg"], "fixed": ["clamp"], "support_lost": ["sin"], "drifted": ["exp"]}
+    expected = {"new": ["neg"], "fixed": ["nll_loss"], "support_lost": ["sin"], "drifted": ["exp"]}
 
-    ran = cli(f"check rows.csv {values} --baseline old.json --json -", *UPGRADE)
+    ran = cli("check rows.csv --baseline old.json --json -", *UPGRADE)
     assert changed_ops(ran) == expected and ran.json["seed"] == 4
     assert [(row["before"], row["outcome"]) for row in ran.json["rows"][:4]] == [
         (None, "passed"),

@@ -13,7 +13,7 @@ UPGRADE = ("--import", plugin("upgraded_runtime"))
 TABLE = """op,dtype,shape,weight_shape
 exp,float32,40x7
 sin,float32,[9]
-neg,float32,[2]
+gelu,float32,[2]
 nll_loss,float32,8x3,[3]
 abs,float32,[5]
 """
@@ -49,7 +49,7 @@ def test_a_checks_report_is_a_baseline_for_check_and_for_fuzz(cli):
     cli("check rows.csv --fault nll_mean_ignores_weights --seed 4 --json old.json --corpus old")
     head, *rows = TABLE.splitlines()
     Path("rows.csv").write_text("\n".join([head, "tanh,float32,[3]", *reversed(rows)]))
-    expected = {"new": ["neg"], "fixed": ["nll_loss"], "support_lost": ["sin"], "drifted": ["exp"]}
+    expected = {"new": ["gelu"], "fixed": ["nll_loss"], "support_lost": ["sin"], "drifted": ["exp"]}
 
     ran = cli("check rows.csv --baseline old.json --json -", *UPGRADE)
     assert changed_ops(ran) == expected and ran.json["seed"] == 4

@@ -55,7 +55,7 @@ class Checker:
         while self._notes:
             target.run.note(self._notes.pop(0))
         entries = [_with_known_ops(entry, target.ops) for entry in self._entries]
-        comparison = self._baseline and RowComparison(target, self._baseline)
+        comparison = RowComparison(target, self._baseline) if self._baseline else None
         triage = _triage(target, {op for entry in entries for op in entry.ops})
         rows: list[Checked] = []
         failures: list[tuple[Checked, Result]] = []

@@ -64,7 +64,7 @@ def _check_keywords(case: Case, schema: OpSchema) -> None:
     try:
         _ = Reference(case).outputs
     except Exception as error:
-        if isinstance(error, TypeError | KeyError) or "missing value" in str(error):
+        if re.search("missing|invalid combination of arguments", str(error)):
             # torch names what is missing, or else lists every signature.
             said = str(error).partition("missing")[2]
             named = [name for name in missing if re.search(rf"\b{name}\b", said)]

@@ -103,7 +103,7 @@ def _same(path: Path, other: str | Path) -> bool:
 def _within(path: Path, folder: str | Path) -> bool:
     """Whether it is among the files that are read from the folder."""
     inside = Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
-    return inside and (path.suffix == ".json" or path.name == "accepted.toml")
+    return inside and (path.suffix.lower() == ".json" or path.name.lower() == "accepted.toml")
 
 
 def check_report_paths(values: Mapping[str, Any]) -> None:

@@ -119,7 +119,9 @@ def check_report_paths(values: Mapping[str, Any]) -> None:
             raise UsageError(f"--{other} and --{option} both name {path}")
         taken[option] = path
         check_writable(path)
-        if path != STDOUT and _is_input(path, values):
+        # A baseline is read first, so each night's report can replace the last one.
+        read = {**values, "baseline": None} if option == "json" else values
+        if path != STDOUT and _is_input(path, read):
             raise UsageError(f"--{option} would write over {path}, which is this run's input")
 
 

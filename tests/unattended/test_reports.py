@@ -1,5 +1,6 @@
 """No older report passes for this run's, no input is lost, and a bad path is named early."""
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -80,8 +81,8 @@ def test_no_input_is_removed_or_written_over(cli):
         Path(name).write_text("# mine\n")
     before = {path: path.read_bytes() for path in Path().rglob("*.*")}
     for command, cause in (
-        ("fuzz --baseline jobs/r.json --json jobs/r.json", "would write over"),
-        ("fuzz --baseline=link.json --json jobs/r.json", "would write over"),
+        ("fuzz --baseline jobs/r.json --junit jobs/r.json", "would write over"),
+        ("fuzz --baseline=link.json --html jobs/r.json", "would write over"),
         ("fuzz --baselin jobs/r.json --json jobs/r.json", "No such option"),
         ("merge jobs --json jobs/r.json", "would write over"),
         ("replay --json corpus/finding.json", "would write over"),
@@ -137,3 +138,10 @@ def test_a_report_can_go_to_a_pipe(cli):
     os.close(writer)
     with os.fdopen(reader) as pipe:
         assert pipe.read() == "[]\n"
+
+
+def test_a_report_can_replace_its_own_baseline(cli):
+    run = "fuzz --target cpu --workers 1 --json r.json"
+    assert cli(f"{run} --op abs --max-cases 8 --max-elements 8").status == 0
+    assert cli(f"{run} --baseline r.json").status == 0
+    assert json.loads(Path("r.json").read_text())["by_target"]["cpu"]["baseline"]["rerun"] == 8

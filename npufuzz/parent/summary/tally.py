@@ -2,6 +2,8 @@
 
 from collections import Counter, defaultdict
 from dataclasses import replace
+from functools import cache
+from typing import TypeVar
 
 from npufuzz.common.model.error_text import normalised
 from npufuzz.common.model.op_info import CHAIN
@@ -10,9 +12,19 @@ from npufuzz.common.model.signature import Signature
 from npufuzz.common.model.waivers import WaiverCounts
 from npufuzz.common.protocol.batch import BatchReport
 from npufuzz.parent.summary.distinct_counter import DistinctCounter
+from npufuzz.parent.summary.hash_set import HashSet
 
 # How many signatures are checked for one op and one reason of declining.
 _MOST_SUSPECTS = 6
+# So many declined cases wait for their signature to run. An older one waits again if it recurs.
+_MOST_DECLINED = 512
+_T = TypeVar("_T")
+
+
+@cache
+def _shared(value: _T) -> _T:
+    """Each report brings its own copies of the same few names and sets, at 200 bytes a set."""
+    return value
 
 
 class Tally:
@@ -35,8 +47,7 @@ class Tally:
         self._examples: dict[tuple[str, str], str] = {}
         self.by_signature: Counter[tuple[Signature, Outcome]] = Counter()
         """Reduced to what reports show, since the number of full signatures keeps growing."""
-        self._ran: set[int] = set()
-        self._ran_dtypes: set[int] = set()
+        self._ran, self._ran_dtypes = HashSet(), HashSet()
         self._declined: dict[tuple[Signature, str], Result] = {}
         self._declined_counts: Counter[tuple[Signature, str]] = Counter()
         self._suspects: defaultdict[tuple[str, str], set[Signature]] = defaultdict(set)
@@ -73,7 +84,7 @@ class Tally:
             if result.decline is not None:
                 key = (Signature.of(result.case), normalised(result.reason))
                 self._declined_counts[key] += 1
-                smallest = self._declined.get(key, result)
+                smallest = self._declined.pop(key, result)
                 self._declined[key] = min(smallest, result, key=lambda each: each.case.elements)
 
     def _count(self, signature: Signature, outcome: Outcome, reason: str, count: int) -> None:
@@ -81,9 +92,10 @@ class Tally:
         variant = signature.variant if signature.variant in (CHAIN, "rejected") else ""
         formats = frozenset(("", name) for _, name in signature.private)
         if variant != CHAIN:
-            self.by_signature[
-                Signature(signature.op, variant, signature.dtypes, formats), outcome
-            ] += count
+            reduced = Signature._make(
+                map(_shared, (signature.op, variant, signature.dtypes, formats))
+            )
+            self.by_signature[reduced, _shared(outcome)] += count
         if outcome in ("passed", "failed"):
             self.compared += count
         else:
@@ -94,8 +106,8 @@ class Tally:
         self.reasons[op][outcome, example] += count
 
     def note_ran(self, signature: Signature) -> None:
-        self._ran.add(hash(signature))
-        self._ran_dtypes.add(hash((signature.op, signature.dtypes)))
+        self._ran.add(signature)
+        self._ran_dtypes.add((signature.op, signature.dtypes))
 
     def take_doubtful_declines(self) -> list[Result]:
         """Declined cases whose signature has never run, though their op runs in those dtypes."""
@@ -103,18 +115,21 @@ class Tally:
         for (signature, reason), result in self._declined.items():
             suspects = self._suspects[signature.op, reason]
             is_new = signature not in suspects and len(suspects) < _MOST_SUSPECTS
-            if is_new and hash(signature) not in self._ran and self.runs_dtypes(signature):
+            if is_new and signature not in self._ran and self.runs_dtypes(signature):
                 suspects.add(signature)
                 doubtful.append(result)
+        for key in list(self._declined)[:-_MOST_DECLINED]:
+            if key[0] not in self._suspects[key[0].op, key[1]]:
+                del self._declined[key], self._declined_counts[key]
         return doubtful
 
     def runs_dtypes(self, signature: Signature) -> bool:
-        return hash((signature.op, signature.dtypes)) in self._ran_dtypes
+        return (signature.op, signature.dtypes) in self._ran_dtypes
 
     def take_failed_declines(self) -> list[Result]:
         """The declined cases whose op, dtypes and formats have run since: they count as failed."""
         failures = []
-        for key in [key for key in self._declined if hash(key[0]) in self._ran]:
+        for key in [key for key in self._declined if key[0] in self._ran]:
             signature, count = key[0], self._declined_counts.pop(key)
             self._count(signature, "unsupported", self._declined[key].reason, -count)
             self._count(signature, "failed", "", count)

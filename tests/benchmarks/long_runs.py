@@ -33,7 +33,9 @@ def megabytes(process):
 
 def soak(chosen):
     options = f"--target sim --fault {FAULTS} --seed 101 --workers {chosen.workers}"
-    samples = []
+    # With a report, the parent also keeps a ledger.
+    options += " --json report.json"
+    samples, parent = [], []
     with tempfile.TemporaryDirectory() as folder:
         command = [*NPUFUZZ, "fuzz", *options.split(), "--max-time", f"{chosen.minutes}m"]
         run = psutil.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True)
@@ -42,6 +44,7 @@ def soak(chosen):
                 samples.append(
                     (int(progress[1]), int(progress[2].replace(",", "")), megabytes(run))
                 )
+                parent.append((int(progress[1]), run.memory_info().rss / 1e6))
             elif line.startswith("[") or " compared in " in line:
                 print(line, end="", flush=True)
     period = chosen.minutes * 60 / PERIODS
@@ -54,6 +57,11 @@ def soak(chosen):
             f"to {(number + 1) * period / 60:4.0f} min: {rate:.0f} cases/s, "
             f"{statistics.median(memory):.0f} MB (last {memory[-1]:.0f}, most {max(memory):.0f})"
         )
+    early, end = min(parent, key=lambda each: abs(each[0] - period)), parent[-1]
+    print(
+        f"the parent alone (RSS): {early[1]:.1f} MB at {early[0] / 60:.1f} min, "
+        f"{end[1]:.1f} MB at {end[0] / 60:.1f} min ({end[1] / early[1] - 1:+.1%})"
+    )
 
 
 def corpus_of(folder, count):

@@ -15,6 +15,7 @@ from pydantic import TypeAdapter
 
 from npufuzz.common.model.results import Measure, Outcome, Result
 from npufuzz.common.stored.case_format import StoredCase, encode
+from npufuzz.common.stored.spilled_bytes import SpilledBytes
 from npufuzz_strategies.model.case import Case, Mode
 
 FORMAT_VERSION = 3
@@ -53,7 +54,7 @@ class Ledger:
 
     def __init__(self) -> None:
         self._cases, self._version = 0, 1
-        self._packer, self._packed = zlib.compressobj(), bytearray()
+        self._packer, self._packed = zlib.compressobj(), SpilledBytes()
         self._lock = threading.Lock()
 
     @property
@@ -66,14 +67,14 @@ class Ledger:
                 self._cases += len(texts)
                 line = f"{','.join(texts)}\n"
                 self._version = max([self._version, *(n for k, n in _ADDED.items() if k in line)])
-                self._packed += self._packer.compress(line.encode())
+                self._packed.add(self._packer.compress(line.encode()))
 
     def add_packed(self, packed: str) -> None:
         for line in _lines(packed):
             self.add([json.dumps(each, separators=(",", ":")) for each in json.loads(f"[{line}]")])
 
     def document(self) -> dict[str, Any]:
-        packed = base64.b64encode(self._packed + self._packer.copy().flush()).decode()
+        packed = base64.b64encode(bytes(self._packed) + self._packer.copy().flush()).decode()
         return {"format_version": self._version, "cases": self._cases, "packed": packed}
 
 

@@ -1,6 +1,7 @@
 """Edits of sizes and ranks. Dimensions that must agree change together."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TypeAlias
@@ -67,6 +68,15 @@ def aligned(case: Case, axes: Axes) -> Iterator[Axes]:
 def size_of(case: Case, axes: Axes) -> int:
     name, dim = axes[0]
     return case.tensors[name].shape[dim]
+
+
+def elements_at(case: Case, axes: Axes, size: int) -> int:
+    """Of the largest of these tensors, once resized. To find out by resizing may take minutes."""
+    return max(
+        math.prod(size if (name, dim) in axes else n for dim, n in enumerate(tensor.shape))
+        for name, tensor in case.tensors.items()
+        if name in dict(axes)
+    )
 
 
 def resize(case: Case, roles: Roles, axes: Axes, size: int, start: int = 0) -> Iterator[Case]:

@@ -45,10 +45,8 @@ class SizeExplainer:
 
         @functools.cache
         def fails(size: int) -> bool | None:
-            growth = {name: sum(each == name for each, _ in axes) for name, _ in axes}
-            elements = max(case.tensors[n].elements * (size / own) ** k for n, k in growth.items())
             most = max(_MOST_ELEMENTS, _MOST_GROWTH * case.elements) if self._try.thorough else 0
-            if size > own + 1 and elements > most:
+            if size > own + 1 and dimensions.elements_at(case, axes, size) > most:
                 return None
             resized = dimensions.resize(case, self._roles, axes, size)
             # Where a larger case fails in another way, it is not known whether this one would.

@@ -2,10 +2,11 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 
 from npufuzz.common.edits.probe_cases import addition
+from npufuzz.common.edits.roles import Roles
 from npufuzz.common.model.errors import UsageError
 from npufuzz.common.model.results import same_way
 from npufuzz.common.protocol.api import WorkerApi, WorkerSettings
@@ -16,6 +17,8 @@ from npufuzz.parent.summary.attachments import Picture
 from npufuzz.parent.summary.finding import Finding
 from npufuzz.parent.summary.run import TargetSummary
 from npufuzz_strategies.model.case import Case, Shape
+from npufuzz_strategies.model.dtypes import INEXACT
+from npufuzz_strategies.spec.schema import OpSchema
 
 # For each target. After the budget no new picture is begun; at the limit the worker is killed.
 _BUDGET_S, _LIMIT_S = 30.0, 90.0
@@ -62,6 +65,24 @@ def _drawn(
             yield finding, _picture(worker, finding, grow_until)
 
 
+def _best_first(sized: Iterable[tuple[int, str, Case]]) -> Iterator[tuple[int, str, Case]]:
+    """Those that are large enough as they come, so that later ones need not run; then by size."""
+    small = []
+    for each in sized:
+        if each[0] >= _ENOUGH_ELEMENTS:
+            yield each
+        else:
+            small.append(each)
+    yield from sorted(small, key=lambda each: -each[0])
+
+
+def _roles(worker: Worker, case: Case) -> Roles:
+    """Growing needs the schema only to tell indices from data, and it may take a second to draw."""
+    if all(tensor.dtype in INEXACT for tensor in case.inputs.values()):
+        return Roles(worker.ready().ops[case.op], OpSchema())
+    return worker.query(WorkerApi.roles, case.op)
+
+
 def _picture(worker: Worker, finding: Finding, grow_until: float) -> Picture | str:
     def wrong_result(case: Case) -> tuple[Case, Shape] | None:
         failure = worker.run(case := worker.repaired(case), valid_only=True, fast=True).failure
@@ -72,14 +93,14 @@ def _picture(worker: Worker, finding: Finding, grow_until: float) -> Picture | s
     def in_time(case: Case) -> tuple[Case, Shape] | None:
         return wrong_result(case) if time.monotonic() < grow_until else None
 
-    roles = worker.query(WorkerApi.roles, finding.case.op)
-    failing = {
-        "the case grown again, with other values": enlarged(finding.case, roles, in_time),
-        "the case before it was shrunk": finding.unshrunk and wrong_result(finding.unshrunk),
-        "the case itself": wrong_result(finding.case),
-    }
-    sized = [(math.prod(each[1]), origin, each[0]) for origin, each in failing.items() if each]
-    for elements, origin, case in sorted(sized, key=lambda each: -min(each[0], _ENOUGH_ELEMENTS)):
+    def failing() -> Iterator[tuple[str, tuple[Case, Shape] | None]]:
+        roles = _roles(worker, finding.case)
+        yield "the case grown again, with other values", enlarged(finding.case, roles, in_time)
+        yield "the case before it was shrunk", finding.unshrunk and wrong_result(finding.unshrunk)
+        yield "the case itself", wrong_result(finding.case)
+
+    sized = ((math.prod(each[1]), origin, each[0]) for origin, each in failing() if each)
+    for elements, origin, case in _best_first(sized):
         if elements == 1:
             return "the wrong result is a single number"
         with suppress(WorkerLost):

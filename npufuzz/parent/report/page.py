@@ -5,6 +5,7 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timezone
+from functools import cache
 from importlib.metadata import version
 from importlib.resources import files
 
@@ -82,6 +83,7 @@ def _as_text(value: object) -> object:
     return wording.printable_lines(value) if type(value) is str else value
 
 
+@cache
 def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader("npufuzz.parent.report"),

@@ -1,6 +1,7 @@
 """Shared by the tests: building cases, and running the command line."""
 
 import json
+import shutil
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,6 +45,11 @@ def write_case(path, case, seen=None):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(CaseFile(case, seen or {}).text())
     return path
+
+
+def shipped_corpus():
+    """A copy, since a replay notes its dates in the corpus."""
+    return shutil.copytree(ROOT / "corpus", "shipped")
 
 
 def run_script(script, first=None):

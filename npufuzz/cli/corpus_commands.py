@@ -2,6 +2,7 @@
 
 import json as json_module
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -14,6 +15,7 @@ from npufuzz.common.model.runtimes import RUNTIMES, full_name, key_of
 
 if TYPE_CHECKING:
     from npufuzz.common.stored.records import Record
+    from npufuzz.parent.corpus.last_seen import LastSeen
 
 
 def _keys(targets: Names) -> list[str]:
@@ -24,6 +26,17 @@ def _finish(problems: list[str]) -> None:
     for problem in problems:
         print_error(problem)
     raise typer.Exit(2 if problems else 0)
+
+
+def _last_seen(corpus: Path, problems: list[str]) -> "LastSeen":
+    """The cases are still shown if their dates cannot be read."""
+    from npufuzz.parent.corpus.last_seen import LastSeen, read_last_seen
+
+    try:
+        return read_last_seen(corpus)
+    except UsageError as error:
+        problems.append(str(error))
+        return LastSeen()
 
 
 def list_cases(
@@ -45,7 +58,7 @@ def list_cases(
     if stored.files and chosen.ops and not files:
         known = sorted({file.case.op for file in stored.files})
         raise unknown_name("op in this corpus", chosen.ops[0], known)
-    rows = listing_rows(files, read_acceptances(corpus))
+    rows = listing_rows(files, read_acceptances(corpus), _last_seen(corpus, stored.problems))
     rows = [row for row in rows if not keys or row["target"] in keys]
     write_json(json, rows)
     if json != STDOUT:
@@ -78,10 +91,13 @@ def show(
     from npufuzz.parent.corpus.store import Corpus
     from npufuzz.parent.pool.local import cpu_worker
     from npufuzz.parent.report.bug_report import bug_report
-    from npufuzz.parent.report.listing import print_case
+    from npufuzz.parent.report.listing import dates_of, print_case
 
     file = Corpus(corpus).one(name)
     document: dict[str, Any] = {**json_module.loads(file.text()), "path": str(file.path)}
+    problems: list[str] = []
+    last_seen = _last_seen(corpus, problems)
+    document["dates"] = {each: dates_of(file, each, last_seen) for each in file.seen}
     if script and unittest:
         raise UsageError("choose one of --script and --unittest")
     if markdown and (script or unittest):
@@ -108,7 +124,8 @@ def show(
     if json != STDOUT and key in document:
         print(document[key], end="")
     elif json != STDOUT:
-        print_case(console_for(), file, read_acceptances(corpus))
+        print_case(console_for(), file, read_acceptances(corpus), last_seen)
+    _finish(problems)
 
 
 def _seen_on(seen: Mapping[str, "Record"], target: str | None) -> str:

@@ -22,7 +22,7 @@ from tests.report.runs import (
     target,
     upgraded_run,
 )
-from tests.support import ROOT, needs_sim, one_step, write_case
+from tests.support import needs_sim, one_step, shipped_corpus, write_case
 
 OPS = [f"op{number:03}" for number in range(380)]
 
@@ -160,7 +160,7 @@ def test_it_reads_without_javascript(visit, tail_tile):
 @needs_sim
 def test_a_lifecycle_shows_its_steps_and_its_script(visit, cli):
     options = "--target sim --fault module_move_unties_weights --op lifecycle.module --html r.html"
-    assert cli(f"replay {options} --corpus", ROOT / "corpus").status in (0, 1)
+    assert cli(f"replay {options} --corpus", shipped_corpus()).status in (0, 1)
     finding = visit(Path("r.html").read_text()).locator(".finding").first
     expect(finding.locator("dt", has_text="steps")).to_be_visible()
     expect(finding.get_by_role("button", name="Copy script")).to_be_visible()

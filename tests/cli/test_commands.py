@@ -8,7 +8,7 @@ from pathlib import Path
 from npufuzz.parent.corpus.store import Corpus
 from npufuzz.sim import FAULTS
 from npufuzz_strategies.registry import catalogue
-from tests.support import NPUFUZZ, ROOT, needs_sim, plugin
+from tests.support import NPUFUZZ, ROOT, needs_sim, plugin, shipped_corpus
 
 SMALL = "--op nll_loss --max-cases 600 --max-elements 64 --workers 1"
 FIRST, SECOND = "--fault nll_mean_ignores_weights", "--fault nll_mean_counts_ignored"
@@ -77,7 +77,7 @@ def test_the_report_and_the_printed_replay_command(cli):
 
 @needs_sim
 def test_each_fault_has_a_shipped_case_that_is_red_with_it_alone(cli):
-    corpus = ("--invalid-inputs", "--corpus", ROOT / "corpus")
+    corpus = ("--invalid-inputs", "--corpus", shipped_corpus())
     assert cli("replay --target sim", *corpus).status == 0
     files = Corpus(ROOT / "corpus").load().files
     shipped = {file.seen["sim"].faults: file.path for file in files if "sim" in file.seen}

@@ -22,7 +22,7 @@ def test_a_failure_is_shrunk_explained_and_saved_once(fuzz):
     assert (ran.status, finding["kind"], finding["elements"]) == (1, "wrong_value", 17)
     assert finding["needs"][:2] == ["float16", "a size of 17 or more in the last axis of input"]
     assert finding["hits"] > 1
-    assert list(Path("corpus").iterdir()) == [Path(finding["path"])]
+    assert list(Path("corpus").glob("*.json")) == [Path(finding["path"])]
 
     again = fuzz("neg_tail", "--seed", 2)
     assert [(each["id"], each["stored"]) for each in again.findings] == [(finding["id"], True)]
@@ -90,7 +90,7 @@ def test_a_broken_transfer_is_one_finding(cli):
     command = f"fuzz --target sim --op abs,exp,add,sum --max-cases 300 {SMALL} --import"
     (finding,) = cli(command, plugin("broken_transfer")).findings
     assert finding["op"] == "transfer"
-    assert len(list(Path("corpus").iterdir())) == 1
+    assert len(list(Path("corpus").glob("*.json"))) == 1
 
 
 @needs_sim
@@ -98,7 +98,7 @@ def test_one_kernels_bug_is_one_finding_across_the_ops_that_call_it(cli):
     options = "--fault nll_mean_ignores_weights --op cross_entropy,nll_loss --max-cases 450"
     (finding,) = cli(f"fuzz {options} {SMALL}").findings
     assert (finding["op"], finding["also_in"]) == ("nll_loss", ["cross_entropy"])
-    assert len(list(Path("corpus").iterdir())) == 1
+    assert len(list(Path("corpus").glob("*.json"))) == 1
 
 
 @needs_sim

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.runtimes.checks import CORPUS, stored_on
+from tests.support import shipped_corpus
 
 IMPORTS = {
     "flaggems": [],
@@ -19,7 +20,9 @@ def test_each_finding_fails_and_its_neighbour_passes(cli, target):
     stored = stored_on(target)
     passing = [next(CORPUS.glob(f"passing/*-{file.id[:6]}*.json")) for file in stored]
     names = [*(file.id for file in stored), *passing]
-    ran = cli(f"replay --target {target} --json - --corpus", CORPUS, *IMPORTS[target], *names)
+    ran = cli(
+        f"replay --target {target} --json - --corpus", shipped_corpus(), *IMPORTS[target], *names
+    )
     assert {each["id"] for each in ran.findings if each["accepted"]} == {f.id for f in stored}
     assert sum(counts["passed"] for counts in ran.json["ops"].values()) == len(stored) > 0
 

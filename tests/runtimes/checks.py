@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from npufuzz.parent.corpus.store import Corpus
-from tests.support import ROOT
+from tests.support import ROOT, shipped_corpus
 
 CORPUS = ROOT / "corpus"
 
@@ -22,7 +22,9 @@ def check_stored_findings_still_fail(cli, target):
         if file.seen[target].kind != "crash"
         and all(condition.feature != "empty" for condition in file.seen[target].conditions)
     ]
-    ran = cli(f"replay --target {target} --json - --corpus", CORPUS, *(f.id for f in steady))
+    ran = cli(
+        f"replay --target {target} --json - --corpus", shipped_corpus(), *(f.id for f in steady)
+    )
     assert {f["id"] for f in ran.findings if f["accepted"]} == {file.id for file in steady}
     assert steady and ran.status == 0
 

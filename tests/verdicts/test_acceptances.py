@@ -59,7 +59,7 @@ def test_an_accepted_bug_stays_green_when_time_ends_while_it_is_shrunk_again(cli
     run = f"fuzz {SMALL} --op tan --dtype float32 --max-cases 60 --workers 1"
     (finding,) = cli(f"{run} --seed 1", *WIDE).findings
     cli("accept --all --reason known")
-    before = {path: path.read_text() for path in Path("corpus").iterdir()}
+    before = {path: path.read_text() for path in Path("corpus").glob("*.json")}
     shrink = reducer.Reducer.shrink
 
     def until_time_ends(*args):
@@ -69,4 +69,4 @@ def test_an_accepted_bug_stays_green_when_time_ends_while_it_is_shrunk_again(cli
     monkeypatch.setattr(reducer.Reducer, "shrink", until_time_ends)
     ran = cli(f"{run} --seed 2", *WIDE)
     assert ran.status != 1 and [each["id"] for each in ran.findings] == [finding["id"]]
-    assert {path: path.read_text() for path in Path("corpus").iterdir()} == before
+    assert {path: path.read_text() for path in Path("corpus").glob("*.json")} == before

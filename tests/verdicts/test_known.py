@@ -55,7 +55,7 @@ def test_a_kernels_bug_is_not_filed_again_for_the_gradients_that_it_corrupts(cli
 def test_a_stored_case_that_is_now_refused_fails(cli):
     imports = ("--import", plugin("paired_bugs"))
     cli("fuzz --target cpu --op minor_then_major --max-cases 16 --seed 1", *imports)
-    (path,) = Path("corpus").iterdir()
+    (path,) = Path("corpus").glob("*.json")
     path.write_text(path.read_text().replace("minor_then_major", "refuses_later"))
     assert cli("replay --target cpu", *imports).status == 0
     Path("second-bug").touch()

@@ -8,6 +8,7 @@ from functools import partial
 from npufuzz.common.model.error_text import same_error
 from npufuzz.common.model.errors import unknown_name
 from npufuzz.common.model.results import Failure, Result, same_way, show_alike
+from npufuzz.common.model.target import TargetInfo
 from npufuzz.common.protocol.api import WorkerApi
 from npufuzz.common.protocol.batch import BatchReport
 from npufuzz.common.stored.records import Record
@@ -62,6 +63,7 @@ def _replay_file(target: TargetRun, file: CaseFile, *, counted: bool, dormant: b
         target.summary.tally.add(report)
     if result.failure is not None:
         finding = _add_finding(target, file, result.failure, hits=int(not dormant))
+        target.summary.replayed[file.id] = finding.target, True
         if not dormant:
             target.run.emit(Found(finding))
     elif record is not None and record.flaky_rate == 0:
@@ -71,10 +73,15 @@ def _replay_file(target: TargetRun, file: CaseFile, *, counted: bool, dormant: b
         target.run.note(f"{file.id} fails only on {record.only_on}, which was not tried")
     elif result.outcome == "passed":
         target.summary.fixed += target.findings.acceptances_of(file.ids)
+        target.summary.replayed[file.id] = _as_it_ran(target, record), False
 
 
 def _switched(target: TargetRun, record: Record | None) -> dict[str, str]:
     return restored_options(record.settings, target.info, target.given) if record else {}
+
+
+def _as_it_ran(target: TargetRun, record: Record | None) -> TargetInfo:
+    return replace(target.info, settings={**target.info.settings, **_switched(target, record)})
 
 
 def _card_of(target: TargetRun) -> str:
@@ -113,9 +120,9 @@ def _run_related(target: TargetRun, record: Record, own: Result) -> Result:
 
 
 def _add_finding(target: TargetRun, file: CaseFile, failure: Failure, hits: int) -> Finding:
-    record, info = file.seen.get(target.info.key), target.info
+    record = file.seen.get(target.info.key)
     finding = Finding(
-        replace(info, settings={**info.settings, **_switched(target, record)}),
+        _as_it_ran(target, record),
         file.case,
         failure,
         target.run.clock.elapsed_s,

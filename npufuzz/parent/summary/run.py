@@ -32,6 +32,8 @@ class TargetSummary:
     fuzz_s: float = 0.0
     verdicts: dict[str, Result] = field(default_factory=dict)
     """By ID, for stored cases and for other targets' findings."""
+    replayed: dict[str, tuple[TargetInfo, bool]] = field(default_factory=dict)
+    """By ID, where a replay showed something: the target as it ran, and whether the case failed."""
     lost: bool = False
     """Its card stopped working."""
     set_aside: dict[str, str] = field(default_factory=dict)

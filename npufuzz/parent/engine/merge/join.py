@@ -1,10 +1,12 @@
 """Put the sources' cases into one corpus, and their reports into one summary."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from npufuzz.common.model.errors import UsageError
 from npufuzz.parent.corpus.acceptances import Acceptances, add_acceptances, read_acceptances
 from npufuzz.parent.corpus.case_file import CaseFile
+from npufuzz.parent.corpus.last_seen import Entry, updating_last_seen
 from npufuzz.parent.corpus.store import Corpus
 from npufuzz.parent.engine.dedup.key import RolesOf
 from npufuzz.parent.engine.merge.groups import finding_of, grouped
@@ -42,8 +44,11 @@ def merge(sources: Sources, corpus: Corpus, roles: RolesOf, *, with_support: boo
     known = {each for file in own.files for each in file.ids}
     # By ID, since a case that failed on several targets is in several groups.
     added = set[str]()
+    stands_for: dict[tuple[str, str], str] = {}
     for group in grouped([*stored, *filed, *reported], roles):
         kept, members = group.joined, group.members
+        if any(each.stored or each in filed for each in members):
+            stands_for |= {(each, kept.target.key): kept.id for each in kept.ids}
         brings_a_case = any(each in filed and each.id not in known for each in members)
         if brings_a_case and not any(each.stored for each in members):
             added.add(kept.id)
@@ -59,8 +64,22 @@ def merge(sources: Sources, corpus: Corpus, roles: RolesOf, *, with_support: boo
     there = {entry.identity for entry in own_entries}
     if new_entries := {e.identity: e for e in sources.acceptances if e.identity not in there}:
         add_acceptances(corpus.folder, new_entries.values())
+    try:
+        _add_dates(corpus, sources.dates, stands_for)
+    except UsageError as error:
+        summary.problems.append(str(error))
     duplicates = {each.id for each in filed} - known - added
     return Merged(summary, len(added - known), len(duplicates))
+
+
+def _add_dates(
+    corpus: Corpus, entries: Iterable[Entry], stands_for: Mapping[tuple[str, str], str]
+) -> None:
+    """A duplicate's failure counts for the finding that is kept."""
+    own = [e.under(kept) for e in entries if (kept := stands_for.get((e.id, e.target)))]
+    if own:
+        with updating_last_seen(corpus.folder) as last_seen:
+            last_seen.add(own)
 
 
 def _saved(corpus: Corpus, kept: Finding, others: list[Finding]) -> Finding:

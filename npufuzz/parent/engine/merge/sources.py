@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from npufuzz.common.model.errors import UsageError
-from npufuzz.parent.corpus import acceptances
+from npufuzz.parent.corpus import acceptances, last_seen
 from npufuzz.parent.corpus.acceptances import Acceptance
 from npufuzz.parent.corpus.case_file import CaseFile, read_case_file
 from npufuzz.parent.corpus.files import DamagedFile, check_version, read_json, reading
@@ -19,6 +19,7 @@ from npufuzz.parent.summary.run import SCHEMA_VERSION
 class Sources:
     files: list[CaseFile] = field(default_factory=list)
     acceptances: list[Acceptance] = field(default_factory=list)
+    dates: list[last_seen.Entry] = field(default_factory=list)
     reports: dict[Path, Report] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
 
@@ -29,6 +30,7 @@ def read_sources(named: Sequence[Path]) -> Sources:
         if not path.exists():
             raise UsageError(f"there is no file or folder {path}")
         inside = [*path.rglob("*.json"), *path.rglob(acceptances.FILE_NAME)]
+        inside += path.rglob(last_seen.FILE_NAME)
         paths += [each for each in sorted(inside) if not each.name.startswith(".")]
         paths += [path] * path.is_file()
     sources, seen = Sources(), set[bytes]()
@@ -48,6 +50,8 @@ def read_sources(named: Sequence[Path]) -> Sources:
 def _read(path: Path, sources: Sources, *, named: bool) -> None:
     if path.name == acceptances.FILE_NAME:
         sources.acceptances += acceptances.read_acceptances(path.parent)
+    elif path.name == last_seen.FILE_NAME:
+        sources.dates += last_seen.read_last_seen(path.parent)
     elif not is_report(document := read_json(path)):
         sources.files.append(read_case_file(path))
     # The report of an earlier merge already includes the other reports in its folder.

@@ -18,6 +18,7 @@ from npufuzz.common.model.target import KernelRequest
 from npufuzz.parent.corpus.acceptances import Acceptances, read_acceptances
 from npufuzz.parent.corpus.store import Corpus
 from npufuzz.parent.engine.context import RunContext
+from npufuzz.parent.engine.dates import note_dates
 from npufuzz.parent.engine.options import Search
 from npufuzz.parent.engine.run import Plan, run
 from npufuzz.parent.report.progress import ProgressDisplay
@@ -87,6 +88,9 @@ def launch(
         if search and plan.replay_all and not stored.files:
             context.note(f"there are no cases to replay in {results.corpus}")
         run(settings, replace(plan, stored=stored.files, logged=logged), context)
+        # A replay saves no case, but it learns which ones pass.
+        if dated := save_to if search else results.corpus:
+            note_dates(context, Corpus(dated), stored.files)
     flags = ["--invalid-inputs"] * targets.invalid_inputs
     flags += ["--config", str(config.path)] if config and config.tolerances else []
     flags += ["--case-timeout", f"{timeout:g}"] if (timeout := settings[0].case_timeout) else []

@@ -32,7 +32,7 @@ def merge(
 
     check_report_files(results, sources)
     given, corpus = read_sources(sources), results.corpus
-    if not given.reports and not (given.files or given.acceptances):
+    if not given.reports and not (given.files or given.acceptances or given.dates):
         where = ", ".join(map(str, sources))
         raise UsageError("\n".join(given.problems) or f"there are no cases or reports in {where}")
     if not given.reports and (results.junit or results.markdown or results.html):
@@ -47,6 +47,7 @@ def merge(
     if given.files:
         done.append(f"{counted(merged.added, 'case')} added to {corpus}")
         done.append(f"{counted(merged.duplicates, 'duplicate')} left out")
-    say(console_for(results.json), "; ".join(done) or f"acceptances added to {corpus}", "bold")
+    rest = "acceptances" if given.acceptances else "dates"
+    say(console_for(results.json), "; ".join(done) or f"{rest} added to {corpus}", "bold")
     more = {"added": merged.added, "duplicates": merged.duplicates}
     conclude(merged.summary, results, (), more)

@@ -138,8 +138,12 @@ def _newest(entries: Sequence[Entry]) -> Iterator[Entry]:
 
 
 def read_last_seen(folder: Path) -> LastSeen:
-    path, entries = folder / FILE_NAME, []
-    for number, line in enumerate(read_text(path).split("\n") if path.exists() else (), 1):
+    return LastSeen(entries_in(path) if (path := folder / FILE_NAME).exists() else ())
+
+
+def entries_in(path: Path) -> list[Entry]:
+    entries = []
+    for number, line in enumerate(read_text(path).split("\n"), 1):
         if line.startswith(("<<<<<<<", "=======", ">>>>>>>")):
             raise DamagedFile(
                 path, f"line {number}: a merge conflict; keep the lines of both sides"
@@ -151,7 +155,7 @@ def read_last_seen(folder: Path) -> LastSeen:
                 check_version(path, document["format_version"], FORMAT_VERSION)
             else:
                 entries.append(Entry.model_validate(document))
-    return LastSeen(entries)
+    return entries
 
 
 @contextmanager

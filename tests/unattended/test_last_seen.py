@@ -145,7 +145,7 @@ def test_a_read_only_corpus_still_replays(on, found, monkeypatch):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("<<<<<<< HEAD", "line 3: a merge conflict"),
+        ("<<<<<<< HEAD", "merge conflict"),
         ('{"id": 1}', "line 3: id"),
         ('{"format_version": 2}', "newer than"),
     ],

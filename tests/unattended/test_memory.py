@@ -45,10 +45,10 @@ def test_a_signature_that_no_report_shows_costs_a_few_bytes():
 
 
 def test_counts_share_their_sets():
-    tally, pairs = Tally(), product(range(40), combinations(DTYPES, 2))
+    tally, pairs = Tally(), product(range(100), combinations(DTYPES, 2))
     own = [Signature(f"op{n}", "out", frozenset(pair), frozenset()) for n, pair in pairs]
-    assert bytes_kept(lambda: add_passed(tally, own)) < 300 * len(own)
-    assert len(tally.by_signature) == len(own)
+    assert bytes_kept(lambda: add_passed(tally, own)) < 90 * len(own)
+    assert sum(map(len, tally.support.values())) == len(own)
 
 
 def declined(name):

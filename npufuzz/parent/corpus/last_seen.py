@@ -14,7 +14,6 @@ from pathlib import Path
 from npufuzz.common.stored.base import Stored
 from npufuzz.common.stored.records import Record
 from npufuzz.parent.corpus.files import (
-    DamagedFile,
     changing,
     check_version,
     read_text,
@@ -144,10 +143,6 @@ def read_last_seen(folder: Path) -> LastSeen:
 def entries_in(path: Path) -> list[Entry]:
     entries = []
     for number, line in enumerate(read_text(path).split("\n"), 1):
-        if line.startswith(("<<<<<<<", "=======", ">>>>>>>")):
-            raise DamagedFile(
-                path, f"line {number}: a merge conflict; keep the lines of both sides"
-            )
         with reading(path, f"line {number}: "):
             if not line.strip():
                 continue

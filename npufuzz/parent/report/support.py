@@ -3,9 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from npufuzz.common.model.op_info import CHAIN
 from npufuzz.common.model.results import Outcome
-from npufuzz.common.model.signature import Signature
 from npufuzz.parent.report.overview import outcomes_text
 from npufuzz.parent.summary.tally import Tally
 from npufuzz_strategies.model.dtypes import DTYPES
@@ -46,18 +44,15 @@ class Matrix:
 def support_matrix(tally: Tally) -> Matrix:
     counts = defaultdict[tuple[str, str], Counter[Outcome]](Counter)
     by_dtype = defaultdict[tuple[str, str], dict[str, Counter[Outcome]]](dict)
-    for (signature, outcome), count in (+tally.by_signature).items():
-        # Neither says what its op supports: a chain's outcome may be any step's.
-        if signature.variant in (CHAIN, "rejected") or outcome == "invalid":
-            continue
-        dtypes = _own_dtypes(signature)
-        formats = formats_among({name for _, name in signature.private})
+    every = ((op, *each) for op, own in tally.support.items() for each in (+own).items())
+    for op, (named, private, outcome), count in every:
+        dtypes, formats = _own_dtypes(named), formats_among(private)
         for dtype in dtypes:
-            counts[signature.op, dtype][outcome] += count
+            counts[op, dtype][outcome] += count
         for name in formats or [BASE] * bool(dtypes):
-            counts[signature.op, name][outcome] += count
+            counts[op, name][outcome] += count
             for dtype in dtypes:
-                by_dtype[signature.op, name].setdefault(dtype, Counter())[outcome] += count
+                by_dtype[op, name].setdefault(dtype, Counter())[outcome] += count
     cells = defaultdict[str, dict[str, Cell]](dict)
     for (op, column), outcomes in counts.items():
         parts = by_dtype[op, column]
@@ -75,9 +70,9 @@ def support_matrix(tally: Tally) -> Matrix:
     )
 
 
-def _own_dtypes(signature: Signature) -> set[str]:
+def _own_dtypes(named: frozenset[str]) -> set[str]:
     """A float32 `gather` has an int64 index, and shows nothing of `gather` on int64."""
-    dtypes = DTYPES.keys() & signature.dtypes
+    dtypes = DTYPES.keys() & named
     return dtypes - _INDICES_AND_MASKS or dtypes
 
 

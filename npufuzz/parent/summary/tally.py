@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
-from typing import TypeVar
+from typing import NamedTuple
 
 from npufuzz.common.model.coverage import CONTIGUOUS, NOT_CAST, OpCoverage
 from npufuzz.common.model.error_text import normalised
@@ -22,13 +22,20 @@ from npufuzz_strategies.model.layouts import LAYOUTS
 _MOST_SUSPECTS = 6
 # So many declined cases wait for their signature to run. An older one waits again if it recurs.
 _MOST_DECLINED = 512
-_T = TypeVar("_T")
+
+
+class Support(NamedTuple):
+    """What the support matrix shows of a case."""
+
+    dtypes: frozenset[str]
+    formats: frozenset[str]
+    outcome: Outcome
 
 
 @cache
-def _shared(value: _T) -> _T:
-    """Each report brings its own copies of the same few names and sets, at 200 bytes a set."""
-    return value
+def _shared(key: Support) -> Support:
+    """One for all the ops, since each report brings its own copy, of 600 bytes."""
+    return key
 
 
 class Tally:
@@ -50,8 +57,7 @@ class Tally:
         self.reasons: defaultdict[str, Counter[tuple[Outcome, str]]] = defaultdict(Counter)
         """Reasons that differ only in their numbers are counted under the first one."""
         self._examples: dict[tuple[str, str], str] = {}
-        self.by_signature: Counter[tuple[Signature, Outcome]] = Counter()
-        """Reduced to what reports show, since the number of full signatures keeps growing."""
+        self.support: defaultdict[str, Counter[Support]] = defaultdict(Counter)
         self._ran, self._ran_dtypes = HashSet(), HashSet()
         self._declined: dict[tuple[Signature, str], Result] = {}
         self._declined_counts: Counter[tuple[Signature, str]] = Counter()
@@ -96,17 +102,18 @@ class Tally:
 
     def _count(self, signature: Signature, outcome: Outcome, reason: str, count: int) -> None:
         self.ops[signature.op][outcome] += count
-        variant = signature.variant if signature.variant in (CHAIN, "rejected") else ""
-        formats = frozenset(("", name) for _, name in signature.private)
-        if variant != CHAIN:
-            reduced = Signature._make(
-                map(_shared, (signature.op, variant, signature.dtypes, formats))
-            )
-            self.by_signature[reduced, _shared(outcome)] += count
+        self.count_support(signature, outcome, count)
         if outcome in ("passed", "failed"):
             self.compared += count
         else:
             self.count_reason(signature.op, outcome, reason, count)
+
+    def count_support(self, signature: Signature, outcome: Outcome, count: int = 1) -> None:
+        # Neither says what its op supports: a chain's outcome may be any step's.
+        if signature.variant not in (CHAIN, "rejected") and outcome != "invalid":
+            formats = frozenset(name for _, name in signature.private)
+            key = _shared(Support(signature.dtypes, formats, outcome))
+            self.support[signature.op][key] += count
 
     def note_offered(self, ops: Mapping[str, OpInfo], capabilities: Capabilities) -> None:
         """So that what no case had shows as a hole."""

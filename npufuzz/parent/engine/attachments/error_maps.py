@@ -96,7 +96,8 @@ def _picture(worker: Worker, finding: Finding, grow_until: float) -> Picture | s
     def failing() -> Iterator[tuple[str, tuple[Case, Shape] | None]]:
         roles = _roles(worker, finding.case)
         yield "the case grown again, with other values", enlarged(finding.case, roles, in_time)
-        yield "the case before it was shrunk", finding.unshrunk and wrong_result(finding.unshrunk)
+        if finding.unshrunk is not None:
+            yield "the case before it was shrunk", wrong_result(finding.unshrunk)
         yield "the case itself", wrong_result(finding.case)
 
     sized = ((math.prod(each[1]), origin, each[0]) for origin, each in failing() if each)

@@ -120,7 +120,8 @@ def _add_ledger(path: Path, target: TargetSummary, own: TargetReport, with_suppo
     with reading(path, "its ledger is damaged: "):
         target.ledger.add_packed(own.ledger.packed)
         for batch in ledger.batches_of(own.ledger.packed) if with_support else ():
-            target.tally.by_signature.update((Signature.of(e.decoded()), e.outcome) for e in batch)
+            for entry in batch:
+                target.tally.count_support(Signature.of(entry.decoded()), entry.outcome)
 
 
 def as_reported(kept: Finding, occurrences: Sequence[Finding], target: TargetSummary) -> Finding:

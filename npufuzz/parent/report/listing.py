@@ -103,7 +103,7 @@ def print_listing(console: Console, rows: Sequence[dict[str, Any]], folder: Path
     for row in rows:
         marks = [(row["kind"] or "").replace("_", " ")]
         marks += ["minor"] * (row["severity"] == "minor") + ["accepted"] * row["accepted"]
-        marks += ["passes"] * bool(row["first_passed"])
+        marks += ["now passes"] * bool(row["first_passed"])
         target = (row["target"] or "") + " (simulated)" * row["simulated"]
         seen = (row["last_seen"]["date"] or "unknown") if row["last_seen"] else ""
         cells = (row["id"], row["op"], target, ", ".join(marks), seen, row["needs"] or "")

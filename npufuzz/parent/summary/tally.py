@@ -3,6 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
 
 from npufuzz.common.model.coverage import CONTIGUOUS, NOT_CAST, OpCoverage
 from npufuzz.common.model.error_text import normalised
@@ -13,10 +15,27 @@ from npufuzz.common.model.target import Capabilities
 from npufuzz.common.model.waivers import WaiverCounts
 from npufuzz.common.protocol.batch import BatchReport
 from npufuzz.parent.summary.distinct_counter import DistinctCounter
+from npufuzz.parent.summary.hash_set import HashSet
 from npufuzz_strategies.model.layouts import LAYOUTS
 
 # How many signatures are checked for one op and one reason of declining.
 _MOST_SUSPECTS = 6
+# So many declined cases wait for their signature to run. An older one waits again if it recurs.
+_MOST_DECLINED = 512
+
+
+class Support(NamedTuple):
+    """What the support matrix shows of a case."""
+
+    dtypes: frozenset[str]
+    formats: frozenset[str]
+    outcome: Outcome
+
+
+@cache
+def _shared(key: Support) -> Support:
+    """One for all the ops, since each report brings its own copy, of 600 bytes."""
+    return key
 
 
 class Tally:
@@ -38,10 +57,8 @@ class Tally:
         self.reasons: defaultdict[str, Counter[tuple[Outcome, str]]] = defaultdict(Counter)
         """Reasons that differ only in their numbers are counted under the first one."""
         self._examples: dict[tuple[str, str], str] = {}
-        self.by_signature: Counter[tuple[Signature, Outcome]] = Counter()
-        """Reduced to what reports show, since the number of full signatures keeps growing."""
-        self._ran: set[int] = set()
-        self._ran_dtypes: set[int] = set()
+        self.support: defaultdict[str, Counter[Support]] = defaultdict(Counter)
+        self._ran, self._ran_dtypes = HashSet(), HashSet()
         self._declined: dict[tuple[Signature, str], Result] = {}
         self._declined_counts: Counter[tuple[Signature, str]] = Counter()
         self._suspects: defaultdict[tuple[str, str], set[Signature]] = defaultdict(set)
@@ -80,21 +97,23 @@ class Tally:
             if result.decline is not None:
                 key = (Signature.of(result.case), normalised(result.reason))
                 self._declined_counts[key] += 1
-                smallest = self._declined.get(key, result)
+                smallest = self._declined.pop(key, result)
                 self._declined[key] = min(smallest, result, key=lambda each: each.case.elements)
 
     def _count(self, signature: Signature, outcome: Outcome, reason: str, count: int) -> None:
         self.ops[signature.op][outcome] += count
-        variant = signature.variant if signature.variant in (CHAIN, "rejected") else ""
-        formats = frozenset(("", name) for _, name in signature.private)
-        if variant != CHAIN:
-            self.by_signature[
-                Signature(signature.op, variant, signature.dtypes, formats), outcome
-            ] += count
+        self.count_support(signature, outcome, count)
         if outcome in ("passed", "failed"):
             self.compared += count
         else:
             self.count_reason(signature.op, outcome, reason, count)
+
+    def count_support(self, signature: Signature, outcome: Outcome, count: int = 1) -> None:
+        # Neither says what its op supports: a chain's outcome may be any step's.
+        if signature.variant not in (CHAIN, "rejected") and outcome != "invalid":
+            formats = frozenset(name for _, name in signature.private)
+            key = _shared(Support(signature.dtypes, formats, outcome))
+            self.support[signature.op][key] += count
 
     def note_offered(self, ops: Mapping[str, OpInfo], capabilities: Capabilities) -> None:
         """So that what no case had shows as a hole."""
@@ -110,8 +129,8 @@ class Tally:
         self.reasons[op][outcome, example] += count
 
     def note_ran(self, signature: Signature) -> None:
-        self._ran.add(hash(signature))
-        self._ran_dtypes.add(hash((signature.op, signature.dtypes)))
+        self._ran.add(signature)
+        self._ran_dtypes.add((signature.op, signature.dtypes))
 
     def take_doubtful_declines(self) -> list[Result]:
         """Declined cases whose signature has never run, though their op runs in those dtypes."""
@@ -119,18 +138,21 @@ class Tally:
         for (signature, reason), result in self._declined.items():
             suspects = self._suspects[signature.op, reason]
             is_new = signature not in suspects and len(suspects) < _MOST_SUSPECTS
-            if is_new and hash(signature) not in self._ran and self.runs_dtypes(signature):
+            if is_new and signature not in self._ran and self.runs_dtypes(signature):
                 suspects.add(signature)
                 doubtful.append(result)
+        for key in list(self._declined)[:-_MOST_DECLINED]:
+            if key[0] not in self._suspects[key[0].op, key[1]]:
+                del self._declined[key], self._declined_counts[key]
         return doubtful
 
     def runs_dtypes(self, signature: Signature) -> bool:
-        return hash((signature.op, signature.dtypes)) in self._ran_dtypes
+        return (signature.op, signature.dtypes) in self._ran_dtypes
 
     def take_failed_declines(self) -> list[Result]:
         """The declined cases whose op, dtypes and formats have run since: they count as failed."""
         failures = []
-        for key in [key for key in self._declined if hash(key[0]) in self._ran]:
+        for key in [key for key in self._declined if key[0] in self._ran]:
             signature, count = key[0], self._declined_counts.pop(key)
             self._count(signature, "unsupported", self._declined[key].reason, -count)
             self._count(signature, "failed", "", count)

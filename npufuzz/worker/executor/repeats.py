@@ -38,14 +38,16 @@ class Repeats:
         job, memory = attempt.job, self._target.memory
 
         def judged(outputs: list[Output]) -> Failure | None:
-            self._progress.enter("reference", REFERENCE_TIMEOUT_S)
             return judge(replace(right, outputs=outputs)).failure
 
         with closing(self._target.calls(job)) as calls:
 
             def call() -> list[Output]:
                 self._progress.enter("op", attempt.allowed_s())
-                return next(calls)
+                outputs = next(calls)
+                # What we do between two calls, such as waiting, is no hang of the target.
+                self._progress.enter("reference", REFERENCE_TIMEOUT_S)
+                return outputs
 
             try:
                 call()

@@ -46,6 +46,12 @@ def test_kept_tensors_are_a_leak_only_if_they_never_stop_growing(cli, op, leaks)
     assert details == ["each call loses 36 bytes, as memory_allocated shows"] * leaks
 
 
+def test_a_leak_that_uses_up_the_memory_within_its_rounds_is_found(cli):
+    ran = replayed(cli, repeated(one_step("cos", {"input": IMAGE}), 2), *UNSTEADY)
+    (finding,) = ran.findings
+    assert finding["kind"] == "memory_leak" and "ran out of memory" in finding["detail"]
+
+
 def card(used):
     return SimpleNamespace(statistics=["mem_get_info"], used=lambda: {"mem_get_info": used()})
 

@@ -57,3 +57,9 @@ def keeps_its_last_workspaces(kernel, call):
 def takes_the_card(kernel, call):
     state.lost_bytes = (32 << 30) - (1 << 20)
     raise torch.OutOfMemoryError("NPU out of memory. Tried to allocate 2 MiB")
+
+
+@plant("cos")
+def loses_its_workspace(kernel, call):
+    state.lost_bytes += 256 << 20
+    return kernel(call)

@@ -1,7 +1,7 @@
 """Make a call that has passed again and again, for results that change and memory that leaks."""
 
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 
 from npufuzz.common.edits.repeats import repeated
@@ -9,7 +9,7 @@ from npufuzz.common.model.results import Failure, Result
 from npufuzz.common.protocol.progress import Progress
 from npufuzz.worker.execution.steps import Output
 from npufuzz.worker.execution.target import Observation
-from npufuzz.worker.executor.health import REFERENCE_TIMEOUT_S, Health
+from npufuzz.worker.executor.health import OUT_OF_MEMORY, REFERENCE_TIMEOUT_S, Health
 from npufuzz.worker.executor.leaks import leak
 from npufuzz.worker.executor.monitors import Attempt
 from npufuzz.worker.executor.races import Races
@@ -36,6 +36,7 @@ class Repeats:
     ) -> Result | None:
         """`right` is a run that has passed. The case of a race has the repeats that it needs."""
         job, memory = attempt.job, self._target.memory
+        before: dict[str, int] = {}
 
         def judged(outputs: list[Output]) -> Failure | None:
             return judge(replace(right, outputs=outputs)).failure
@@ -61,8 +62,21 @@ class Repeats:
                     return Result(repeated(job.case, _REPEATS_OF_A_LEAK), "failed", failure)
             except Exception as error:
                 result = self._health.after_error(job.case, error)
+                if result.reason == OUT_OF_MEMORY and (failure := self._used_up(before)):
+                    return Result(repeated(job.case, _REPEATS_OF_A_LEAK), "failed", failure)
                 return result if result.failure else None
             finally:
                 self._progress.enter("reference", REFERENCE_TIMEOUT_S)
                 self._health.fallbacks.note([job.case], self._health.take_warnings())
+        return None
+
+    def _used_up(self, before: dict[str, int]) -> Failure | None:
+        """A large leak runs out of memory before its rounds are over."""
+        after: dict[str, int] = {}
+        with suppress(Exception):
+            after = self._target.memory.used()
+        for name in (n for n in before if after.get(n, 0) - before[n] > _MOST_LOST):
+            self._health.poisoned = True
+            lost = f"they had lost {after[name] - before[name]:,} bytes, as {name} shows"
+            return Failure("memory_leak", f"repeated calls ran out of memory: {lost}")
         return None

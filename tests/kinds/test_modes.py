@@ -4,7 +4,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import torch
 
+from npufuzz.common.model.target import TargetRequest
+from npufuzz.worker.targets.eager import plugin as eager
 from npufuzz_strategies.model.case import Case, Ref, Step, Tensor
 from tests.kinds.support import found_and_replayed
 from tests.support import needs_sim, one_step, write_case
@@ -61,6 +64,15 @@ def test_the_cpu_is_not_held_to_the_autocast_lists_of_cards(cli):
     path = write_case(Path("exp.json"), in_mode(one_step("exp", {"x": half}), "autocast_float16"))
     counts = [cli(f"replay --target {t} --json -", path).json["ops"]["exp"] for t in ("sim", "cpu")]
     assert (counts[0]["passed"], counts[1]["unsupported"]) == (1, 1)
+
+
+@pytest.mark.parametrize(("name", "held"), [("xpu", True), ("mps", False), ("hpu", False)])
+def test_only_devices_with_cudas_lists_are_held_to_them(monkeypatch, name, held):
+    # Opening them must not need the device.
+    monkeypatch.setattr(torch, name, None, raising=False)
+    monkeypatch.setattr(eager, "_warn_at_every_call", lambda: None)
+    target = eager.DevicePlugin(name=name).open(TargetRequest(name=name))
+    assert target.info.capabilities.autocast == held
 
 
 @pytest.mark.parametrize("mode", ["second_derivative", "cast_out", "aliased_out"])

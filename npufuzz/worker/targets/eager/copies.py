@@ -41,7 +41,7 @@ def refusal(case: Case, info: TargetInfo) -> str:
             if leaf == _FLOAT64 and not profile.casts_to_float64:
                 return "a cast to float64 gives float32 on this target"
     if case.step.mode in HALVES and not info.capabilities.autocast:
-        return "the target's autocast follows other lists"
+        return "the target's autocast is not known to follow CUDA's lists"
     if not profile.casts_to_float64 and _widens_a_gradient(case):
         return "autograd would cast a gradient to float64, which gives float32 on this target"
     for spec in case.tensors.values():

@@ -22,6 +22,8 @@ Configure: TypeAlias = Callable[[Mapping[str, str]], Mapping[str, str]]
 """It applies `--target-option`s, and returns every setting that changes results."""
 _ON_OFF = ("true", "false")
 _IN_TORCH = ("cpu", "cuda", "mps", "xpu")
+# Each device has its own lists. MPS, for one, runs conv_transpose3d in float32.
+_CUDAS_AUTOCAST = ("cuda", "xpu", "npu")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +63,7 @@ class DevicePlugin(TargetPlugin):
             versions=base_versions(),
             settings=self._configured(request.options),
             profile=Profile(),
-            capabilities=Capabilities(formats=self.formats),
+            capabilities=Capabilities(formats=self.formats, autocast=self.name in _CUDAS_AUTOCAST),
             checks_fallback=detect_fallback is not None,
             cards=getattr(module, "device_count", lambda: 1)(),
         )
@@ -160,7 +162,6 @@ class Cpu(DevicePlugin):
         profile = Profile(
             half_accumulators=True, case_timeout=5, first_call_timeout=0, dear_copies=False
         )
-        info = replace(info, capabilities=replace(info.capabilities, autocast=False))
         return replace(info, device=platform.machine(), profile=profile, checks_fallback=True)
 
 

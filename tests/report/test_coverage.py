@@ -48,6 +48,13 @@ def test_sizes_and_formats_are_counted_holes_are_named_and_reports_add_up(cli):
     assert (both["dtypes"]["float16"], both["dtypes"]["bfloat16"]) == (3, 0)
 
 
+@needs_sim
+def test_a_dtype_that_the_target_lacks_is_no_hole(cli):
+    cli("check --target sim --target-option chip=Ascend910A --json a.json", CALLS[0])
+    dtypes = coverage_in("a.json")["dtypes"]
+    assert dtypes["float32"] == 0 and "bfloat16" not in dtypes
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 @pytest.mark.parametrize("op", ["exp", "mm"])
 def test_the_least_error_is_caught_and_a_fifth_of_it_is_not(op, dtype):

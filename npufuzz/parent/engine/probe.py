@@ -110,6 +110,7 @@ def probe(
         int32_indices=target.info.profile.int32_indices,
         invalid_inputs=target.settings.invalid_inputs,
     )
+    target.summary.tally.missing_dtypes = space.missing_dtypes
     return space, failures
 
 

@@ -26,6 +26,8 @@ class Tally:
         self.chains = 0
         self.signatures = DistinctCounter()
         self.coverage: defaultdict[str, OpCoverage] = defaultdict(OpCoverage)
+        self.missing_dtypes: tuple[str, ...] = ()
+        """Those that the target was found to lack, which are no holes."""
         self.formats: Counter[str] = Counter()
         self.cards: Counter[str] = Counter()
         self.cpu_wrong: Counter[str] = Counter()
@@ -100,7 +102,7 @@ class Tally:
         """So that what no case had shows as a hole."""
         for op in (ops[name] for name in self.ops if name in ops and not ops[name].framework):
             coverage = self.coverage[op.name]
-            coverage.offer("dtypes", op.dtypes)
+            coverage.offer("dtypes", (d for d in op.dtypes if d not in self.missing_dtypes))
             coverage.offer("variants", (v for v in op.variants if v in capabilities.variants))
             coverage.offer("formats", (NOT_CAST, *capabilities.formats))
             coverage.offer("layouts", (CONTIGUOUS, *LAYOUTS * capabilities.views))

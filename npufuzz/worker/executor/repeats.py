@@ -1,5 +1,6 @@
 """Make a call that has passed again and again, for results that change and memory that leaks."""
 
+import gc
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -36,7 +37,7 @@ class Repeats:
     ) -> Result | None:
         """`right` is a run that has passed. The case of a race has the repeats that it needs."""
         job, memory = attempt.job, self._target.memory
-        before: dict[str, int] = {}
+        before, ran_out = dict[str, int](), False
 
         def judged(outputs: list[Output]) -> Failure | None:
             return judge(replace(right, outputs=outputs)).failure
@@ -62,17 +63,21 @@ class Repeats:
                     return Result(repeated(job.case, _REPEATS_OF_A_LEAK), "failed", failure)
             except Exception as error:
                 result = self._health.after_error(job.case, error)
-                if result.reason == OUT_OF_MEMORY and (failure := self._used_up(before)):
-                    return Result(repeated(job.case, _REPEATS_OF_A_LEAK), "failed", failure)
-                return result if result.failure else None
+                if result.reason != OUT_OF_MEMORY:
+                    return result if result.failure else None
+                ran_out = True
             finally:
                 self._progress.enter("reference", REFERENCE_TIMEOUT_S)
                 self._health.fallbacks.note([job.case], self._health.take_warnings())
+        # Only here, since the error's traceback held the tensors of the last call.
+        if ran_out and (failure := self._used_up(before)):
+            return Result(repeated(job.case, _REPEATS_OF_A_LEAK), "failed", failure)
         return None
 
     def _used_up(self, before: dict[str, int]) -> Failure | None:
         """A large leak runs out of memory before its rounds are over."""
         after: dict[str, int] = {}
+        gc.collect()
         with suppress(Exception):
             after = self._target.memory.used()
         for name in (n for n in before if after.get(n, 0) - before[n] > _MOST_LOST):

@@ -1,7 +1,8 @@
 """Make a call that has passed again and again, for results that change and memory that leaks."""
 
+import gc
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 
 from npufuzz.common.edits.repeats import repeated
@@ -9,7 +10,7 @@ from npufuzz.common.model.results import Failure, Result
 from npufuzz.common.protocol.progress import Progress
 from npufuzz.worker.execution.steps import Output
 from npufuzz.worker.execution.target import Observation
-from npufuzz.worker.executor.health import REFERENCE_TIMEOUT_S, Health
+from npufuzz.worker.executor.health import OUT_OF_MEMORY, REFERENCE_TIMEOUT_S, Health
 from npufuzz.worker.executor.leaks import leak
 from npufuzz.worker.executor.monitors import Attempt
 from npufuzz.worker.executor.races import Races
@@ -36,16 +37,19 @@ class Repeats:
     ) -> Result | None:
         """`right` is a run that has passed. The case of a race has the repeats that it needs."""
         job, memory = attempt.job, self._target.memory
+        before, ran_out = dict[str, int](), False
 
         def judged(outputs: list[Output]) -> Failure | None:
-            self._progress.enter("reference", REFERENCE_TIMEOUT_S)
             return judge(replace(right, outputs=outputs)).failure
 
         with closing(self._target.calls(job)) as calls:
 
             def call() -> list[Output]:
                 self._progress.enter("op", attempt.allowed_s())
-                return next(calls)
+                outputs = next(calls)
+                # What we do between two calls, such as waiting, is no hang of the target.
+                self._progress.enter("reference", REFERENCE_TIMEOUT_S)
+                return outputs
 
             try:
                 call()
@@ -59,8 +63,25 @@ class Repeats:
                     return Result(repeated(job.case, _REPEATS_OF_A_LEAK), "failed", failure)
             except Exception as error:
                 result = self._health.after_error(job.case, error)
-                return result if result.failure else None
+                if result.reason != OUT_OF_MEMORY:
+                    return result if result.failure else None
+                ran_out = True
             finally:
                 self._progress.enter("reference", REFERENCE_TIMEOUT_S)
                 self._health.fallbacks.note([job.case], self._health.take_warnings())
+        # Only here, since the error's traceback held the tensors of the last call.
+        if ran_out and (failure := self._used_up(before)):
+            return Result(repeated(job.case, _REPEATS_OF_A_LEAK), "failed", failure)
+        return None
+
+    def _used_up(self, before: dict[str, int]) -> Failure | None:
+        """A large leak runs out of memory before its rounds are over."""
+        after: dict[str, int] = {}
+        gc.collect()
+        with suppress(Exception):
+            after = self._target.memory.used()
+        for name in (n for n in before if after.get(n, 0) - before[n] > _MOST_LOST):
+            self._health.poisoned = True
+            lost = f"they had lost {after[name] - before[name]:,} bytes, as {name} shows"
+            return Failure("memory_leak", f"repeated calls ran out of memory: {lost}")
         return None

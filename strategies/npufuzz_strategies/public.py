@@ -40,6 +40,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 # Hypothesis allows one example about a thousand floats.
+# A spoilt row means something only as the batch of a call.
+_REGIMES = tuple(name for name in DISTRIBUTIONS if name != "one_row")
 _MOST_LITERALS = 64
 
 
@@ -70,7 +72,7 @@ def dtypes(*, among: Sequence[str] = REALS) -> st.SearchStrategy[str]:
     return dtype_menu(among, among).strategy() if among else st.sampled_from(among)
 
 
-def regimes(*, among: Sequence[str] = tuple(DISTRIBUTIONS)) -> st.SearchStrategy[str]:
+def regimes(*, among: Sequence[str] = _REGIMES) -> st.SearchStrategy[str]:
     """The names of value distributions."""
     among = _checked("regime", among, list(DISTRIBUTIONS))
     return distribution_menu(among).strategy() if among else st.sampled_from(among)

@@ -51,8 +51,6 @@ from npufuzz_strategies.spec.search_space import SearchSpace
 # Gaps and padding may enlarge a tensor's storage to twice the limit, and always this far.
 _LEAST_ROOM = 1 << 17
 _OWN_LAYOUT_SHARE, _TWICE_SHARE, _RESIZED_SHARE, _SOME_GRADIENTS_SHARE = 0.2, 0.06, 0.15, 0.35
-_ALL = tuple(DISTRIBUTIONS)
-_UNSUMMED = tuple(name for name in DISTRIBUTIONS if name != "exact")
 
 
 @dataclass(frozen=True)
@@ -203,7 +201,10 @@ def with_values(draw: Choices, plan: Plan, distribution: str | None = None) -> P
     if plan.config.mode in (*HALVES, "second_derivative"):
         # Near a dtype's limits, the order of the casts or of the terms would decide.
         distribution = "ordinary"
-    distribution = distribution or draw.pick(distribution_menu(_ALL if adds_up else _UNSUMMED))
+    # A spoilt row leaves too little of a gradient to judge.
+    suits = {"exact": adds_up, "one_row": plan.config.variant != "backward"}
+    offered = tuple(name for name in DISTRIBUTIONS if suits.get(name, True))
+    distribution = distribution or draw.pick(distribution_menu(offered))
     data = [name for name in tensors if operands[name].dtype is None]
     # A NaN in one operand may hide what becomes of that in another.
     focus = draw_focus(draw, data, 1 if distribution in SPECIAL_VALUES else 2)

@@ -14,7 +14,7 @@ _Spread: TypeAlias = tuple[Distribution, int | float, int | float]
 MOST_LITERALS = 8
 # How often each distribution is chosen.
 DISTRIBUTIONS = {
-    "ordinary": 6,
+    "ordinary": 7,
     "positive": 1.5,
     "negative": 2.5,
     "ties": 2,
@@ -25,11 +25,11 @@ DISTRIBUTIONS = {
     "tiny": 1,
     "limit": 2,
     "special": 3,
-    "nan": 3,
+    "nan": 4,
     "inf": 2,
     "small": 3.5,
     "exact": 5,
-    "one_row": 7,
+    "one_row": 6,
 }
 _SPARSE_TERMS, _OUTLIER = 16, 2.0**24
 # Ordinary values, but for a few of these.

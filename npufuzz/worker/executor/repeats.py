@@ -1,6 +1,7 @@
 """Make a call that has passed again and again, for results that change and memory that leaks."""
 
 import gc
+import traceback
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -22,6 +23,10 @@ _MOST_LOST = 1 << 30
 _REPEATS_OF_A_LEAK = 16
 
 
+class _OracleError(Exception):
+    """It must not be blamed on the target."""
+
+
 class Repeats:
     def __init__(self, target: TorchDevice, progress: Progress, health: Health) -> None:
         self._target, self._progress, self._health = target, progress, health
@@ -40,7 +45,10 @@ class Repeats:
         before, ran_out = dict[str, int](), False
 
         def judged(outputs: list[Output]) -> Failure | None:
-            return judge(replace(right, outputs=outputs)).failure
+            try:
+                return judge(replace(right, outputs=outputs)).failure
+            except Exception as error:
+                raise _OracleError from error
 
         with closing(self._target.calls(job)) as calls:
 
@@ -61,6 +69,9 @@ class Repeats:
                     self._lost += max(size - before[name] for name, size in memory.used().items())
                     self._health.poisoned |= self._lost > _MOST_LOST
                     return Result(repeated(job.case, _REPEATS_OF_A_LEAK), "failed", failure)
+            except _OracleError:
+                reason, ours = "it could not be judged", traceback.format_exc()
+                return Result(job.case, "invalid", reason=reason, oracle_error=ours)
             except Exception as error:
                 result = self._health.after_error(job.case, error)
                 if result.reason != OUT_OF_MEMORY:

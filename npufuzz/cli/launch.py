@@ -63,7 +63,10 @@ def launch(
     console = console_for(results.json)
     display = ProgressDisplay(console, clock, summary.seed, expected)
     acceptances = _acceptances(results.corpus, names)
-    context = RunContext(clock, summary, display, acceptances, Corpus(save_to) if save_to else None)
+    saving = Corpus(save_to) if save_to else None
+    context = RunContext(clock, summary, display, acceptances, saving)
+    # A replay saves no case, but it learns which ones pass.
+    dated = saving if search else Corpus(results.corpus)
     logged = results.json is not None and search is not None and not audits
     stopping = on_stop_signal(lambda _: setattr(clock, "interrupted", True))
     # A live line would garble what a script prints.
@@ -73,9 +76,8 @@ def launch(
         if search and plan.replay_all and not stored.files:
             context.note(f"there are no cases to replay in {results.corpus}")
         run(settings, replace(plan, stored=stored.files, logged=logged), context)
-        # A replay saves no case, but it learns which ones pass.
-        if dated := save_to if search else results.corpus:
-            note_dates(context, Corpus(dated), stored.files)
+        if dated is not None:
+            note_dates(context, dated, stored.files)
     flags = ["--invalid-inputs"] * targets.invalid_inputs
     flags += ["--config", str(config.path)] if config and config.tolerances else []
     flags += ["--case-timeout", f"{timeout:g}"] if (timeout := settings[0].case_timeout) else []

@@ -44,7 +44,7 @@ class Device:
         warnings.simplefilter("ignore")
         with tempfile.NamedTemporaryFile() as log:
             settings = WorkerSettings(TargetRequest(name="sim"))
-            self.server = Server(settings, Progress(), Path(log.name))
+            self.server = Server(settings, Progress(Path(log.name)), Path(log.name))
         self.hook = None
         planting.with_faults = self._with_hook
 

@@ -66,7 +66,7 @@ def test_too_many_repeats_are_refused(cli):
 
 
 def test_a_nan_that_reaches_another_row_is_found(cli):
-    options = "--op bmm --dtype bfloat16 --max-elements 4096 --max-cases 400"
+    options = "--op bmm --dtype bfloat16 --max-elements 4096 --max-cases 1200"
     finding, case = found_and_replayed(cli, "product_reads_next_row", options)
     assert (finding["kind"], finding["severity"]) == ("wrong_value", "major")
     assert case["tensors"]["input"]["shape"] == [1, 2, 33]

@@ -39,6 +39,7 @@ def test_the_run_goes_on_and_its_reports_hold_the_cases(cli, monkeypatch, mishap
 
     monkeypatch.setattr(Corpus, "save", save_once)
     ran = cli(f"{FAULTY} --op neg_changes_input {ALL_REPORTS}")
+
     problem = f"cannot write to corpus: {cause}; findings are printed, but not saved"
     assert (ran.status, report()["problems"]) == (1, [problem])
     assert (ran.out + ran.err).count(cause) == 1

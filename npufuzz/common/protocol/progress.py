@@ -4,6 +4,7 @@ import math
 import multiprocessing
 import pickle
 import time
+from pathlib import Path
 from typing import Literal, TypeAlias, get_args
 
 from npufuzz.common.protocol.first_calls import FirstCalls
@@ -13,13 +14,15 @@ from npufuzz_strategies.model.case import Case
 Phase: TypeAlias = Literal["reference", "transfer", "op", "graph", "queued", "packing"]
 PHASES: tuple[Phase, ...] = get_args(Phase)
 _NUMBERS = {phase: number for number, phase in enumerate(PHASES)}
-_CASE_BYTES, _STAGE_BYTES = 1 << 23, 1024
+_STAGE_BYTES = 1024
 
 
 class Progress:
-    def __init__(self) -> None:
+    def __init__(self, cases: Path) -> None:
+        """A batch's cases go into that file, since their size has no limit."""
         self._cells = multiprocessing.RawArray("d", 4)
-        self._cases = multiprocessing.RawArray("B", _CASE_BYTES)
+        self._cases = cases
+        cases.touch(mode=0o600)
         self._packing_failed = multiprocessing.RawValue("b", 0)
         self._stage = multiprocessing.RawArray("B", _STAGE_BYTES)
         self.first_calls = FirstCalls()
@@ -32,8 +35,9 @@ class Progress:
         self._cells[0] = position
 
     def note_cases(self, cases: list[Case]) -> None:
-        pickled = pickle.dumps(cases)
-        memoryview(self._cases).cast("B")[: len(pickled)] = pickled
+        # It is not emptied first, which makes some file systems write it out at once.
+        with self._cases.open("r+b") as file:
+            pickle.dump(cases, file)
 
     def enter(self, phase: Phase, allowed_s: float) -> None:
         cells = self._cells
@@ -62,7 +66,7 @@ class Progress:
         return int(self._cells[0])
 
     def case_at(self, position: int) -> Case:
-        cases: list[Case] = pickle.loads(memoryview(self._cases))
+        cases: list[Case] = pickle.loads(self._cases.read_bytes())
         return cases[position]
 
     @property

@@ -58,8 +58,8 @@ class LocalWorker(Worker):
         self._left = False
         self._lost: CardLost | None = None
         try:
-            self._progress = Progress()
             self._folder = tempfile.TemporaryDirectory(prefix="npufuzz-")
+            self._progress = Progress(Path(self._folder.name, "cases"))
         except OSError as error:
             raise UsageError(f"cannot make a worker's temporary files: {error}") from None
         self._log = Path(self._folder.name, "worker.log")

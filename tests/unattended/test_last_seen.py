@@ -121,13 +121,14 @@ def test_it_is_live_while_another_chip_fails(cli, on, row, found):
     assert "(Ascend910A (simulated); chip=Ascend910A)" in cli("show", found).out
 
 
-def test_a_pass_without_its_fault_says_nothing(cli, row):
+def test_a_fault_that_is_switched_off_is_a_fix(cli, row):
     fault = "--target sim --fault nll_mean_counts_ignored"
     Path("corpus").mkdir()
     files = (ROOT / "corpus").glob("nll_loss-*.json")
     shutil.copy(next(f for f in files if "nll_mean_counts_ignored" in f.read_text()), "corpus")
-    assert cli("replay --target sim").status == 0 and not DATES.exists()
+    assert cli("replay --target sim").status == 0
     assert row()["last_seen"]["date"] is None and "unknown" in cli("list").out
+    assert row()["first_passed"]["date"] == today() and "faults none" in cli("list").out
     assert cli(f"replay {fault},add_int64_truncates").status == 1
     assert (row()["last_seen"]["date"], len(row()["setups"])) == (today(), 1)
 

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from npufuzz.common.model.target import TargetInfo
 from npufuzz.common.stored.base import Stored
 from npufuzz.common.stored.records import Record
 from npufuzz.parent.corpus.files import (
@@ -37,18 +38,18 @@ class Release(Stored):
         return self.date or datetime.date.min
 
 
+def versions_of(seen: Record | TargetInfo) -> dict[str, str]:
+    """On the software NPU, planted faults stand for the bugs of a release."""
+    faults = {"faults": " and ".join(seen.faults) or "none"} if seen.simulated else {}
+    return {**seen.versions, **faults}
+
+
 class Setup(Stored):
     """What an upgrade leaves as it is. A pass in one setup says nothing of another."""
 
     device: str = ""
     settings: dict[str, str] = {}
     tolerances: tuple[str, ...] = ()
-    faults: tuple[str, ...] = ()
-
-    def is_met_by(self, run: "Setup") -> bool:
-        """More planted faults cannot make a case pass."""
-        same = self == run.model_copy(update={"faults": self.faults})
-        return same and set(self.faults) <= set(run.faults)
 
 
 class Entry(Stored):
@@ -85,8 +86,8 @@ class LastSeen:
         known = (self._entries.get((each, target), []) for each in ids)
         entries = next(known) or [each.under(ids[0]) for former in known for each in former]
         if not entries and record is not None:
-            setup = Setup(device=record.device, settings=record.settings, faults=record.faults)
-            seen = Release(versions=record.versions)
+            setup = Setup(device=record.device, settings=record.settings)
+            seen = Release(versions=versions_of(record))
             return [Entry(id=ids[0], target=target, last_seen=seen, setup=setup)]
         return sorted(_newest(entries), key=lambda each: each.last_seen.day, reverse=True)
 
@@ -102,10 +103,9 @@ class LastSeen:
     ) -> None:
         """Take in what a case has just done."""
         entries = self.of(ids, target, record)
-        met = [each for each in entries if each.setup.is_met_by(setup)]
+        met = [each for each in entries if each.setup == setup]
         if failed:
-            setups = [each.setup for each in met] or [setup]
-            new = [Entry(id=ids[0], target=target, last_seen=now, setup=each) for each in setups]
+            new = [Entry(id=ids[0], target=target, last_seen=now, setup=setup)]
         else:
             new = [e.model_copy(update={"first_passed": e.first_passed or now}) for e in met]
         if new:

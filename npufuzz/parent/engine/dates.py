@@ -8,7 +8,7 @@ from npufuzz.common.model.errors import UsageError
 from npufuzz.common.model.target import TargetInfo
 from npufuzz.common.stored.records import Record
 from npufuzz.parent.corpus.case_file import CaseFile
-from npufuzz.parent.corpus.last_seen import Release, Setup, updating_last_seen
+from npufuzz.parent.corpus.last_seen import Release, Setup, updating_last_seen, versions_of
 from npufuzz.parent.corpus.store import Corpus
 from npufuzz.parent.engine.context import RunContext
 from npufuzz.parent.summary.run import TargetSummary
@@ -32,7 +32,7 @@ def note_dates(run: RunContext, corpus: Corpus, stored: Sequence[CaseFile]) -> N
     try:
         with updating_last_seen(corpus.folder) as last_seen:
             for info, (ids, record, setup, failed) in seen:
-                now = Release(date=today, versions=dict(info.versions))
+                now = Release(date=today, versions=versions_of(info))
                 last_seen.note(ids, info.key, record, setup, now, failed=failed)
     except UsageError as error:
         run.note(f"the dates of findings were not saved: {error}")
@@ -48,7 +48,6 @@ def _seen_on(target: TargetSummary, corpus: Corpus, files: dict[str, CaseFile]) 
             device=info.device,
             settings=dict(info.settings),
             tolerances=tuple(f"rtol {each.rtol:g}, atol {each.atol:g}" for each in own),
-            faults=info.faults,
         )
 
     for case_id, (info, failed) in target.replayed.items():

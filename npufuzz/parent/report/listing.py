@@ -11,7 +11,7 @@ from npufuzz.common.stored.records import Record
 from npufuzz.common.text import wording
 from npufuzz.parent.corpus.acceptances import Acceptance, Acceptances
 from npufuzz.parent.corpus.case_file import CaseFile
-from npufuzz.parent.corpus.last_seen import Entry, LastSeen, Setup
+from npufuzz.parent.corpus.last_seen import Entry, LastSeen, Setup, versions_of
 from npufuzz.parent.report.cards import headline, plain_table, print_card, say
 
 
@@ -52,8 +52,8 @@ def _date_rows(entries: Sequence[Entry], record: Record) -> Iterator[tuple[str, 
     """The card gives the record's own setup and versions, so these say only what differs."""
     for entry in entries:
         seen, where = entry.last_seen, _setup_text(entry.setup, record)
-        release = _release_text(seen.versions, record.versions)
-        on = f", with {release}" * (seen.versions != record.versions)
+        release = _release_text(seen.versions, versions_of(record))
+        on = f", with {release}" * (seen.versions != versions_of(record))
         yield "last seen", f"{seen.date or 'unknown'}{on}{where}"
         if passed := entry.first_passed:
             release = _release_text(passed.versions, seen.versions)
@@ -66,7 +66,6 @@ def _setup_text(setup: Setup, record: Record) -> str:
     changed = (name for name in names if setup.settings.get(name) != record.settings.get(name))
     parts += [f"{name}={setup.settings.get(name, 'default')}" for name in changed]
     parts += setup.tolerances
-    parts += [f"faults: {', '.join(setup.faults) or 'none'}"] * (setup.faults != record.faults)
     return f" ({'; '.join(parts)})" if parts else ""
 
 

@@ -81,3 +81,16 @@ def test_a_mode_that_does_not_suit_its_step_is_named(cli, mode):
     ran = cli("replay --target cpu", path)
     assert ran.status == 2
     assert f"the mode {mode} does not suit this step" in ran.out + ran.err
+
+
+def test_a_chains_gradient_may_lose_the_tail_of_an_activation(cli):
+    tensors = {
+        "x": Tensor((8,), "float32", tuple(5.0 + n / 2 for n in range(8)), requires_grad=True),
+        "grad": Tensor((8,), "float32", (1.0,)),
+    }
+    steps = (
+        Step("neg", (Ref("x"),), results=("y",)),
+        Step("sigmoid", (Ref("y"),), variant="backward", upstream=("grad",)),
+    )
+    path = write_case(Path("chain.json"), Case(tensors, steps))
+    assert cli("replay --target sim --json -", path).json["ops"]["sigmoid"]["passed"] == 1

@@ -184,7 +184,7 @@ class DerivedBounds(Bounds):
         own = (widen(self._expected.tensor) - self.ref).abs().nan_to_num_(0, 0, 0)
         yield (base := self._base() + 2 * own.max())
         largest = torch.zeros((), dtype=torch.float64)
-        reruns = _reruns(self._reference, loose=self.unit is not None)
+        reruns = _reruns(self._reference, loose=self.unit is not None or self.policy.approximates)
         for done, (results, roundings) in enumerate(reruns, 1):
             largest = largest.maximum(self._change(results))
             yield base + 3 * largest

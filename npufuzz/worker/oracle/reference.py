@@ -316,9 +316,13 @@ class Reference:
         if output.gradient_of is None or not (second or self.case.is_chain):
             return self.policy(output.step)
         policies = [self.policy(step) for step in range(output.step + 1)]
-        units = {policy.unit for policy in policies}
-        unit = "conv" if "conv" in units else "matmul" if "matmul" in units else None
-        return Policy(derived=True, normwise=any(each.normwise for each in policies), unit=unit)  # type: ignore[arg-type]
+        return Policy(
+            derived=True,
+            normwise=any(each.normwise for each in policies),
+            approximates=any(each.tail for each in policies),
+            # Of the two, a convolution's is the one that devices round by default.
+            unit=min((each.unit for each in policies if each.unit), default=None),
+        )
 
     def ask(self, step: int, callback: Callable[..., Any], *leading: Any) -> Any:
         """Call one of a policy's callbacks with the step's arguments."""

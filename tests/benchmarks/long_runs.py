@@ -47,6 +47,8 @@ def soak(chosen):
                 parent.append((int(progress[1]), run.memory_info().rss / 1e6))
             elif line.startswith("[") or " compared in " in line:
                 print(line, end="", flush=True)
+    if run.wait() not in (0, 1):
+        raise SystemExit(f"the run ended with status {run.returncode}")
     period = chosen.minutes * 60 / PERIODS
     # No unit starts in the last 4% of a run.
     samples = [each for each in samples if each[0] <= 0.96 * PERIODS * period]

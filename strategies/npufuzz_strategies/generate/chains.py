@@ -220,10 +220,6 @@ class _Drawer:
             if step.results[0] not in tensors:
                 if "device" in step.kwargs or (result := _first_result(step, tensors)) is None:
                     return None
-                if step.variant == "inplace" and _form(result) != _form(
-                    tensors[step.operands()[0]]
-                ):
-                    return None
                 tensors[step.results[0]] = result
             if (dtype := _form(tensors[step.results[0]])[1]) not in self._space.dtypes:
                 return None
@@ -248,7 +244,12 @@ def _form(tensor: torch.Tensor | Tensor) -> Form:
 
 def _first_result(step: Step, tensors: Mapping[str, torch.Tensor]) -> torch.Tensor | None:
     try:
-        result, *_ = torch_tensors.flatten(torch_tensors.call_on_cpu(step, tensors))
+        if step.variant == "inplace" and (write := catalogue()[step.op].inplace):
+            args, kwargs = torch_tensors.arguments(step, tensors)
+            write(*args, **kwargs)
+            result: torch.Tensor = args[0]
+        else:
+            result, *_ = torch_tensors.flatten(torch_tensors.call_on_cpu(step, tensors))
     except Exception:
         return None
     return result if 0 < result.numel() <= MOST_CHAIN_ELEMENTS else None
@@ -261,8 +262,6 @@ def _usable_start(case: Case) -> Case:
         result = _first_result(step, tensors)
         if result is None or not result.to(torch.complex64).abs().max() < _LARGEST:
             break
-        if step.variant == "inplace":
-            result = tensors[step.operands()[0]].copy_(result)
         tensors[step.results[0]], count = result, count + 1
     *earlier, last = case.steps[: count or 1]
     return Case(case.tensors, (*earlier, replace(last, results=()))).pruned()
@@ -293,15 +292,12 @@ def _with_backward(draw: Choices, chain: _Chain, case: Case) -> Case:
 def _has_gradients(case: Case) -> bool:
     """Autograd refuses a chain that writes over what an earlier step has saved."""
     tensors = torch_tensors.views_of(case, torch_tensors.host_buffers(case))
+    for step in case.steps:
+        if (result := _first_result(step, tensors)) is None:
+            return False
+        tensors.update(dict.fromkeys(step.results, result))
     try:
-        for step in case.steps:
-            if step.variant == "inplace" and (write := catalogue()[step.op].inplace):
-                args, kwargs = torch_tensors.arguments(step, tensors)
-                write(*args, **kwargs)
-                result = args[0]
-            else:
-                result, *_ = torch_tensors.flatten(torch_tensors.call_on_cpu(step, tensors))
-            tensors.update(dict.fromkeys(step.results, result))
+        assert result is not None
         result.sum().real.backward()
     except Exception:
         return False

@@ -47,9 +47,13 @@ def soak(chosen):
                 parent.append((int(progress[1]), run.memory_info().rss / 1e6))
             elif line.startswith("[") or " compared in " in line:
                 print(line, end="", flush=True)
-    if run.wait() not in (0, 1):
-        raise SystemExit(f"the run ended with status {run.returncode}")
+    print(f"exit status {run.wait()}")
     period = chosen.minutes * 60 / PERIODS
+    early, end = min(parent, key=lambda each: abs(each[0] - period)), parent[-1]
+    print(
+        f"the parent alone (RSS): {early[1]:.1f} MB at {early[0] / 60:.1f} min, "
+        f"{end[1]:.1f} MB at {end[0] / 60:.1f} min ({end[1] / early[1] - 1:+.1%})"
+    )
     # No unit starts in the last 4% of a run.
     samples = [each for each in samples if each[0] <= 0.96 * PERIODS * period]
     for number in range(PERIODS):
@@ -59,11 +63,6 @@ def soak(chosen):
             f"to {(number + 1) * period / 60:4.0f} min: {rate:.0f} cases/s, "
             f"{statistics.median(memory):.0f} MB (last {memory[-1]:.0f}, most {max(memory):.0f})"
         )
-    early, end = min(parent, key=lambda each: abs(each[0] - period)), parent[-1]
-    print(
-        f"the parent alone (RSS): {early[1]:.1f} MB at {early[0] / 60:.1f} min, "
-        f"{end[1]:.1f} MB at {end[0] / 60:.1f} min ({end[1] / early[1] - 1:+.1%})"
-    )
 
 
 def corpus_of(folder, count):

@@ -94,3 +94,11 @@ def test_a_chains_gradient_may_lose_the_tail_of_an_activation(cli):
     )
     path = write_case(Path("chain.json"), Case(tensors, steps))
     assert cli("replay --target sim --json -", path).json["ops"]["sigmoid"]["passed"] == 1
+
+
+def test_a_large_second_derivative_of_lazy_zeros_is_judged(cli):
+    x = Tensor((5000,), "float32", (2.0,))
+    tensors = {"input": replace(x, requires_grad=True), "grad": x}
+    case = one_step("abs", tensors, variant="backward", upstream=("grad",))
+    path = write_case(Path("abs.json"), in_mode(case, "second_derivative"))
+    assert cli("replay --target sim --json -", path).json["ops"]["abs"]["passed"] == 1

@@ -43,4 +43,5 @@ def two_derivatives(inputs: Any, outputs: Any, upstream: Any) -> Any:
     second = [torch.zeros_like(each) for each in sources]
     if total.requires_grad:
         second = list(torch.autograd.grad([total], sources, materialize_grads=True))
-    return [each.detach() for each in (*first, *second)]
+    # Autograd may give lazy zeros, which have no memory until they are copied.
+    return [each.detach().clone() for each in (*first, *second)]

@@ -202,7 +202,8 @@ class Bounds:
         if torch.is_tensor(absolute) or absolute:
             bound = bound + 2 * min(limits.eps, FLOAT32.eps) * absolute
         if torch.is_tensor(own := self._own_term()) or own:
-            bound = bound + torch.as_tensor(own).nan_to_num(0, torch.inf)
+            # A result that is off by so much is still rounded.
+            bound = bound + torch.as_tensor(own).nan_to_num(0, torch.inf) * (1 + limits.eps)
         return bound
 
     def _own_term(self) -> Any:

@@ -22,7 +22,7 @@ _Move = Callable[[torch.Tensor, torch.Tensor, torch.Generator], torch.Tensor]
 
 # Their gradients find the winner by testing for equality, which any perturbation would break.
 _SELECTING = ("amax", "amin", "max", "min", "aminmax")
-_E32 = DTYPES["float32"].eps
+_FLOAT32 = DTYPES["float32"]
 _VANISHING, _SCRAMBLE = 0.3, 2.0**24
 _TINY_STEP, _JUMP, _DIRECTIONS = 2.0**-40, 2.0**-16, 4
 
@@ -171,10 +171,14 @@ def kernel_sensitivity(
         narrow[torch.float64] = torch.float32
 
     def round_results(kernel: str, result: Any, of_magnitudes: Callable[[], Any]) -> None:
-        if kernel == "sum" and result.dtype in narrow:
-            # Terms that are exact and cancel still have partial sums that are not.
-            cancelled = (of_magnitudes().abs() - result.abs()).nan_to_num(0, 0, 0)
-            result.copy_(moved(result, cancelled * min(limits.eps, _E32) / 2, random))
+        if kernel in ("sum", "mean") and result.dtype in narrow:
+            # Exact terms still have partial sums that round, or overflow. A mean hides its total.
+            total = of_magnitudes().abs()
+            unseen = (total if kernel == "mean" else total - result.abs()).nan_to_num(0, 0, 0)
+            of_one_sign = total - unseen / 2
+            result.copy_(moved(result, unseen * min(limits.eps, _FLOAT32.eps) / 2, random))
+            overflows = (unseen > 0) & (of_one_sign > max(limits.max, _FLOAT32.max))
+            result.masked_fill_(overflows, torch.inf)
         for tensor in () if "empty" in kernel or kernel in _SELECTING else leaves(result):
             if not isinstance(tensor, torch.Tensor) or tensor.dtype not in narrow:
                 continue

@@ -1,6 +1,7 @@
 """Activations, the softmax family, and the kernels that compute their gradients."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -255,9 +256,22 @@ def tanh_backward(draw: Draw) -> Call:
     return call(*_gradient_and(draw, within=(-1, 1)))
 
 
-_SUMMED = replace(
-    _FROM_OUTPUT, length=lambda grad_output, output, dim, input_dtype: length_along(output, dim)
-)
+def _inner_sum(terms: Callable[..., torch.Tensor]) -> Policy:
+    """The result does not show how large that sum grew, and some order of it may overflow."""
+
+    def overflow(e: float, grad_output: Any, output: Any, dim: int, input_dtype: Any) -> Any:
+        total = terms(grad_output, output).nan_to_num(0, 0, 0).abs().sum(dim, keepdim=True)
+        limit = DTYPES["float32" if e >= DTYPES["float32"].eps else "float64"].max
+        return torch.where(total > limit, math.inf, 0.0)
+
+    return replace(
+        _FROM_OUTPUT,
+        length=lambda grad_output, output, dim, input_dtype: length_along(output, dim),
+        term=overflow,
+    )
+
+
+_SUMS_PRODUCTS, _SUMS_GRADIENTS = _inner_sum(torch.mul), _inner_sum(lambda gradient, _: gradient)
 
 
 def _softmax_gradient(draw: Draw, within: tuple[float, float]) -> Call:
@@ -266,12 +280,17 @@ def _softmax_gradient(draw: Draw, within: tuple[float, float]) -> Call:
     return call(tensor(*shape), output, dim=draw.dim(shape), input_dtype=DTypeArgument())
 
 
-@op(aten._softmax_backward_data, policy=_SUMMED, params="grad_output output", backward=False)
+@op(aten._softmax_backward_data, policy=_SUMS_PRODUCTS, params="grad_output output", backward=False)
 def softmax_backward(draw: Draw) -> Call:
     return _softmax_gradient(draw, draw.choice((0, 1), (0, 0.01)))
 
 
-@op(aten._log_softmax_backward_data, policy=_SUMMED, params="grad_output output", backward=False)
+@op(
+    aten._log_softmax_backward_data,
+    policy=_SUMS_GRADIENTS,
+    params="grad_output output",
+    backward=False,
+)
 def log_softmax_backward(draw: Draw) -> Call:
     return _softmax_gradient(draw, draw.choice((-4, 0), (-20, 0)))
 

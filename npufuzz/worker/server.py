@@ -169,7 +169,7 @@ class Server(WorkerApi):
         results, wrong_graph = {}, None
         # Sharing a graph is what makes compiling affordable, so `--no-batch` leaves it on.
         together = batch.batched and (self._settings.batched or batch.space.graphs)
-        options = RunOptions(together=together, measured=batch.logged)
+        options = RunOptions(together=together, measured=batch.logged, resolved=batch.resolved)
         runner = self._runners[cases[0].kind]
 
         def skip(case: Case) -> bool:

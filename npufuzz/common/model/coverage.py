@@ -3,10 +3,11 @@
 from array import array
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias, get_args
 
+from npufuzz.common.model.error_text import shortened
 from npufuzz.common.model.results import Result
 from npufuzz.common.model.waivers import Waiver
 from npufuzz_strategies.model.case import Case, Symbol, Tensor
@@ -21,7 +22,14 @@ NOT_CAST, CONTIGUOUS = "not cast", "contiguous"
 _TOPS = (0, 1, 4, 16, 64, 256, 1024, 4096, 16384, 65536)
 RANGES = tuple(zip((0, *(top + 1 for top in _TOPS)), (*_TOPS, None), strict=True))
 """The lowest and the highest size of each. The last has no end."""
-_SIZED_INPUTS = 2
+_SIZED_INPUTS, _LONGEST_CALL = 2, 300
+# In units of the dtype's epsilon. Most ops have a bound within it.
+_TIGHT_IN_HALVES, _TIGHT = 16, 256
+
+
+def is_tight(dtype: str, error: float) -> bool:
+    """Whether another case would hardly have caught a smaller error."""
+    return error <= DTYPES[dtype].eps * (_TIGHT_IN_HALVES if DTYPES[dtype].half else _TIGHT)
 
 
 @dataclass
@@ -36,7 +44,12 @@ class OpCoverage:
     caught: dict[tuple[str, bool], float] = field(default_factory=dict)
     """By dtype and by whether it is a gradient: the least relative error that would have failed."""
 
-    def add(self, result: Result) -> None:
+    @property
+    def resolved(self) -> frozenset[tuple[str, bool]]:
+        """The keys of `caught` that need no more measuring."""
+        return frozenset(key for key, error in self.caught.items() if is_tight(key[0], error))
+
+    def add(self, result: Result, words: Callable[[Case], str]) -> None:
         self.waivers.update(waiver for waiver, _ in result.waived)
         case = result.case
         if not result.compared or result.rejected:
@@ -45,6 +58,8 @@ class OpCoverage:
             # Its inputs may be any step's.
             self.counts["variants", "chain"] += 1
             return
+        if case.elements > self.largest[0] or not self.largest[1]:
+            self.largest = case.elements, shortened(words(case), _LONGEST_CALL)
         step = case.step
         inputs = [(n, case.tensors[n]) for n in step.operands() if n in case.tensors]
         dtype, tensors = _dtype_of(case, (tensor for _, tensor in inputs)), case.tensors.values()

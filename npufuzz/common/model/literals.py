@@ -27,10 +27,10 @@ def shortest(values: tuple[Number, ...], dtype: str) -> list[Number]:
 
 def _floats(values: list[float], dtype: str) -> list[float]:
     exact = rounded(np.array(values, dtype=float), dtype)
-    best = exact
-    for digits in range(_FLOAT32_DIGITS, 0, -1):
-        short = np.array([float(f"{value:.{digits}g}") for value in exact.tolist()], dtype=float)
-        best = np.where(rounded(short, dtype) == exact, short, best)
+    numbers, lengths = exact.tolist(), range(1, _FLOAT32_DIGITS + 1)
+    short = np.array([[float(f"{value:.{digits}g}") for value in numbers] for digits in lengths])
+    fits = rounded(short, dtype) == exact
+    best = np.where(fits.any(0), short[fits.argmax(0), np.arange(len(numbers))], exact)
     # A whole number reads better in full: 65504, not 65500.
     whole = (np.abs(exact) < 1e15) & (exact == np.rint(exact))
     spelt: list[float] = np.where(whole, exact, best).tolist()

@@ -65,6 +65,8 @@ class RunOptions:
     """Leave out those that share nothing, and run none again alone. For cheap guesses."""
     measured: bool = False
     """Note how near to float64 the results that pass are."""
+    resolved: frozenset[tuple[str, bool]] = frozenset()
+    """As in a batch."""
     switched: tuple[tuple[str, str], ...] = ()
     """Values of the target's `switchable` settings, for these cases alone."""
 

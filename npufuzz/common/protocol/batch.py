@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from npufuzz.common.edits.triggers import Trigger
 from npufuzz.common.model.coverage import OpCoverage
-from npufuzz.common.model.error_text import shortened
 from npufuzz.common.model.results import Failure, Outcome, Result
 from npufuzz.common.model.signature import Signature
 from npufuzz.common.model.waivers import WaiverCounts
@@ -16,8 +15,6 @@ from npufuzz.common.text.wording import call_text
 from npufuzz_strategies.model.case import Case
 from npufuzz_strategies.model.huge import HugeRequest
 from npufuzz_strategies.spec.search_space import SearchSpace
-
-_LONGEST_CALL = 300
 
 
 class SuspectCase(NamedTuple):
@@ -49,6 +46,8 @@ class Batch:
     logged: bool = False
     """The report is to have an entry for each case."""
     huge: HugeRequest | None = None
+    resolved: frozenset[tuple[str, bool]] = frozenset()
+    """`OpCoverage.resolved` so far, which a new worker need not measure again."""
 
     def random(self) -> Random:
         return Random(f"{self.seed}/{self.op}/{self.index}")
@@ -128,7 +127,7 @@ class BatchReport:
             self.fallback_unknown[case.op] += 1
         self.waivers.add(result.elements, result.waived)
         if case.kind == "calls":
-            self._cover(result)
+            self.coverage[case.op].add(result, call_text)
         if result.compared:
             self.digests.append(_digest(case))
             if case.is_chain:
@@ -138,13 +137,6 @@ class BatchReport:
                 self.formats[name] += 1
         if result.failure or result.decline:
             self.notable.append(result)
-
-    def _cover(self, result: Result) -> None:
-        case, coverage = result.case, self.coverage[result.case.op]
-        coverage.add(result)
-        alone = result.compared and not (result.rejected or case.is_chain)
-        if alone and (case.elements > coverage.largest[0] or not coverage.largest[1]):
-            coverage.largest = case.elements, shortened(call_text(case), _LONGEST_CALL)
 
     def recount(self, failed: Result, blamed: Result) -> None:
         """Count a failure under the op that turned out to cause it."""

@@ -27,7 +27,7 @@ from npufuzz.worker.builders.repair import repair
 from npufuzz.worker.execution.steps import execute
 from npufuzz.worker.execution.target import Job, Monitor, Observation, Target
 from npufuzz.worker.executor.deadlines import Deadlines
-from npufuzz.worker.executor.health import OUT_OF_MEMORY, REFERENCE_TIMEOUT_S, Health
+from npufuzz.worker.executor.health import REFERENCE_TIMEOUT_S, Health
 from npufuzz.worker.executor.monitors import Attempt, BatchMonitor, SingleMonitor
 from npufuzz.worker.executor.out_of_memory import needless_lack
 from npufuzz.worker.executor.repeats import Repeats
@@ -41,7 +41,6 @@ from npufuzz.worker.oracle.piecewise import Piecewise
 from npufuzz.worker.oracle.reference import Reference
 from npufuzz.worker.oracle.resolution import Resolution
 from npufuzz.worker.targets.eager.freed_memory import may_be_poison
-from npufuzz.worker.targets.eager.torch_device import TorchDevice
 from npufuzz_strategies.model.case import Case
 from npufuzz_strategies.model.formats import is_private
 from npufuzz_strategies.model.layouts import storage_shape
@@ -74,8 +73,7 @@ class Executor(Runner):
         self._resolution = Resolution(self._profile, self._tolerances)
         # A target on the CPU may run the reference's own slow kernels, and needs as much time.
         self._off_the_cpu = target.info.device_type != "cpu"
-        self._device = target if isinstance(target, TorchDevice) else None
-        self._repeats = self._device and Repeats(self._device, progress, health)
+        self._repeats = Repeats(target, progress, health, self._judgement)
         self.compiling_s = 0.0
         self.space = SearchSpace()
         """The last batch's, which knows what the target was found to lack."""
@@ -93,7 +91,9 @@ class Executor(Runner):
                 if not (skip(attempt.job.case) or (options.only_together and seen is None)):
                     self._progress.begin_case(attempt.position)
                     result = attempt.result or self._result(attempt, seen, options)
-                    yield attempt.position, self._unless_memory_is_free(attempt, result)
+                    again = partial(self._observe_alone, attempt)
+                    lack = needless_lack(result, attempt.job, self._target, self._health, again)
+                    yield attempt.position, lack or result
                 if self._health.poisoned:
                     return
 
@@ -208,58 +208,37 @@ class Executor(Runner):
             result = self._result(attempt, observed.without_batch(), options)
             self._progress.packing_failed |= result.failure is None
             return result
-        return (
-            self._repeated(attempt, observed, result) if attempt.job.case.step.repeats else result
-        )
-
-    def _repeated(self, attempt: Attempt, observed: Observation, result: Result) -> Result:
-        """A case keeps its repeats only if it fails through them."""
-        once = replace(result, case=repeated(result.case, 0))
-        if result.failure and result.failure.kind in ("wrong_value", "wrong_gradient"):
-            # The first run may have been one of the few wrong ones.
-            again = self._watched(attempt.job.case, None, fast=True)
-            if again is None or self._judgement(attempt, again[1]).failure:
-                return once
-            observed = again[1]
-        elif result.outcome != "passed":
-            return once
-        if (failed := self._fails_when_repeated(attempt, observed)) is None:
-            return once
-        return replace(failed, case=_as_read_back(failed.case, observed))
-
-    def _fails_when_repeated(self, attempt: Attempt, right: Observation) -> Result | None:
-        judge, fast = partial(self._judgement, attempt), attempt.reference.fast
-        return self._repeats.failure(attempt, right, judge, fast=fast) if self._repeats else None
-
-    def _unless_memory_is_free(self, attempt: Attempt, result: Result) -> Result:
-        if result.reason != OUT_OF_MEMORY or not self._device or attempt.job.rejected:
+        if not attempt.job.case.step.repeats:
             return result
-        again = partial(self._observe_alone, attempt)
-        failure = needless_lack(attempt.job, self._device.memory, self._health, again)
-        return Result(repeated(result.case, 0), "failed", failure) if failure else result
+        again = partial(self._watched, attempt.job.case, None, fast=True)
+        if failed := self._repeats.after(result, attempt, observed, again):
+            return replace(failed, case=_as_read_back(failed.case, observed))
+        # A case keeps its repeats only if it fails through them.
+        return replace(result, case=repeated(result.case, 0))
 
     def _judgement(self, attempt: Attempt, observed: Observation) -> Result:
-        reference, case = attempt.reference, _as_read_back(attempt.job.case, observed)
-        return self._in_pieces(reference, observed, case) or Judgement(
-            reference, observed, self._profile, self._tolerances
-        ).result(case)
-
-    def _judged(self, attempt: Attempt, observed: Observation, options: RunOptions) -> Result:
-        self._progress.enter("reference", REFERENCE_TIMEOUT_S)
         reference, case = attempt.reference, _as_read_back(attempt.job.case, observed)
         if attempt.rejection is not None:
             return self._accepted_invalid(case, attempt.rejection)
         try:
-            judged = self._judgement(attempt, observed)
+            return self._in_pieces(reference, observed, case) or Judgement(
+                reference, observed, self._profile, self._tolerances
+            ).result(case)
         except Exception as error:
             # An edited or hand-written case may have arguments that the op's policy cannot take.
             reason = f"it could not be judged: {shortened(error_text(error))}"
             ours = "" if is_out_of_memory(error) else traceback.format_exc()
-            result = Result(case, "invalid", reason=reason, oracle_error=ours)
-        else:
-            result = self._checked(attempt, judged, observed)
+            return Result(case, "invalid", reason=reason, oracle_error=ours)
+
+    def _judged(self, attempt: Attempt, observed: Observation, options: RunOptions) -> Result:
+        self._progress.enter("reference", REFERENCE_TIMEOUT_S)
+        result, reference = self._judgement(attempt, observed), attempt.reference
+        if attempt.rejection is not None:
+            return result
+        case, result = result.case, self._checked(attempt, result, observed)
         if result.outcome == "passed" and not (options.valid_only or result.waived):
-            result = replace(result, caught=tuple(self._resolution.of(reference)))
+            caught = self._resolution.of(reference, options.resolved)
+            result = replace(result, caught=tuple(caught))
         if options.measured and result.outcome == "passed":
             result = replace(result, measure=measure_of(reference, observed.outputs))
         again = partial(self._warnings_of_a_rerun, attempt)
@@ -378,7 +357,7 @@ class Executor(Runner):
         if ran := self._watched(case, watch, fast=True):
             with suppress(Exception):
                 right = Judgement(ran[0].reference, ran[1], self._profile).failure is None
-                return right and not (case.step.repeats and self._fails_when_repeated(*ran))
+                return right and not (case.step.repeats and self._repeats.failure(*ran))
         return False
 
     def rehearse(self, case: Case, watch: Watch) -> None:

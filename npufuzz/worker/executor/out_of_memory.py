@@ -2,21 +2,24 @@
 
 from collections.abc import Callable
 
+from npufuzz.common.edits.repeats import repeated
 from npufuzz.common.model.error_text import error_text, shortened
-from npufuzz.common.model.results import Failure
-from npufuzz.worker.execution.target import Job
-from npufuzz.worker.executor.health import Health
-from npufuzz.worker.targets.eager.memory_use import MemoryUse
+from npufuzz.common.model.results import Failure, Result
+from npufuzz.worker.execution.target import Job, Target
+from npufuzz.worker.executor.health import OUT_OF_MEMORY, Health
+from npufuzz.worker.targets.eager.torch_device import TorchDevice
 
 # A correct kernel may need a workspace, and far more than its operands, as attention does.
 _TINY_BYTES, _TIMES_ITS_SIZE, _LEAST_ROOM = 8 << 20, 512, 1 << 30
 
 
 def needless_lack(
-    job: Job, memory: MemoryUse, health: Health, run_again: Callable[[], object]
-) -> Failure | None:
-    """For a job that has run out of memory. Other processes come and go, so it runs again."""
-    room = max(_TIMES_ITS_SIZE * job.bytes, _LEAST_ROOM)
+    result: Result, job: Job, target: Target, health: Health, run_again: Callable[[], object]
+) -> Result | None:
+    """A failure, if there was room. Other processes come and go, so the job runs again."""
+    if result.reason != OUT_OF_MEMORY or job.rejected or not isinstance(target, TorchDevice):
+        return None
+    memory, room = target.memory, max(_TIMES_ITS_SIZE * job.bytes, _LEAST_ROOM)
     if health.poisoned or job.bytes > _TINY_BYTES or not memory.has_room_for(room):
         return None
     try:
@@ -24,5 +27,6 @@ def needless_lack(
     except Exception as error:
         if health.classify(error) == "memory" and memory.has_room_for(room):
             sizes = f"the case holds {job.bytes:,} bytes, and {room >> 20:,} MiB could be allocated"
-            return Failure("out_of_memory", f"{sizes}: {shortened(error_text(error))}")
+            failure = Failure("out_of_memory", f"{sizes}: {shortened(error_text(error))}")
+            return Result(repeated(result.case, 0), "failed", failure)
     return None

@@ -1,20 +1,20 @@
 """Make a call that has passed again and again, for results that change and memory that leaks."""
 
 import gc
-import traceback
 from collections.abc import Callable
 from contextlib import closing, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from npufuzz.common.edits.repeats import repeated
 from npufuzz.common.model.results import Failure, Result
 from npufuzz.common.protocol.progress import Progress
 from npufuzz.worker.execution.steps import Output
-from npufuzz.worker.execution.target import Observation
+from npufuzz.worker.execution.target import Observation, Target
 from npufuzz.worker.executor.health import OUT_OF_MEMORY, REFERENCE_TIMEOUT_S, Health
 from npufuzz.worker.executor.leaks import leak
 from npufuzz.worker.executor.monitors import Attempt
 from npufuzz.worker.executor.races import Races
+from npufuzz.worker.targets.eager.memory_use import MemoryUse
 from npufuzz.worker.targets.eager.torch_device import TorchDevice
 
 # Only a new process gets back what has leaked.
@@ -23,32 +23,51 @@ _MOST_LOST = 1 << 30
 _REPEATS_OF_A_LEAK = 16
 
 
-class _OracleError(Exception):
+@dataclass
+class _Unjudged(Exception):
     """It must not be blamed on the target."""
+
+    result: Result
 
 
 class Repeats:
-    def __init__(self, target: TorchDevice, progress: Progress, health: Health) -> None:
-        self._target, self._progress, self._health = target, progress, health
+    def __init__(
+        self,
+        target: Target,
+        progress: Progress,
+        health: Health,
+        judge: Callable[[Attempt, Observation], Result],
+    ) -> None:
+        self._target, self._progress, self._health, self._judge = target, progress, health, judge
         self._lost = 0
 
-    def failure(
+    def after(
         self,
+        first: Result,
         attempt: Attempt,
-        right: Observation,
-        judge: Callable[[Observation], Result],
-        *,
-        fast: bool,
+        observed: Observation,
+        run_again: Callable[[], tuple[Attempt, Observation] | None],
     ) -> Result | None:
+        """What the repeats show that the first run did not."""
+        if first.failure and first.failure.kind in ("wrong_value", "wrong_gradient"):
+            # It may have been one of the few wrong runs.
+            if (again := run_again()) and self._judge(attempt, again[1]).outcome == "passed":
+                return self.failure(attempt, again[1])
+            return None
+        return self.failure(attempt, observed) if first.outcome == "passed" else None
+
+    def failure(self, attempt: Attempt, right: Observation) -> Result | None:
         """`right` is a run that has passed. The case of a race has the repeats that it needs."""
-        job, memory = attempt.job, self._target.memory
+        if not isinstance(self._target, TorchDevice):
+            return None
+        job, memory, fast = attempt.job, self._target.memory, attempt.reference.fast
         before, ran_out = dict[str, int](), False
 
         def judged(outputs: list[Output]) -> Failure | None:
-            try:
-                return judge(replace(right, outputs=outputs)).failure
-            except Exception as error:
-                raise _OracleError from error
+            result = self._judge(attempt, replace(right, outputs=outputs))
+            if result.outcome == "invalid":
+                raise _Unjudged(result)
+            return result.failure
 
         with closing(self._target.calls(job)) as calls:
 
@@ -69,9 +88,8 @@ class Repeats:
                     self._lost += max(size - before[name] for name, size in memory.used().items())
                     self._health.poisoned |= self._lost > _MOST_LOST
                     return Result(repeated(job.case, _REPEATS_OF_A_LEAK), "failed", failure)
-            except _OracleError:
-                reason, ours = "it could not be judged", traceback.format_exc()
-                return Result(job.case, "invalid", reason=reason, oracle_error=ours)
+            except _Unjudged as unjudged:
+                return unjudged.result
             except Exception as error:
                 result = self._health.after_error(job.case, error)
                 if result.reason != OUT_OF_MEMORY:
@@ -81,16 +99,16 @@ class Repeats:
                 self._progress.enter("reference", REFERENCE_TIMEOUT_S)
                 self._health.fallbacks.note([job.case], self._health.take_warnings())
         # Only here, since the error's traceback held the tensors of the last call.
-        if ran_out and (failure := self._used_up(before)):
+        if ran_out and (failure := self._used_up(memory, before)):
             return Result(repeated(job.case, _REPEATS_OF_A_LEAK), "failed", failure)
         return None
 
-    def _used_up(self, before: dict[str, int]) -> Failure | None:
+    def _used_up(self, memory: MemoryUse, before: dict[str, int]) -> Failure | None:
         """A large leak runs out of memory before its rounds are over."""
         after: dict[str, int] = {}
         gc.collect()
         with suppress(Exception):
-            after = self._target.memory.used()
+            after = memory.used()
         for name in (n for n in before if after.get(n, 0) - before[n] > _MOST_LOST):
             self._health.poisoned = True
             lost = f"they had lost {after[name] - before[name]:,} bytes, as {name} shows"

@@ -104,10 +104,7 @@ class Judgement:
 
     def _tolerances_of(self, output: Output) -> list[Tolerance]:
         op, dtype = self._reference.case.steps[output.step].op, DTYPE_NAMES[output.tensor.dtype]
-        spec = catalogue()[op]
-        own = Tolerance(ops=(op,), reason="its own", rtol=spec.rtol, atol=spec.atol)
-        given = [each for each in self._tolerances if each.is_for(op, dtype)]
-        return [*given, own] if own.rtol or own.atol else given
+        return tolerances_of(op, dtype, self._tolerances)
 
     def _name(self, output: Output) -> str:
         outputs, steps = self._reference.outputs, self._reference.case.steps
@@ -393,6 +390,14 @@ class Judgement:
             spot=spot,
             result=(tuple(have.shape), DTYPE_NAMES[have.dtype]),
         )
+
+
+def tolerances_of(op: str, dtype: str, tolerances: Sequence[Tolerance]) -> list[Tolerance]:
+    """Those of the user's that apply, and the op's own."""
+    spec = catalogue()[op]
+    own = Tolerance(ops=(op,), reason="its own", rtol=spec.rtol, atol=spec.atol)
+    given = [each for each in tolerances if each.is_for(op, dtype)]
+    return [*given, own] if own.rtol or own.atol else given
 
 
 def _at(name: str, index: tuple[int, ...]) -> str:

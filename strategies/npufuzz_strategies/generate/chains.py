@@ -7,6 +7,7 @@ CPU runs a chain only once it is drawn, and cuts it where its values can no long
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from random import Random
 from typing import Any
 
@@ -33,8 +34,8 @@ from npufuzz_strategies.spec.sizes import ScaleName
 MOST_CHAIN_ELEMENTS = 4096
 _LENGTHS = (2, 2, 3, 3, 3, 4, 4, 5, 6)
 VIEWS = ("transpose", "permute", "reshape", "slice", "select", "unsqueeze", "squeeze", "view")
-_VIEW_SHARE, _BACKWARDS_SHARE, _REUSE_SHARE = 0.4, 0.25, 0.4
-_WRITE_SHARE, _THROUGH_A_VIEW_SHARE, _BACKWARD_SHARE = 0.3, 0.6, 0.4
+_VIEW_SHARE, _PREPENDED_SHARE, _REUSE_SHARE = 0.4, 0.25, 0.4
+_WRITE_SHARE, _THROUGH_A_VIEW_SHARE, _GRADIENTS_SHARE = 0.3, 0.6, 0.4
 # Whether these give a view depends on strides, which a device may choose.
 _MAYBE_VIEWS = ("reshape", "view")
 _COMMON_WEIGHT = 8
@@ -124,7 +125,7 @@ class _Drawer:
         else:
             return first
         for _ in range(draw.choice(*_LENGTHS) - 1):
-            grow = self._before if draw.chance(_BACKWARDS_SHARE) else self._after
+            grow = self._before if draw.chance(_PREPENDED_SHARE) else self._after
             viewed = self._views and draw.chance(_VIEW_SHARE) and grow(chain, self._views)
             chain = (viewed and grow(viewed, self._ops)) or grow(chain, self._ops) or chain
         if "inplace" in self._space.chain_variants and self._writers and draw.chance(_WRITE_SHARE):
@@ -255,21 +256,26 @@ def _first_result(step: Step, tensors: Mapping[str, torch.Tensor]) -> torch.Tens
     return result if 0 < result.numel() <= MOST_CHAIN_ELEMENTS else None
 
 
+def _results_on_cpu(case: Case) -> Iterator[torch.Tensor]:
+    """Of each step, up to one that fails."""
+    tensors = torch_tensors.views_of(case, torch_tensors.host_buffers(case))
+    for step in case.steps:
+        if (result := _first_result(step, tensors)) is None:
+            return
+        tensors.update(dict.fromkeys(step.results, result))
+        yield result
+
+
 def _usable_start(case: Case) -> Case:
     """The steps that the CPU runs with results of a moderate magnitude, and at least one."""
-    tensors, count = torch_tensors.views_of(case, torch_tensors.host_buffers(case)), 0
-    for step in case.steps:
-        result = _first_result(step, tensors)
-        if result is None or not result.to(torch.complex64).abs().max() < _LARGEST:
-            break
-        tensors[step.results[0]], count = result, count + 1
-    *earlier, last = case.steps[: count or 1]
+    moderate = (each.to(torch.complex64).abs().max() < _LARGEST for each in _results_on_cpu(case))
+    *earlier, last = case.steps[: len(list(takewhile(bool, moderate))) or 1]
     return Case(case.tensors, (*earlier, replace(last, results=()))).pruned()
 
 
 def _with_backward(draw: Choices, chain: _Chain, case: Case) -> Case:
     """At times, the last step also gives the gradients of the chain's inputs."""
-    if case.step.variant != "functional" or not draw.chance(_BACKWARD_SHARE):
+    if case.step.variant != "functional" or not draw.chance(_GRADIENTS_SHARE):
         return case
     wanted = {
         name + suffix: replace(own, requires_grad=True)
@@ -291,14 +297,8 @@ def _with_backward(draw: Choices, chain: _Chain, case: Case) -> Case:
 
 def _has_gradients(case: Case) -> bool:
     """Autograd refuses a chain that writes over what an earlier step has saved."""
-    tensors = torch_tensors.views_of(case, torch_tensors.host_buffers(case))
-    for step in case.steps:
-        if (result := _first_result(step, tensors)) is None:
-            return False
-        tensors.update(dict.fromkeys(step.results, result))
     try:
-        assert result is not None
-        result.sum().real.backward()
+        list(_results_on_cpu(case))[len(case.steps) - 1].sum().real.backward()
     except Exception:
         return False
     return True

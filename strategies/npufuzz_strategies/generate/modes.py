@@ -6,11 +6,17 @@ from npufuzz_strategies.generate.templates import CallTemplate
 from npufuzz_strategies.model.autocast import AUTOCAST_OPS, CAST_DTYPES, HALVES
 from npufuzz_strategies.model.case import Mode, Variant
 from npufuzz_strategies.registry import OpSpec, is_users
-from npufuzz_strategies.spec.choices import Choices
+from npufuzz_strategies.spec.choices import Choices, Menu
 from npufuzz_strategies.spec.draw import LARGE
 from npufuzz_strategies.spec.search_space import SearchSpace
 
-_SHARES: dict[Variant, float] = {"functional": 0.12, "out": 0.3, "backward": 0.25}
+# Of the cases that a mode suits. It must not be rarer in an op that has other modes too.
+_SHARES: dict[Mode, float] = {
+    **dict.fromkeys(HALVES, 0.07),
+    "second_derivative": 0.25,
+    "cast_out": 0.15,
+    "aliased_out": 0.15,
+}
 # Only one of their overloads is pointwise.
 _ALSO_REDUCING = ("max", "min")
 # Torch has no second derivative of these on the CPU.
@@ -27,8 +33,14 @@ _ONLY_ONCE = (
 def draw_mode(
     draw: Choices, template: CallTemplate, space: SearchSpace, variant: Variant, dtype: str
 ) -> Mode | None:
-    modes = [mode for mode in space.modes if _suits(mode, template, space, variant, dtype)]
-    return draw.choice(*modes) if modes and draw.chance(_SHARES[variant]) else None
+    modes = tuple(mode for mode in space.modes if _suits(mode, template, space, variant, dtype))
+    return draw.pick(_menu(modes)) if modes else None
+
+
+@functools.cache
+def _menu(modes: tuple[Mode, ...]) -> Menu[Mode | None]:
+    shares: dict[Mode | None, float] = {mode: _SHARES[mode] for mode in modes}
+    return Menu({None: 1 - sum(shares.values()), **shares})
 
 
 def _suits(

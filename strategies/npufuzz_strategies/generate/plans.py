@@ -4,6 +4,7 @@ The result is a plan: all of a case's choices are made, but its variant still wa
 of the op's results. Nothing here runs the op.
 """
 
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -37,6 +38,7 @@ from npufuzz_strategies.model.case import (
     Step,
     Symbol,
     Tensor,
+    Variant,
     View,
     leaves,
     map_leaves,
@@ -44,7 +46,7 @@ from npufuzz_strategies.model.case import (
 from npufuzz_strategies.model.dtypes import COMPLEX, DTYPES, INEXACT
 from npufuzz_strategies.model.formats import can_hold, is_private, legal_formats, padded_elements
 from npufuzz_strategies.model.layouts import reach, storage_shape
-from npufuzz_strategies.spec.choices import Choices
+from npufuzz_strategies.spec.choices import Choices, Menu
 from npufuzz_strategies.spec.draw import MOST_ELEMENTS, DTypeArgument, Operand, Scalar
 from npufuzz_strategies.spec.search_space import SearchSpace
 
@@ -194,17 +196,25 @@ def _storage(
     return view, name if padded_elements(stored, name) <= room else None
 
 
-def with_values(draw: Choices, plan: Plan, distribution: str | None = None) -> Plan:
-    tensors, operands = plan.call.tensors, plan.template.operands
-    policy = plan.template.spec.policy
-    adds_up = policy.sums or (policy.length and not policy.composite)
+def _distribution(draw: Choices, plan: Plan) -> str:
     if plan.config.mode in (*HALVES, "second_derivative"):
         # Near a dtype's limits, the order of the casts or of the terms would decide.
-        distribution = "ordinary"
+        return "ordinary"
+    policy = plan.template.spec.policy
+    adds_up = policy.sums or (policy.length and not policy.composite)
+    return draw.pick(_distributions(bool(adds_up), plan.config.variant))
+
+
+@functools.cache
+def _distributions(adds_up: bool, variant: Variant) -> Menu[str]:
     # A spoilt row leaves too little of a gradient to judge.
-    suits = {"exact": adds_up, "one_row": plan.config.variant != "backward"}
-    offered = tuple(name for name in DISTRIBUTIONS if suits.get(name, True))
-    distribution = distribution or draw.pick(distribution_menu(offered))
+    suits = {"exact": adds_up, "one_row": variant != "backward"}
+    return distribution_menu(tuple(name for name in DISTRIBUTIONS if suits.get(name, True)))
+
+
+def with_values(draw: Choices, plan: Plan, distribution: str | None = None) -> Plan:
+    tensors, operands = plan.call.tensors, plan.template.operands
+    distribution = distribution or _distribution(draw, plan)
     data = [name for name in tensors if operands[name].dtype is None]
     # A NaN in one operand may hide what becomes of that in another.
     focus = draw_focus(draw, data, 1 if distribution in SPECIAL_VALUES else 2)

@@ -152,9 +152,13 @@ def _median_is_tied(input: torch.Tensor, dim: int | None = None, **kwargs: Any) 
     return bool(input.isnan().sum() > 1) or _kth_is_tied(input, middle, dim)
 
 
+def unexpanded(input: torch.Tensor) -> torch.Tensor:
+    """Along an expanded dimension, the CPU's medians read past their input."""
+    return input.contiguous() if 0 in input.stride() else input
+
+
 def dense_median(input: torch.Tensor, **kwargs: Any) -> Any:
-    """Along an expanded dimension, the CPU reads past its input."""
-    return torch.median(input.contiguous() if 0 in input.stride() else input, **kwargs)
+    return torch.median(unexpanded(input), **kwargs)
 
 
 @op(
@@ -179,8 +183,7 @@ def _nanmedian_is_tied(input: torch.Tensor, dim: int | None = None, **kwargs: An
 
 
 def dense_nanmedian(input: torch.Tensor, **kwargs: Any) -> Any:
-    """Along an expanded dimension, the CPU reads past its input."""
-    return torch.nanmedian(input.contiguous() if 0 in input.stride() else input, **kwargs)
+    return torch.nanmedian(unexpanded(input), **kwargs)
 
 
 @op(

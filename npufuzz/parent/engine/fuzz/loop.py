@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from npufuzz.common.model.coverage import OpCoverage
 from npufuzz.common.model.op_info import OpInfo
 from npufuzz.common.protocol.batch import Batch, BatchReport
 from npufuzz.parent.engine.fuzz.huge_batches import HugeBatches
@@ -147,7 +148,9 @@ class Fuzzer:
                 return
             self._planned_batches += 1
             taken += batch.count
-            yield replace(batch, avoid=self._triage.known.expensive_triggers(batch.op))
+            avoid = self._triage.known.expensive_triggers(batch.op)
+            covered = self._tally.coverage.get(batch.op, OpCoverage())
+            yield replace(batch, avoid=avoid, resolved=covered.resolved)
 
     def _run_batch(self, planned: _Planned) -> None:
         todo: Batch | None = planned.batch

@@ -124,7 +124,7 @@ def op(
 
     It is named after the function, or after the strategy if the function has no plain name.
     `reference` replaces, on the CPU, a function that only a device has. `corrected` replaces it
-    in float64 if the CPU's own kernel is known to be wrong.
+    in float64 if the CPU's own kernel is known to be wrong, or is too slow to run many times.
     `params` names the positional arguments. `inplace=True` means the tensor's own method, such as
     `Tensor.add_` for `add`. `promotes` says that operands may differ in dtype, and that a 0-d one
     may stay on the host. `first_on_device` lists the variants in which the first operand may not,

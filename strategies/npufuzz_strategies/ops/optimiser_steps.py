@@ -120,6 +120,16 @@ def adagrad_steps(input: Any, gradient: Any, **options: Any) -> list[torch.Tenso
     return optimiser_steps(torch.optim.Adagrad, input, gradient, **options)
 
 
+def _joined(steps: Function, input: Any, gradient: Any, **options: Any) -> Any:
+    """The same results in few kernels, for the oracle's many reruns: each element is on its own."""
+
+    def joined(tensors: Any) -> list[torch.Tensor]:
+        first, *others = (each.flatten() for each in tensors)
+        return [first, torch.cat(others)] if others else [first]
+
+    return steps(joined(input), joined(gradient), **options)
+
+
 def _rounded_in_each_iteration(
     steps: Function, e: float, input: Any, gradient: Any, *, iterations: int, **options: Any
 ) -> list[torch.Tensor]:
@@ -133,8 +143,9 @@ def _rounded_in_each_iteration(
 
 
 def _optimiser(steps: Function, kernel: str) -> Callable[[Strategy], Strategy]:
-    policy = Policy(composite=True, term=partial(_rounded_in_each_iteration, steps))
-    return op(steps, policy=policy, params="input gradient", aten=kernel)
+    joined = partial(_joined, steps)
+    policy = Policy(composite=True, term=partial(_rounded_in_each_iteration, joined))
+    return op(steps, corrected=joined, policy=policy, params="input gradient", aten=kernel)
 
 
 def _iterations(draw: Draw, fused_dtype: str | None = None, **options: Any) -> Call:

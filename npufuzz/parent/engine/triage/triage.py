@@ -25,7 +25,7 @@ from npufuzz_strategies.model.case import Case
 from npufuzz_strategies.spec.search_space import SearchSpace
 
 _MAX_DEPTH = 4
-_SLOW_TO_SHRINK = 1 << 16
+_SLOW_TO_SHRINK, _MANY_TENSORS = 1 << 16, 32
 _ALWAYS_ABLATED, _ALWAYS_SHRUNK = 2, 4
 # The stages of a job, in the order of their turns. A recheck is quick, and may spare a shrink.
 _STORED, _RECHECK, _SHRINK = range(3)
@@ -144,6 +144,7 @@ class Triage:
         )
         expensive |= failure.kind == "hang" and not info.capabilities.torch_kernels
         expensive |= suspect.case.elements > _SLOW_TO_SHRINK
+        expensive |= len(suspect.case.tensors) > _MANY_TENSORS
         stage = _STORED if suspect.raw is not None and suspect.raw.stored else stage
         rank = stage, expensive, failure.severity, KINDS.index(failure.kind)
         return Job(partial(work, suspect), suspect.case.op, rank, suspect.card)

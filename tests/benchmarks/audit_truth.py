@@ -77,7 +77,7 @@ def module_of(call):
     return owner_of(call) if in_an_optimiser() else None
 
 
-def around(operator, kernel):
+def around(operator, kernel, prefix=""):
     def run(call):
         kernels.add(operator.family)
         hit = [
@@ -96,7 +96,7 @@ def around(operator, kernel):
                 first[place] = {"module": module_of(call)}
         return result
 
-    return kernel if operator.family in TRANSFERS else run
+    return kernel if prefix or operator.family in TRANSFERS else run
 
 
 planting.with_faults = around

@@ -48,8 +48,8 @@ class Device:
         self.hook = None
         planting.with_faults = self._with_hook
 
-    def _with_hook(self, operator, kernel):
-        if operator.family in TRANSFERS:
+    def _with_hook(self, operator, kernel, prefix=""):
+        if prefix or operator.family in TRANSFERS:
             return kernel
         return lambda call: self.hook(kernel, call) if self.hook else kernel(call)
 

@@ -98,7 +98,9 @@ def print_score(seed, explained, unexplained):
             continue
         first = min(finding["found_at_s"] for finding in findings)
         elements = min(finding["elements"] for finding in findings)
-        print(f"{fault.name:32} {first:12.0f}  {len(findings):8}  {elements:15} / {fault.smallest}")
+        size = f"{elements:15} / {fault.smallest}"
+        note = "" if any(finding["shrunk"] for finding in findings) else "  not shrunk"
+        print(f"{fault.name:32} {first:12.0f}  {len(findings):8}  {size}{note}")
         counts.append(len(findings))
         ratios.append(elements / fault.smallest)
     print(f"found: {len(counts)} of {len(explained)}")

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from npufuzz.common.edits.repeats import repeated
+from npufuzz.common.stored.records import Record
 from npufuzz_strategies.model.case import Recipe, Tensor
 from tests.kinds.support import found_and_replayed
 from tests.support import needs_sim, one_step, plugin, write_case
@@ -58,6 +59,13 @@ def test_rounding_counts_only_where_torch_promises_the_same_bits(cli, op, argume
 def test_a_call_in_place_gets_its_inputs_anew(cli):
     ran = replayed(cli, one_step("exp", {"input": ROW}, variant="inplace"), 5)
     assert (ran.status, ran.json["compared"]) == (0, 1)
+
+
+def test_a_fixed_race_that_was_never_explained_is_replayed_once(cli):
+    seen = {"sim": Record(kind="unrepeatable", device_type="npu")}
+    path = write_case(Path("case.json"), repeated(one_step("exp", {"input": ROW}), 50), seen)
+    assert cli("replay", path, "--target=sim", "--import", plugin("counting_calls")).status == 0
+    assert 50 <= len(Path("calls.txt").read_text()) < 100
 
 
 def test_too_many_repeats_are_refused(cli):

@@ -173,8 +173,8 @@ def _refusal(target: TargetRun, file: CaseFile) -> str | None:
 
 def _run(target: TargetRun, file: CaseFile, record: Record | None) -> Result:
     tries, switched = 1, _switched(target, record)
-    # A case without conditions is flaky, or was never confirmed.
-    if record is not None and record.conditions is None:
+    # A case without conditions is flaky, or was never confirmed. Repeats are tries already.
+    if record and record.conditions is None and (record.flaky_rate or not file.case.step.repeats):
         tries = math.ceil(_EXPECTED_FAILURES / max(record.flaky_rate or 0, _LEAST_RATE))
     for _ in range(tries):
         if (result := target.pool.worker.run(file.case, switched=switched)).outcome != "passed":

@@ -98,6 +98,23 @@ def test_a_module_keeps_its_parameters_and_ties_when_it_moves():
     assert seen["keys"]["model1"] == ["0.0.weight", "0.1.weight"]
 
 
+@pytest.mark.parametrize("assigned_before", [False, True])
+def test_a_lazy_parameter_may_be_loaded_but_not_replaced(assigned_before):
+    def loaded(*, assign):
+        first = {"model": "model1", "state": "state1", "assign": assign and assigned_before}
+        second = {"model": "model2", "state": "state1", "assign": assign and not assigned_before}
+        steps = [
+            ("new", "model1", {"layers": ("linear",)}),
+            ("new", "model2", {"layers": ("lazy",)}),
+            ("state_dict", "state1", {"model": "model1"}),
+        ]
+        return facts(sequence("module", *steps, ("load", None, first), ("load", None, second)))
+
+    assert loaded(assign=False)["initialised"]["model2[0].weight"]
+    with pytest.raises(Undefined, match="load is not defined"):
+        loaded(assign=True)
+
+
 def test_a_freed_tensor_is_never_read():
     steps = ("new.data", "x1", {}), ("free", None, {"x": "x1"}), ("clone.method", "x2", {"x": "x1"})
     with pytest.raises(Undefined, match="holds no data"):

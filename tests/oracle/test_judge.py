@@ -32,6 +32,28 @@ def test_an_index_after_a_rounding_may_go_either_way():
     assert label(chain("abs"), lambda index: 1 - index, place=2) == "wrong"
 
 
+def test_a_chain_goes_on_from_a_result_that_is_as_far_off_as_the_cpus():
+    steps = (
+        Step("trunc", (Ref("input"),), results=("whole",)),
+        Step("sinc", (Ref("whole"),), results=("nearly_0",)),
+        Step("sin", (Ref("nearly_0"),)),
+    )
+    case = Case({"input": vector(2.5)}, steps)
+    assert label(case, lambda got: got * 1.001, place=2) is None
+    assert label(case, lambda got: got * 100, place=2) is not None
+
+
+def test_writes_that_compete_through_an_expanded_index_may_land_in_any_order():
+    tensors = {
+        "input": Tensor((2, 17), "float32", (0.0,)),
+        "index": Tensor((2, 16), "int64", (1,), View((1, 0))),
+        "src": Tensor((2, 16), "float32", (1.0,) * 16 + (2.0,) * 16),
+    }
+    case = one_step("scatter", tensors, positional=["input", 0, "index", "src"])
+    assert label(case, lambda got: got.clamp_max(1)) is None
+    assert label(case, lambda got: got.clamp_min(1)) == "wrong"
+
+
 def test_what_cancels_in_a_chain_may_be_exactly_zero():
     centred = Step("layer_norm", (Ref("x"),), {"normalized_shape": (5,)}, results=("y",))
     counted = Step("vector_norm", (Ref("y"),), {"ord": 0})

@@ -41,9 +41,20 @@ def can_initialise(model: torch.nn.Module) -> bool:
     )
 
 
+def can_load(model: torch.nn.Module, state: Any, assign: bool) -> bool:
+    """A lazy parameter that is replaced gets memory too, which nothing writes."""
+    if not any(map(torch.nn.parameter.is_lazy, model.parameters())):
+        return True
+    # Only a try can tell, since a state that was assigned once is assigned ever after.
+    model, state = copy.deepcopy((model, state))
+    lazy = [each for each in model.parameters() if torch.nn.parameter.is_lazy(each)]
+    model.load_state_dict(state, strict=False, assign=assign)
+    return set(map(id, lazy)) <= set(map(id, model.parameters()))
+
+
 def _reference(device_type: str) -> Side:
     places = TwoPlaces(device_type)
-    conditions = {each.__name__: each for each in (is_whole, can_step, can_initialise)}
+    conditions = {each.__name__: each for each in (is_whole, can_step, can_initialise, can_load)}
     return Side(
         names={"places": places, "device": places.device, **conditions},
         around=places,

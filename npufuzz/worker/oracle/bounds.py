@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from npufuzz.common.model.profile import Profile
-from npufuzz.worker.oracle.reference import Reference
+from npufuzz.worker.oracle.reference import Reference, widen
 from npufuzz.worker.oracle.sensitivity import (
     input_sensitivity,
     kernel_sensitivity,
@@ -143,7 +143,9 @@ class Bounds:
                 if not own.policy.exact:
                     # One perturbation may cancel where the rounding did not.
                     *_, change = islice(own._conditioning(0), _RERUNS)
-                    bounds[output.step, output.place] = own._base() + change
+                    # The CPU's result passes too, and an earlier step may have hidden its cause.
+                    cpu = (widen(output.tensor) - own.ref).abs().nan_to_num_(0, 0, 0)
+                    bounds[output.step, output.place] = cpu.maximum(own._base() + change)
         return bounds
 
     def loosened(self, bound: torch.Tensor) -> torch.Tensor:

@@ -152,14 +152,15 @@ class Reference:
 
     @cached_property
     def wide(self) -> list[Output]:
-        case, narrow = self._contiguous
+        return _in_float64(self._contiguous[0], self._wide_buffers())
+
+    def _wide_buffers(self) -> dict[str, torch.Tensor]:
         # What nothing writes to can be shared with `inputs`.
         shared = {} if self.written else self._widened
-        buffers = {
+        return {
             name: shared[name] if name in shared and each is self.buffers[name] else widen(each)
-            for name, each in narrow.items()
+            for name, each in self._contiguous[1].items()
         }
-        return _in_float64(case, buffers)
 
     @cached_property
     def _widened(self) -> dict[str, torch.Tensor]:
@@ -345,8 +346,10 @@ class Reference:
 
     @cached_property
     def _calls(self) -> list[Arguments]:
-        if not self.case.is_chain:
-            return [arguments(step, self.inputs, CPU, _WIDE_SYMBOLS) for step in self.case.steps]
-        (case, narrow), calls = self._contiguous, list[Arguments]()
-        _in_float64(case, {name: widen(each) for name, each in narrow.items()}, calls=calls)
-        return calls
+        """As the float64 run has them, since callbacks run the CPU's kernels too."""
+        case, buffers, calls = self._contiguous[0], self._wide_buffers(), list[Arguments]()
+        if case.is_chain:
+            _in_float64(case, buffers, calls=calls)
+            return calls
+        tensors = {name: each.detach() for name, each in views_of(case, buffers).items()}
+        return [arguments(step, tensors, CPU, _WIDE_SYMBOLS) for step in case.steps]

@@ -66,6 +66,7 @@ MODULES = Table(
         "state_dict": Action("{new_state} = {model}.state_dict()"),
         "load": Action(
             "{model}.load_state_dict({state}, strict=False, assign={assign})",
+            when="can_load({model}, {state}, {assign})",
             follows=("new",),
             rounds=True,
             weight=3,

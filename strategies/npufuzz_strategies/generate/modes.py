@@ -15,7 +15,8 @@ _SHARES: dict[Mode, float] = {
     **dict.fromkeys(HALVES, 0.07),
     "second_derivative": 0.25,
     "cast_out": 0.15,
-    "aliased_out": 0.15,
+    # Often no input has the result's shape, and the call gets an ordinary `out=`.
+    "aliased_out": 0.35,
 }
 # Only one of their overloads is pointwise.
 _ALSO_REDUCING = ("max", "min")

@@ -19,11 +19,12 @@ def test_the_mapped_ops_pass_on_plain_cases(cli, target):
     assert len(sound) > 0.85 * len(ops) > 100
 
 
-def test_gradients_and_chains_raise_no_major_alarm(cli, target):
+def test_gradients_and_chains_raise_no_false_major_alarm(cli, target):
     options = "--dtype float32 --max-elements 64 --max-cases 400 --chains 0.3 --seed 1"
     report = cli(f"fuzz --target {target} --op neg,tanh,relu {options} --json -").json
-    # Both lose a NaN in relu, and MindSpore's tanh is approximate.
-    assert [each["call"] for each in report["findings"] if each["severity"] == "major"] == []
+    # Both really lose a NaN in relu. MindSpore's tanh is approximate, which is minor.
+    major = [(f["op"], f["needs"]) for f in report["findings"] if f["severity"] == "major"]
+    assert major == [("relu", ["a NaN"])]
     assert report["chains"] and report["compared"] > 300
 
 

@@ -15,7 +15,10 @@ OPENS_SLOWLY = "import time, torch\ntorch.cpu.get_device_name = lambda _: time.s
 @pytest.fixture
 def warm(cli, monkeypatch):
     """With torch imported already, a short limit ends at the stage that hangs."""
-    assert cli("ops --op neg").status == 0
+    # `--import` may get a fork server of its own, and a server loads more at its fourth fork.
+    Path("quick.py").touch()
+    for _ in range(4):
+        assert cli("ops --op neg --import quick.py").status == 0
     monkeypatch.setattr(progress, "LOG_EVERY_S", 0.1)
 
 

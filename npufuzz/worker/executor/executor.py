@@ -35,11 +35,10 @@ from npufuzz.worker.executor.ruled_calls import ruling
 from npufuzz.worker.executor.runner import TRACING_TIMEOUT_SCALE, Runner, Skip, Watch
 from npufuzz.worker.huge.memory import is_out_of_memory
 from npufuzz.worker.oracle.drift import measure_of
-from npufuzz.worker.oracle.floats import identical
 from npufuzz.worker.oracle.judge import Judgement
-from npufuzz.worker.oracle.piecewise import Piecewise
 from npufuzz.worker.oracle.reference import Reference
 from npufuzz.worker.oracle.resolution import Resolution
+from npufuzz.worker.oracle.verdict import verdict
 from npufuzz.worker.targets.eager.freed_memory import may_be_poison
 from npufuzz_strategies.model.case import Case
 from npufuzz_strategies.model.formats import is_private
@@ -53,8 +52,6 @@ _SIZE_ERROR = re.compile(
     r"Dimension out of range|must match the|[sS]ize mismatch|be multiplied|inconsistent tensor size"
 )
 
-# In float64, a larger tensor and its reruns take gigabytes.
-_MOST_WHOLE = 1 << 23
 _WHILE_TRACING = RunOptions(timeout_scale=TRACING_TIMEOUT_SCALE, valid_only=True)
 
 
@@ -220,10 +217,9 @@ class Executor(Runner):
         reference, case = attempt.reference, _as_read_back(attempt.job.case, observed)
         if attempt.rejection is not None:
             return self._accepted_invalid(case, attempt.rejection)
+        alive = partial(self._progress.enter, "reference", REFERENCE_TIMEOUT_S)
         try:
-            return self._in_pieces(reference, observed, case) or Judgement(
-                reference, observed, self._profile, self._tolerances
-            ).result(case)
+            return verdict(case, reference, observed, self._profile, self._tolerances, alive)
         except Exception as error:
             # An edited or hand-written case may have arguments that the op's policy cannot take.
             reason = f"it could not be judged: {shortened(error_text(error))}"
@@ -247,29 +243,6 @@ class Executor(Runner):
         if right and (on_host := ruling(self._profile.host_calls, attempt.job)):
             return Result(case, "fallback", reason=on_host)
         return result
-
-    def _in_pieces(self, reference: Reference, observed: Observation, case: Case) -> Result | None:
-        """None if it is to be judged whole."""
-        own, got = ([each.tensor for each in side.outputs] for side in (reference, observed))
-        if (
-            len(case.steps) > 1
-            or case.step.mode
-            or max([case.elements, *(t.numel() for t in own)]) <= _MOST_WHOLE
-        ):
-            return None
-        alike = [(t.shape, t.dtype) for t in own] == [(t.shape, t.dtype) for t in got]
-        if not alike or all(map(identical, own, got)):
-            return None
-        tensors = {n: t.detach() for n, t in views_of(reference.case, reference.buffers).items()}
-        alive = partial(self._progress.enter, "reference", REFERENCE_TIMEOUT_S)
-        pieces = Piecewise(reference.case, tensors, got, self._profile, self._tolerances, alive)
-        result = replace(pieces.result(fast=reference.fast), case=case)
-        if result.failure is not None and pieces.also_rejects(own):
-            return None
-        # With the CPU's values in their place, only storages and aliases are left to judge.
-        rest = Judgement(reference, replace(observed, outputs=reference.outputs), self._profile)
-        harm = rest.failure and rest.failure.kind not in ("wrong_value", "wrong_gradient")
-        return rest.result(case) if harm else result
 
     def _checked(self, attempt: Attempt, result: Result, observed: Observation) -> Result:
         if (failure := result.failure) is None:

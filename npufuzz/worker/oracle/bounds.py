@@ -54,6 +54,10 @@ class Bounds:
     def ref(self) -> torch.Tensor:
         return self._reference.wide[self._output].tensor
 
+    @property
+    def _cpu_error(self) -> torch.Tensor:
+        return (widen(self._expected.tensor) - self.ref).abs().nan_to_num_(0, 0, 0)
+
     @cached_property
     def exact(self) -> bool:
         alone = not self.chained and self._gradient_of is None
@@ -144,8 +148,7 @@ class Bounds:
                     # One perturbation may cancel where the rounding did not.
                     *_, change = islice(own._conditioning(0), _RERUNS)
                     # The CPU's result passes too, and an earlier step may have hidden its cause.
-                    cpu = (widen(output.tensor) - own.ref).abs().nan_to_num_(0, 0, 0)
-                    bounds[output.step, output.place] = cpu.maximum(own._base() + change)
+                    bounds[output.step, output.place] = own._cpu_error.maximum(own._base() + change)
         return bounds
 
     def loosened(self, bound: torch.Tensor) -> torch.Tensor:

@@ -19,7 +19,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from npufuzz.common.model.profile import Profile
 from npufuzz.worker.execution.kernel_hooks import InFloat64, KernelCall
 from npufuzz.worker.oracle.bounds import FLOAT32, TF32_EPS, Bounds
-from npufuzz.worker.oracle.reference import Reference, widen
+from npufuzz.worker.oracle.reference import Reference
 from npufuzz.worker.oracle.sensitivity import moved, reach_of
 from npufuzz_strategies.model.dtypes import DTYPES
 from npufuzz_strategies.torch_tensors import DTYPE_NAMES
@@ -181,8 +181,7 @@ class DerivedBounds(Bounds):
 
     def growing(self, excess: Callable[[], float]) -> Iterator[torch.Tensor]:
         # The reference's own error in the kernel's dtype, which it may lower on purpose.
-        own = (widen(self._expected.tensor) - self.ref).abs().nan_to_num_(0, 0, 0)
-        yield (base := self._base() + 2 * own.max())
+        yield (base := self._base() + 2 * self._cpu_error.max())
         largest = torch.zeros((), dtype=torch.float64)
         reruns = _reruns(self._reference, loose=self.unit is not None or self.policy.approximates)
         for done, (results, roundings) in enumerate(reruns, 1):

@@ -297,8 +297,10 @@ def _with_backward(draw: Choices, chain: _Chain, case: Case) -> Case:
 
 def _has_gradients(case: Case) -> bool:
     """Autograd refuses a chain that writes over what an earlier step has saved."""
+    if len(results := list(_results_on_cpu(case))) < len(case.steps):
+        return False
     try:
-        list(_results_on_cpu(case))[len(case.steps) - 1].sum().real.backward()
+        results[-1].sum().real.backward()
     except Exception:
         return False
     return True

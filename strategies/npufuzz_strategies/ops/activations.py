@@ -261,7 +261,7 @@ def _inner_sum(terms: Callable[..., torch.Tensor]) -> Policy:
 
     def overflow(e: float, grad_output: Any, output: Any, dim: int, input_dtype: Any) -> Any:
         total = terms(grad_output, output).nan_to_num(0, 0, 0).abs().sum(dim, keepdim=True)
-        limit = DTYPES["float32" if e >= DTYPES["float32"].eps else "float64"].max
+        limit = max(limits_of(e).max, DTYPES["float32"].max)
         return torch.where(total > limit, math.inf, 0.0)
 
     return replace(
